@@ -28,14 +28,16 @@ static int setting(const char *name, int fallback) {
 #define MEMORY ((size_t)2048 << 20)
 #define MULTIPROCESSORS 72
 
-/* Like the real driver, stop at the first entry of the mask that names no GPU. */
+/* Like the real driver, stop at the first entry of the mask that names no GPU. -1 for a repeat. */
 static int visible_gpus(void) {
-  int present = setting("SIM_GPUS", 1), count = 0;
+  int present = setting("SIM_GPUS", 1), count = 0, seen = 0;
   char *mask = getenv("CUDA_VISIBLE_DEVICES"), *end;
   if (!mask) return present;
   for (;; mask = end + 1) {
     long index = strtol(mask, &end, 10);
     if (end == mask || index < 0 || index >= present) return count;
+    if (seen & 1 << index) return -1;
+    seen |= 1 << index;
     count++;
     if (*end != ',') return count;
   }
@@ -97,7 +99,7 @@ static int attribute(int which, int gpu) {
     default: return 0;
   }
 }
-API(cuInit, (unsigned flags), if (!visible_gpus()) return 100)
+API(cuInit, (unsigned flags), if (visible_gpus() < 1) return visible_gpus() ? 101 : 100)
 API(cuDriverGetVersion, (int *version), *version = CUDA_VERSION)
 API(cuDeviceGetCount, (int *count), *count = visible_gpus())
 API(cuDeviceGet, (int *gpu, int index), *gpu = index; if (index >= visible_gpus()) return 101)
@@ -118,6 +120,7 @@ static const char *error_name(int code) {
     case 34: return "CUDA_ERROR_STUB_LIBRARY";
     case 46: return "CUDA_ERROR_DEVICE_UNAVAILABLE";
     case 100: return "CUDA_ERROR_NO_DEVICE";
+    case 101: return "CUDA_ERROR_INVALID_DEVICE";
     case 214: return "CUDA_ERROR_ECC_UNCORRECTABLE";
     case 801: return "CUDA_ERROR_NOT_SUPPORTED";
     case 802: return "CUDA_ERROR_SYSTEM_NOT_READY";

@@ -85,9 +85,13 @@ def _no_device(host: Host, evidence: str) -> Finding:
         return _not_requested(host, evidence)
     if not host.kernel_driver:
         return _without_driver(host, evidence)
-    if mask is not None and mask.split(",")[0] != "0":
-        summary = f"CUDA_VISIBLE_DEVICES is {mask!r}, which names no GPU that can be used here."
-        return error("visible-devices-wrong", evidence, summary=summary)
+    if mask is not None:
+        names = [name.strip() for name in mask.split(",")]
+        is_repeated = len(set(names)) < len(names)  # the driver then refuses the whole list
+        if is_repeated or names[0] != "0":
+            fault = "a GPU twice" if is_repeated else "no GPU that can be used here"
+            summary = f"CUDA_VISIBLE_DEVICES is {mask!r}, which names {fault}."
+            return error("visible-devices-wrong", evidence, summary=summary)
     return error("unknown", evidence, summary="The NVIDIA driver offers no GPU.")
 
 
