@@ -74,6 +74,7 @@ def test_a_wheel_builds_a_sif(repository, scratch, home, user, cpu_image):
     assert labels.read(image).own == labels.read(cpu_image).own
     assert image.stat().st_mode & 0o444 == 0o444
     assert labels.read(image).compression == "gzip"
+    assert image.samefile(next(home.glob(".cache/*/stacks/*/gzip.data")))  # it costs quota once
 
 
 def test_a_git_url_builds_a_folder(repository, scratch, home, user):

@@ -49,7 +49,7 @@ def test_what_is_packed_in_two_steps_unpacks_as_it_was(
             for name, tree in (("first", first), ("second", second)):
                 plant(root / name, tree)
                 found = contents.scan(root)
-                blocks.append([out], index, found, root.joinpath, lambda done, total: None)
+                blocks.append(out, index, found, root.joinpath, lambda done, total: None)
             tables.finish(out, index, found)
         run(runtime.with_name("unsquashfs"), "-dest", folder / "back", folder / "packed")
         assert contents.scan(folder / "back") == found

@@ -1,8 +1,12 @@
 """Keeps each stack's table of files, and its compressed data, from one build to the next."""
 
 import json
+import os
+import shutil
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import deflate
@@ -14,7 +18,7 @@ from tfcontainer.image.recipe import Recipe
 from tfcontainer.image.squashfs import blocks
 from tfcontainer.packages.lock import digest
 
-_CHUNK = 1 << 20
+_CHUNK, _FLUSH = 1 << 18, 1 << 28
 
 
 class StoredStack:
@@ -43,36 +47,23 @@ class StoredStack:
         return (self._folder / f"{compression}.index").exists()
 
     def write_data(self, out: BinaryIO, compression: str) -> tuple[Contents, blocks.Index]:
-        """Writes the stack's compressed files at the position of `out`."""
-        start = out.tell()
+        """Writes the stack's compressed files at the position of `out`, which never varies."""
+        start, kept = out.tell(), self._folder / f"{compression}.data"
         if stored := self._read(compression):
             index = blocks.Index(**stored["index"])
-            if self._copy(out, index):
+            if _copy(kept, out, index):
                 return _contents(stored["contents"]), index
             progress.note("The packed stack in the cache is damaged; packing it again.")
             out.truncate(out.seek(start))
         layer, index = self.staged, blocks.Index(compression)
-        with (
-            progress.step("Packing the stack") as report,
-            paths.scratch(self._folder.parent, compression) as scratch,
-        ):
-            with (scratch / "data").open("wb") as kept:
-                blocks.append([out, kept], index, layer.contents, layer.root.joinpath, report)
-            (scratch / "data").replace(self._folder / f"{compression}.data")
+        with progress.step("Packing the stack") as report:
+            blocks.append(out, index, layer.contents, layer.root.joinpath, report)
+            out.flush()
+            with paths.scratch(self._folder.parent, compression) as scratch:
+                _link_or_copy(Path(out.name), scratch / "data")
+                (scratch / "data").replace(kept)
             self._write(compression, {"index": vars(index), "contents": layer.contents})
         return layer.contents, index
-
-    def _copy(self, out: BinaryIO, index: blocks.Index) -> bool:
-        """False if the data are not what was packed."""
-        path, checksum, done = self._folder / f"{index.compression}.data", 0, 0
-        if not path.is_file():
-            return False
-        with progress.step("Copying the packed stack") as report, path.open("rb") as data:
-            while chunk := data.read(_CHUNK):
-                checksum = deflate.crc32(chunk, checksum)
-                done += out.write(chunk)
-                report(done, index.end)
-        return (checksum, blocks.START + done) == (index.checksum, index.end)
 
     def _read(self, name: str) -> Any:
         """None if it is missing, stale or damaged."""
@@ -86,6 +77,38 @@ class StoredStack:
         self._folder.mkdir(exist_ok=True)
         text = json.dumps(value)
         (self._folder / f"{name}.index").write_text(f"{digest(self._key, text)}\n{text}", "utf-8")
+
+
+def _link_or_copy(image: Path, destination: Path) -> None:
+    """The image that a stack was packed into serves as its copy, which saves gigabytes of quota."""
+    try:
+        os.link(image, destination)
+    except OSError:
+        shutil.copyfile(image, destination)
+
+
+def _copy(kept: Path, out: BinaryIO, index: blocks.Index) -> bool:
+    """False if the data are not what was packed."""
+    start, size, checksum = out.tell(), index.end - blocks.START, 0
+    if not kept.is_file() or kept.stat().st_size < start + size:
+        return False
+    with (
+        progress.step("Copying the packed stack") as report,
+        kept.open("rb", buffering=0) as data,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        data.seek(start)
+        buffer, flushes = memoryview(bytearray(_CHUNK)), []
+        for done in range(0, size, _CHUNK):
+            chunk = buffer[: data.readinto(buffer[: size - done])]
+            checksum = deflate.crc32(chunk, checksum)
+            out.write(chunk)
+            report(done, size)
+            if done % _FLUSH == 0:  # mounting waits for the disk, so set that to work now
+                flushes.append(pool.submit(os.fdatasync, out))
+        for flush in flushes:
+            flush.result()
+    return checksum == index.checksum
 
 
 def _contents(stored: dict[str, list[Any]]) -> Contents:

@@ -32,8 +32,8 @@ def finish(
     with progress.step("Writing the image") as report:
         head, folder = settings(work, found)
         added = contents.scan(folder)
-        blocks.append([out], index, files, locate, report)
-        blocks.append([out], index, added, folder.joinpath, report)
+        blocks.append(out, index, files, locate, report)
+        blocks.append(out, index, added, folder.joinpath, report)
         tables.finish(out, index, added | files)
 
         name = f"--filename={Path(labels.PACKAGES).name}"

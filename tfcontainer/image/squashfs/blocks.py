@@ -22,15 +22,23 @@ START = 96
 NO_FRAGMENT = 0xFFFFFFFF
 _UNCOMPRESSED = 1 << 24
 _WORTHWHILE = 0.95  # a block that shrinks less is stored as it is, and so is read faster
+_SAMPLE = 2048
 _BATCH = 32  # blocks for each task of the thread pool
 
 
 def compress(data: bytes, compression: str) -> bytes:
+    """A result that is no smaller than `data` may be `data` itself."""
     if compression == "zstd":
         return zstandard.compress(data, 3)
-    return bytes(
-        deflate.zlib_compress(data, 4)
-    )  # within 1% of zlib's best, at seven times its speed
+    # Half of CUDA is compressed already. Deflate spends most of its time there, for almost nothing.
+    ratio = _likely_ratio(data)
+    return data if ratio > 0.99 else bytes(deflate.zlib_compress(data, 5 if ratio < 0.65 else 1))
+
+
+def _likely_ratio(data: bytes) -> float:
+    step = max(len(data) // 4, _SAMPLE)
+    sample = b"".join(data[at : at + _SAMPLE] for at in range(0, len(data), step))
+    return len(zstandard.compress(sample, 1)) / len(sample)
 
 
 class Place(NamedTuple):
@@ -65,13 +73,9 @@ class _Block(NamedTuple):
     """The SHA-256 of its file, or None for a shared block."""
 
 
-def append(
-    outputs: list[BinaryIO], index: Index, contents: Contents, locate: Locate, report: Report
-) -> None:
-    """Writes the files that `index` lacks to each of `outputs`, and adds them to it."""
-    # Bytecode goes together, so that importing reads no source and no headers.
-    paths = sorted(contents, key=lambda path: (not path.endswith(".pyc"), path))
-    new = {contents[p].value: p for p in paths if contents[p].is_file}
+def append(out: BinaryIO, index: Index, contents: Contents, locate: Locate, report: Report) -> None:
+    """Writes the files that `index` lacks, and adds them to it."""
+    new = {contents[p].value: p for p in sorted(contents) if contents[p].is_file}
     new = {sha256: path for sha256, path in new.items() if sha256 not in index.places}
     total, done = sum(contents[path].size for path in new.values()), 0
     files = ((sha256, locate(path), contents[path].size) for sha256, path in new.items())
@@ -81,8 +85,7 @@ def append(
             index.places.setdefault(block.owner, Place(index.end, [])).sizes.append(size)
         else:
             index.fragments.append((index.end, size))
-        for out in outputs:
-            out.write(stored)
+        out.write(stored)
         index.end += len(stored)
         index.checksum = deflate.crc32(stored, index.checksum)
         done += len(block.data)
@@ -94,7 +97,8 @@ def _cut(files: Iterable[tuple[str, Path, int]], index: Index) -> Iterator[_Bloc
     shared, number, block = bytearray(), len(index.fragments), index.block_size
     for sha256, path, size in files:
         with path.open("rb") as file:
-            if size >= block:
+            # Imports come in no order, and each would decompress a whole shared block.
+            if size >= block or (size and path.suffix == ".pyc"):
                 while data := file.read(block):
                     yield _Block(data, sha256)
                 continue

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from tfcontainer.image.contents import MTIME, Contents, Entry, with_folders
-from tfcontainer.image.squashfs.blocks import START, Index, compress
+from tfcontainer.image.squashfs.blocks import START, Index
 
 _FOLDER, _FILE, _LINK = 1, 2, 3
 _EXTENDED = 7  # added to a type, for the inode with wide fields
@@ -15,16 +15,16 @@ _COMPRESSORS = {"gzip": 1, "zstd": 6}
 _NO_XATTRS = 0x200
 _NONE32, _NONE64 = 2**32 - 1, 2**64 - 1
 _METADATA_BLOCK = 8192
+_UNCOMPRESSED = 0x8000
 _MOST_IN_A_RUN = 256
 _PADDING = 4096  # loop devices need whole sectors
 
 
 class _Table:
-    """A stream of metadata, compressed in blocks."""
+    """A stream of metadata, in blocks. It is small and read at every lookup, so not compressed."""
 
-    def __init__(self, compression: str) -> None:
-        self._compression, self._pending = compression, bytearray()
-        self._written = bytearray()
+    def __init__(self) -> None:
+        self._pending, self._written = bytearray(), bytearray()
         self.starts: list[int] = []
 
     @property
@@ -45,9 +45,8 @@ class _Table:
     def _flush(self) -> None:
         block = bytes(self._pending[:_METADATA_BLOCK])
         del self._pending[:_METADATA_BLOCK]
-        stored = min(block, compress(block, self._compression), key=len)
         self.starts.append(len(self._written))
-        self._written += struct.pack("<H", len(stored) | 0x8000 * (stored is block)) + stored
+        self._written += struct.pack("<H", len(block) | _UNCOMPRESSED) + block
 
 
 class _Inode(NamedTuple):
@@ -67,7 +66,7 @@ class _Tree:
         # A folder's listing holds its inodes' numbers as small differences, so they run together.
         paths = ["", *(path for children in self._children.values() for path in children)]
         self.numbers = {path: number for number, path in enumerate(paths, 1)}
-        self.inodes, self.folders = _Table(index.compression), _Table(index.compression)
+        self.inodes, self.folders = _Table(), _Table()
 
     def add(self, path: str, parent: int) -> _Inode:
         """Writes an inode, after those of all that it holds."""
@@ -126,7 +125,7 @@ def finish(out: BinaryIO, index: Index, contents: Contents) -> None:
         return start
 
     def write_lookup(rows: bytes) -> int:
-        table = _Table(index.compression)
+        table = _Table()
         table.add(rows)
         start = write(table.finish())
         return write(b"".join(struct.pack("<Q", start + block) for block in table.starts))
