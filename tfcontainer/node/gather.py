@@ -1,4 +1,4 @@
-"""Runs the probes one after another, so that a GPU in exclusive mode is never held twice."""
+"""Runs the probes. Those that open a GPU take turns, as it may be in exclusive mode."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from tfcontainer.node import isolation
 from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Build, Facts, Host, Request, Run
 from tfcontainer.node.findings import passed
+from tfcontainer.node.isolation import Outcome
 from tfcontainer.node.probes import (
     build,
     capi,
@@ -26,23 +27,28 @@ TIMEOUT_SECONDS = 180
 def gather(request: Request, host: Host, *, timeout: float = TIMEOUT_SECONDS) -> Facts:
     facts = Facts(request, host)
 
-    def ask(probe: Callable[..., Iterator[isolation.Step | T]], *arguments: object) -> T | None:
-        outcome = isolation.run(probe, *arguments, timeout=timeout, python=request.python)
+    def run(probe: Callable[..., Iterator[isolation.Step | T]], *arguments: object) -> Outcome[T]:
+        return isolation.run(probe, *arguments, timeout=timeout, python=request.python)
+
+    def take(outcome: Outcome[T]) -> T | None:
         if outcome.failure:
             facts.failures.append(outcome.failure)
         return outcome.result
 
-    facts.build = ask(capi.describe, request.library) if request.library else ask(build.probe)
+    facts.build = take(run(capi.describe, request.library) if request.library else run(build.probe))
     if facts.failures and facts.failures[0].step == isolation.FIRST_STEP:
         return facts  # every other probe would fail in the same way
-    if not request.cpu:
-        facts.driver = ask(driver.probe)
-        facts.nvml = ask(driver.probe_nvml)
-        if facts.build and facts.build.has_cuda:
-            facts.libraries = ask(libraries.probe, facts.build)
-            facts.toolkit = ask(toolkit.probe, facts.build)
+    needs_cuda = not request.cpu and facts.build and facts.build.has_cuda
+    # Loading the libraries takes longer than all the rest, and opens no GPU.
+    loading = isolation.meanwhile(lambda: run(libraries.probe, facts.build)) if needs_cuda else None
     # What goes wrong in this probe says nothing against the GPU, so it must not stop a job.
     facts.surroundings = isolation.run(surroundings.probe, timeout=timeout).result
+    if not request.cpu:
+        facts.driver = take(run(driver.probe))
+        facts.nvml = take(run(driver.probe_nvml))
+    if loading:
+        tools = run(toolkit.probe, facts.build)
+        facts.libraries, facts.toolkit = take(loading.result()), take(tools)
     # After a known fault, TensorFlow would only add its consequences, and slowly.
     if facts.build and not request.quick and passed(diagnose(facts)):
         _compute(facts, facts.build, timeout)
@@ -53,7 +59,7 @@ def _compute(facts: Facts, build: Build, timeout: float) -> None:
     request = facts.request
     kind = "CPU" if request.cpu else "GPU"
 
-    def attempt(*, memory_growth: bool) -> isolation.Outcome[Run]:
+    def attempt(*, memory_growth: bool) -> Outcome[Run]:
         if request.library:
             return isolation.run(capi.probe, kind, memory_growth, request.library, timeout=timeout)
         # jit_compile came with 2.5. A missing libdevice has been reported already.

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import threading
 import traceback
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import IO, Any, Callable, Generic, Iterator, TypeVar
 
@@ -118,6 +119,20 @@ def run(
         reader.join(_GRACE_SECONDS)
     lines = list(output)
     return Outcome(result, Failure(step, outcome, lines) if outcome else None, lines)
+
+
+def meanwhile(work: Callable[[], T]) -> Future[T]:
+    """Starts `work`. Unlike a thread pool, this does not hold up an exit after Ctrl-C."""
+    future: Future[T] = Future()
+
+    def settle() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    _start(settle)
+    return future
 
 
 def serve(descriptor: int) -> None:
