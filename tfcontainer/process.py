@@ -1,6 +1,8 @@
 """Runs other programs: quiet on success, complete on failure."""
 
 import contextlib
+import ctypes
+import functools
 import os
 import signal
 import subprocess
@@ -13,6 +15,7 @@ from tfcontainer.node.causes import CAUSES
 from tfcontainer.node.logs.rank import settled_cause
 
 Command = Sequence[str | Path]
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,6 @@ class Result:
     status: int
     output: str
     """Standard output and error, as they interleaved."""
-
-    def without(self, is_noise: Callable[[str], bool]) -> "Result":
-        lines = [line for line in self.output.splitlines() if not is_noise(line)]
-        return Result(self.status, "\n".join(lines))
 
     def require(self, summary: str, *, fix: str) -> str:
         """The output of a program that succeeded. For one that failed, raises an Error."""
@@ -64,6 +63,7 @@ def run(
         encoding="utf-8",
         errors="replace",
         start_new_session=True,
+        preexec_fn=_ending_with_us(),
     ) as process:
         assert process.stdin
         assert process.stdout
@@ -82,3 +82,9 @@ def run(
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             raise
+
+
+def _ending_with_us() -> Callable[[], object] | None:
+    """SIGKILL gives us no chance to end a child, which would write on beside the next build."""
+    prctl = getattr(ctypes.CDLL(None), "prctl", None)  # only Linux has it
+    return functools.partial(prctl, _PR_SET_PDEATHSIG, signal.SIGKILL) if prctl else None

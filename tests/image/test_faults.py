@@ -1,6 +1,9 @@
 """A shared cluster's faults. Each leaves the earlier image, and nothing to clean by hand."""
 
+import errno
+import itertools
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -11,13 +14,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import ROOT, TFCONTAINER, refusal, run, tfcontainer
-from tfcontainer import labels, paths, sif
+from tfcontainer import apptainer, labels, paths, sif
 from tfcontainer.errors import Error
 from tfcontainer.image import stack
 from tfcontainer.image.stage import packages
 from tfcontainer.image.stage.layout import Tree
 from tfcontainer.packages import pypi
-from tfcontainer.packages.lock import Lock
+from tfcontainer.packages.lock import Lock, digest
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 BUILD = [*TFCONTAINER, "build", "--stack=2.22-cpu"]
@@ -48,26 +51,45 @@ def interrupt(command, stage, number, cwd):
         assert set(cwd.iterdir()) <= left
 
 
+@pytest.mark.parametrize("number", SIGNALS)
+def test_a_signal_while_apptainer_is_installed(downloads, earlier, tmp_path, monkeypatch, number):
+    monkeypatch.setenv("TFCONTAINER_CACHE", str(tmp_path))
+    interrupt(BUILD, "Installing Apptainer", number, earlier)
+    assert run(apptainer.provision(), "--version").stdout.startswith("apptainer version")
+    paths.remove(tmp_path)
+
+
 def test_a_signal_at_each_stage_and_then_two_builds_at_once(cpu_image, scratch):
-    # A stack file of the user's own has nothing packed yet.
-    for suffix in ("toml", "lock"):
-        shutil.copy(ROOT / f"images/stacks/2.22-cpu.{suffix}", scratch / f"mine.{suffix}")
-    own, image = [*TFCONTAINER, "build", "--stack=mine.toml"], scratch / "tf.sif"
+    # A stack file of the user's own has nothing packed yet. This one has little to compile.
+    shutil.copy(ROOT / "images/stacks/2.22-cpu.lock", scratch / "mine.lock")
+    pins = (ROOT / "images/stacks/2.22-cpu.toml").read_text()
+    (scratch / "mine.toml").write_text(f'omit = ["*/site-packages/*.py", "*.h"]\n{pins}')
+    (scratch / "more.txt").write_text("tqdm")
+    image = scratch / "tf.sif"
     image.write_text("earlier")
-    for stage, number in zip(
-        ["Installing TensorFlow", "Compiling", "Packing"], SIGNALS, strict=True
+    for options, stages in (
+        (["-rmore.txt"], ["Resolving"]),
+        (["--stack=mine.toml"], ["Installing TensorFlow", "Compiling", "Linking", "Packing"]),
+        ([], ["Adding", "Copying", "Writing", "Verifying"]),
     ):
-        interrupt(own, stage, number, scratch)
-    for stage in ("Adding", "Copying", "Writing", "Verifying"):
-        for number in SIGNALS:
-            interrupt(BUILD, stage, number, scratch)
+        for stage, number in itertools.product(stages, SIGNALS):
+            interrupt([*BUILD, *options], stage, number, scratch)
     assert image.read_text() == "earlier"
 
     with subprocess.Popen(BUILD, stdout=subprocess.PIPE, text=True, cwd=scratch) as other:
         said = [run(*BUILD, cwd=scratch).stdout, other.stdout.read()]
     assert sorted(text.split()[0] for text in said) == ["Built", "Up"]
-    assert sorted(path.name for path in scratch.iterdir()) == ["mine.lock", "mine.toml", "tf.sif"]
+    assert {path.name for path in scratch.glob("*tf*")} == {"tf.sif"}
     assert not list(paths.cache().glob("*/.gzip.*.partial"))
+
+
+def test_a_child_does_not_outlive_a_killed_build():
+    program = "from tfcontainer import process; process.run(['sleep', '600'], on_start=print)"
+    with subprocess.Popen([sys.executable, "-uc", program], stdout=subprocess.PIPE) as parent:
+        child = os.pidfd_open(int(parent.stdout.readline()))
+        parent.kill()
+    with open(child) as ending:
+        assert select.select([ending], [], [], 60)[0]
 
 
 def in_small_disk(folder, size):
@@ -84,6 +106,23 @@ def test_a_full_disk_under_the_output_is_foreseen_and_named(cpu_image, scratch):
     assert result.stdout == "1 tf.sif earlier\n"
     assert f"may need 0.6 GB in {scratch}" in result.stderr
     assert "No space left" in result.stderr
+
+
+def test_a_limit_on_the_size_of_files(cpu_image, earlier):
+    printed = run("prlimit", "--fsize=200000000", *BUILD, cwd=earlier, status=1).stderr
+    assert "File too large" in printed
+    assert "on scratch" in printed
+
+
+def test_a_quota_that_shows_only_when_the_data_are_flushed(cpu_image, earlier, capsys, monkeypatch):
+    """As on NFS. The kernels that run these tests have no quotas, so the answer is staged."""
+
+    def over_quota(file):
+        raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+
+    monkeypatch.setattr(os, "fdatasync", over_quota)
+    status, printed = refusal(capsys, "build", "--stack=2.22-cpu", "-o", earlier / "tf.sif")
+    assert (status, "quota exceeded" in printed, "on scratch" in printed) == (1, True, True)
 
 
 def test_a_full_cache(downloads, earlier, tmp_path):
@@ -125,12 +164,24 @@ def test_no_user_namespaces(runtime, earlier):
     assert "[userns-disabled]" in run(*command, cwd=earlier, status=1).stderr
 
 
-def test_a_damaged_packed_stack_is_packed_again(cpu_image, scratch):
-    with (paths.cache() / "stacks/2.22-cpu-x86_64/gzip.data").open("r+b") as data:
+def test_a_damaged_packed_stack_is_packed_again_across_file_systems(cpu_image, scratch):
+    # A twin of the stack, so that other tests never meet the damage.
+    for suffix in ("toml", "lock"):
+        shutil.copy(ROOT / f"images/stacks/2.22-cpu.{suffix}", scratch / f"twin.{suffix}")
+    twin, stacks = scratch / "twin.toml", paths.cache() / "stacks"
+    kept = stacks / f"twin-{digest(str(twin))[:8]}-x86_64"
+    shutil.copytree(stacks / "2.22-cpu-x86_64", kept)
+    with (kept / "gzip.data").open("r+b") as data:
         data.seek(10**8)
         data.write(b"damage")
-    assert "damaged; packing it again" in run(*BUILD, cwd=scratch).stderr
-    assert labels.read(scratch / "tf.sif").own == labels.read(cpu_image).own
+    (scratch / "other").mkdir()
+    build = [*BUILD, f"--stack={twin}", "-oother/tf.sif"]
+    first = run(*in_small_disk(scratch / "other", "1g"), *build, cwd=scratch)
+    assert "damaged; packing it again" in first.stderr
+    assert "Packing" not in run(*build, cwd=scratch).stderr
+    held = [labels.read(image).own for image in (scratch / "other/tf.sif", cpu_image)]
+    assert held[0]["content-digest"] == held[1]["content-digest"]
+    paths.remove(kept)
 
 
 def install(lock, root):
