@@ -9,11 +9,12 @@ from pathlib import Path
 from tfcontainer import paths, process, progress
 
 PARTS = {
+    "Apptainer": ("apptainer-*",),  # first, as it shares its files with the downloads
     "downloads": ("conda", "uv", "repodata"),
     "packed stacks": ("stacks", "receipts"),
     "temporary files": ("tmp",),
-    "Apptainer": ("apptainer-*",),
 }
+"""The folder `locks` is no part: it is tiny, and the same versions could not be had again."""
 
 
 @contextmanager

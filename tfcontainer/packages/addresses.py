@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterable
 
-# A user's name and password (but not ssh's plain git@), a conda token, and a query.
-_SECRETS = re.compile(r"(?<=://)(?!git@)[^/\s]+@|/t/[\w-]+(?=/)|\?[^#\s]*")
+_LOGIN = re.compile(r"(?<=://)(?!git@)[^/\s]+@")  # ssh's plain git@ is no secret
+_TOKEN_OR_QUERY = re.compile(r"/t/[\w-]+(?=/)|\?[^#\s]*")
+
+
+def without_login(address: str) -> str:
+    return _LOGIN.sub("", address)
 
 
 def public(address: str) -> str:
-    return _SECRETS.sub("", address)
+    return _TOKEN_OR_QUERY.sub("", without_login(address))
 
 
 def private(address: str, texts: Iterable[str]) -> str:

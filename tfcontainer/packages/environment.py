@@ -29,13 +29,22 @@ def read(path: Path, wishes: Wishes) -> None:
     if "variables" in sections:
         wishes.notes.append(f"{path}: variables are ignored. Give them to a job with --env.")
     channels = [_text(path, node) for node in _items(path, sections.get("channels"))]
+    dropped = []
     for node in _items(path, sections.get("dependencies")):
         if isinstance(node, yaml.MappingNode):
             _read_pip(path, node, wishes)
-        elif channel := _read_conda(_text(path, node), _place(path, node), wishes):
+            continue
+        channel, name, version = _conda_spec(_text(path, node), _place(path, node))
+        if exported := _EXPORTED.fullmatch(version):
+            if _PLUMBING.fullmatch(name) or (name.startswith("lib") and "=py" not in version):
+                dropped.append(name)
+                continue
+            version = f"={exported[1]}"  # the build is of another channel, or another system
+        wishes.conda.append(Wish(name, f"{name} {version}".strip(), _place(path, node)))
+        if channel:
             channels.insert(len(channels) if channel == "conda-forge" else 0, channel)
-    if wishes.dropped:
-        names = ", ".join(wishes.dropped)
+    if dropped:
+        names = ", ".join(dropped)
         wishes.notes.append(f"{path}: these system libraries come only if needed: {names}")
     plain = (name if "/" in name else name.lower() for name in channels)
     wishes.channels += [name for name in dict.fromkeys(plain) if not _DEFAULTS.fullmatch(name)]
@@ -62,22 +71,13 @@ def _sections(path: Path) -> dict[str, yaml.Node]:
     return sections
 
 
-def _read_conda(text: str, place: str, wishes: Wishes) -> str | None:
-    """Returns the channel, if the line names one."""
+def _conda_spec(text: str, place: str) -> tuple[str | None, str, str]:
+    """The channel, if the line names one; the name; and the version."""
     spec = _SPEC.fullmatch(text)
     if not spec:
         raise Error(f"{place} is not a conda package: {without_secrets(text)[:200]}", fix=_SHAPE)
-    name, version = (
-        spec[2].lower(),
-        re.sub(r"(?<=[=<>,|])\s+|\s+(?=[,|])", "", spec[3] or "").strip(),
-    )
-    if exported := _EXPORTED.fullmatch(version):
-        if _PLUMBING.fullmatch(name) or (name.startswith("lib") and "=py" not in version):
-            wishes.dropped.append(name)
-            return None
-        version = f"={exported[1]}"  # the build is of another channel, or another system
-    wishes.conda.append(Wish(name, f"{name} {version}".strip(), place))
-    return spec[1]
+    version = re.sub(r"(?<=[=<>,|])\s+|\s+(?=[,|])", "", spec[3] or "")
+    return spec[1], spec[2].lower(), version.strip()
 
 
 def _read_pip(path: Path, node: yaml.MappingNode, wishes: Wishes) -> None:

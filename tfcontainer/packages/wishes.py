@@ -1,8 +1,8 @@
 """The packages that a user wants on top of a stack."""
 
-import re
 from dataclasses import dataclass, field
 
+from tfcontainer.packages.addresses import without_login
 from tfcontainer.packages.lock import digest
 
 
@@ -24,7 +24,6 @@ class Wishes:
     options: list[str] = field(default_factory=list)
     conda: list[Wish] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
-    dropped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was taken otherwise than it was written."""
 
@@ -41,5 +40,5 @@ class Wishes:
         """Passwords are left out. Queries are not, as one may name a version."""
         wishes = (self.pypi, self.constraints, self.conda)
         groups = (*([wish.text for wish in group] for group in wishes), self.options, self.channels)
-        texts = (sorted({re.sub(r"(?<=://)[^/\s]+@", "", t) for t in group}) for group in groups)
+        texts = (sorted(set(map(without_login, group))) for group in groups)
         return digest(*texts, self.hashes)
