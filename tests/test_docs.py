@@ -7,6 +7,7 @@ import ssl
 
 import pytest
 
+from tests.support import servers
 from tests.support.commands import ROOT, TFCONTAINER, run, tfcontainer
 from tests.support.images import folder_image
 from tfcontainer import cli
@@ -86,3 +87,26 @@ def test_the_quick_trial_runs_on_slurm(cluster, cpu_image, scratch):
     trust = dict.fromkeys(["PIP_CERT", "REQUESTS_CA_BUNDLE"], scratch / "ca.pem")
     run("bash", "-ec", define + "\n".join(prepare), cwd=scratch, env=trust)
     cluster.run("bash", "-ec", define + submit.replace("submit", "submit --wait"), cwd=scratch)
+
+
+def test_the_commands_that_build_move_and_publish_run(cpu_image, scratch):
+    """As written, but with the small stack, and a registry that has no TLS."""
+    pages = [ROOT / f"docs/{name}.md" for name in ("building", "registries", "sites")]
+    lines = "".join(blocks("sh", *pages)).splitlines()
+    wanted = r"tfcontainer (build|inspect|push|pull|module|cache )(?!.*(docker|--clean))"
+    define = f"""tfcontainer() {{
+        case $1 in
+        build) set -- "$@" --stack=2.22-cpu ;;
+        push | pull) set -- "$@" --plain-http ;;
+        esac
+        {shlex.join(TFCONTAINER)} "$@"
+    }}"""
+    shutil.copy(ROOT / "singularity/examples/requirements.txt", scratch)
+    with servers.registry(scratch / "registry") as host:
+        script = "\n".join([define, *(line for line in lines if re.match(wanted, line))])
+        script = script.replace("registry.example.org", host)
+        env = servers.logged_in(scratch / "login", host)
+        printed = run("bash", "-ec", script, cwd=scratch, env=env, timeout=900).stdout
+    for word in ("Built", "locked in", "content-digest", "packed stacks", "Pushed", "Pulled"):
+        assert word in printed
+    assert (scratch / "modules/TensorFlow/2.22.0-cpu").is_file()
