@@ -15,14 +15,15 @@ from tests.support.driver import SimulatedDriver
 from tfcontainer import apptainer, paths
 
 HERE = Path(__file__).parent
-BUILD = [sys.executable, "-m", "tfcontainer", "build"]
+TFCONTAINER = [sys.executable, "-m", "tfcontainer"]
+BUILD = [*TFCONTAINER, "build"]
 FIRST_TENSOR = ["python", "-c", "import tensorflow as tf; tf.constant(1.0) + 1"]
 LIST_GPUS = [
     "python",
     "-c",
     "import tensorflow as tf; assert tf.config.list_physical_devices('GPU')",
 ]
-ROUNDS = 3
+ROUNDS = 5
 
 Row = tuple[str, str, str, str, str]
 
@@ -63,7 +64,10 @@ def _measure(folder: Path) -> Iterator[Row]:
         yield _share(f"SIF size, {name}", sizes["peer"], sizes[name], "GB", f"at most {target}")
     yield _share("Peak memory of a build", peer.memory, ours["gzip"].memory, "GB", "under 2 GB")
     yield _share("Peak disk use of a build", peer.disk, ours["gzip"].disk, "GB", "")
+    for name, cost in ours.items():
+        yield _share(f"Processor time of a build, {name}", peer.processor, cost.processor, "s", "")
     yield from _measure_runs(runtime, folder)
+    yield from _measure_answers(folder)
 
 
 def _build_peer(runtime: Path, folder: Path) -> Cost:
@@ -104,6 +108,15 @@ def _measure_runs(runtime: Path, folder: Path) -> Iterator[Row]:
     yield _share(title, rates["bare"], rates["ours"], "a second", "at least 0.98")
 
 
+def _measure_answers(folder: Path) -> Iterator[Row]:
+    answers: dict[str, Command] = {
+        "--help": [*TFCONTAINER, "--help"],
+        "script": [*TFCONTAINER, "script", folder / "gzip.sif", "--", "true"],
+    }
+    for name, took in measure.medians(answers, measure.seconds, ROUNDS).items():
+        yield f"`tfcontainer {name}`", "", f"{took:.2f} s", "", ""
+
+
 def _faster(title: str, peer: float, ours: float, target: float) -> Row:
     return title, f"{peer:.1f} s", f"{ours:.1f} s", f"{peer / ours:.1f} times faster", f"{target}"
 
@@ -112,4 +125,5 @@ def _share(title: str, peer: float, ours: float, unit: str, target: str) -> Row:
     return title, f"{peer:.2f} {unit}", f"{ours:.2f} {unit}", f"{ours / peer:.2f}", target
 
 
-main()
+if __name__ == "__main__":
+    main()

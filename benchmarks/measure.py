@@ -19,6 +19,8 @@ K = TypeVar("K")
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    processor: float
+    """Seconds, on all cores together."""
     memory: float
     """The most GB that the process and its children held at once, without the page cache."""
     disk: float
@@ -28,6 +30,7 @@ class Cost:
 def build(command: Command, folder: Path) -> Cost:
     os.sync()  # so that no build pays for the writes of the one before
     start, used, memory, disk = time.perf_counter(), shutil.disk_usage(folder).used, 0, 0
+    before = _processor_seconds()
     print("+", *command, file=sys.stderr)
     with subprocess.Popen(command, cwd=folder, stdout=sys.stderr) as process:
         while process.poll() is None:
@@ -36,7 +39,9 @@ def build(command: Command, folder: Path) -> Cost:
             time.sleep(0.1)
     if process.returncode:
         raise SystemExit(f"error: that command failed with status {process.returncode}.")
-    return Cost(time.perf_counter() - start, memory / 1e9, disk / 1e9)
+    return Cost(
+        time.perf_counter() - start, _processor_seconds() - before, memory / 1e9, disk / 1e9
+    )
 
 
 def output(command: Command) -> str:
@@ -55,6 +60,10 @@ def medians(
     """In turns, so that a change in load touches all alike. The first round is a warm-up."""
     results = [{name: measure(c) for name, c in commands.items()} for _ in range(rounds + 1)]
     return {name: statistics.median(row[name] for row in results[1:]) for name in commands}
+
+
+def _processor_seconds() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def _memory(pid: int) -> int:
