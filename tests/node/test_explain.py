@@ -82,7 +82,59 @@ def test_no_gpu_is_harmless_if_one_was_used_or_none_was_wanted(proof):
 
 
 def test_an_unknown_failure_is_not_called_fine():
-    assert errors(NOISE, "Traceback (most recent call last):", "KeyError: 'x'") == ["unknown"]
+    assert errors(NOISE, "Segmentation fault") == ["unknown"]
+
+
+OWN_FRAME = '  File "/home/ada/train.py", line 7, in main'
+LIBRARY_FRAME = '  File "/opt/tf/lib/python3.12/site-packages/keras/src/a.py", line 9, in fit'
+
+
+def traceback(exception, *frames):
+    frames = ['  File "/home/ada/train.py", line 20, in <module>', OWN_FRAME, *frames]
+    body = [line for frame in frames for line in (frame, "    step()")]
+    return ["Traceback (most recent call last):", *body, exception]
+
+
+@pytest.mark.parametrize(
+    ("log", "causes"),
+    [
+        (traceback("ModuleNotFoundError: No module named 'matplotlib'"), "package-missing"),
+        (traceback("ModuleNotFoundError: No module named 'tensorflow'"), "tensorflow-missing"),
+        (["/opt/tf/bin/python: No module named black"], "package-missing"),
+        (["WARNING: plots are off (No module named 'matplotlib')"], ""),
+        (traceback("KeyError: 'lr'"), "program-error"),
+        (traceback("AssertionError"), "program-error"),
+        (['  File "/w/a.py", line 1', "    x x", "SyntaxError: invalid syntax"], "program-error"),
+        ([OOM, *traceback("RuntimeError: the step failed")], "gpu-out-of-memory"),
+        (traceback("ImportError: undefined symbol: f", LIBRARY_FRAME), "unknown"),
+        (traceback("tensorflow.errors_impl.InternalError: ?", LIBRARY_FRAME), "unknown"),
+        (['FATAL:   "python ok.py": executable file not found in $PATH'], "command-not-found"),
+        (["FATAL:   stat /w/ok.py: no such file or directory"], "command-not-found"),
+        (["tfcontainer-entrypoint: line 14: exec: ok.py: not found"], "command-not-found"),
+        (["bash: line 1: conda: command not found", OOM], "gpu-out-of-memory command-not-found"),
+    ],
+)
+def test_everyday_mistakes_are_not_sent_to_support(log, causes):
+    assert errors(*log) == causes.split()
+
+
+@pytest.mark.parametrize("label", ["", " 1: ", "[1,0]<stderr>:"])
+@pytest.mark.parametrize("block", [7, BLOCK])
+def test_an_exception_is_quoted_with_the_programs_own_last_frame(label, block):
+    lines = [*traceback("OSError: handled"), *traceback("ValueError: shapes", LIBRARY_FRAME)]
+    lines = [label + line for line in lines]
+    lines.insert(-1, "0: Epoch: 2")  # another task's
+    log, scan = "\n".join(lines).encode(), Scan()
+    scan.read(log[at : at + block] for at in range(0, len(log), block))
+    (finding,) = rank(scan.hits)
+    assert finding.evidence == [
+        f"line 10: {(label + OWN_FRAME).strip()}",
+        f"line 15: {label.lstrip()}ValueError: shapes",
+    ]
+
+
+def test_a_missing_gpu_does_not_hide_an_exception():
+    assert "program-error" in errors(NO_DEVICE, *traceback("KeyError: 'lr'"))
 
 
 def test_credentials_are_not_quoted():

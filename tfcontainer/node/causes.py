@@ -176,6 +176,12 @@ BY_SYMPTOM = {
             "This Python has no TensorFlow.",
             "Use the Python that has it: activate its environment, or name it with --python.",
         ),
+        "package-missing": Cause(
+            "The program imports a package that this Python does not have.",
+            "Put it in requirements.txt, and run: tfcontainer build --requirements "
+            "requirements.txt. Outside an image, pip install it. If it is your own code, check "
+            "its name and folder.",
+        ),
         "cpu-no-avx": Cause(
             "The processor lacks AVX, which TensorFlow needs.",
             "Ask for newer nodes with sbatch --constraint.",
@@ -235,6 +241,11 @@ BY_SYMPTOM = {
             "Compare the request with what the site offers: sinfo -o '%P %G %c %m %l'",
         ),
         "crlf-script": Cause("The script has Windows line ends.", r"sed -i 's/\r$//' SCRIPT"),
+        "command-not-found": Cause(
+            "A command was not found.",
+            "Check its spelling. Start a script with its interpreter, and put no quotes around "
+            "the whole: -- python train.py. The host's programs are not in the image.",
+        ),
         "bind-source-missing": Cause(
             "A path given to --bind does not exist on the node.",
             "Give an absolute path that exists on the compute node.",
@@ -285,6 +296,10 @@ BY_SYMPTOM = {
         ),
     },
     "Anything else": {
+        "program-error": Cause(
+            "Your program raised an exception.",
+            "Correct the program, or its input, at the line quoted.",
+        ),
         "harmless": Cause("A message that looks alarming, but is not.", "None is needed."),
         "unknown": Cause(
             "Something failed, and no known cause fits.",

@@ -9,7 +9,7 @@ from tfcontainer.node.causes import CAUSES
 from tfcontainer.node.findings import Finding, finding, info, worst_first
 from tfcontainer.node.logs.scan import Line, Scan
 from tfcontainer.node.logs.signatures.kinds import Signature
-from tfcontainer.node.logs.signatures.programs import MOOT
+from tfcontainer.node.logs.signatures.programs import MOOT, RAISED_BY_PROGRAM
 
 Hits = Dict[Signature, List[Line]]
 
@@ -29,6 +29,8 @@ def rank(hits: Hits) -> list[Finding]:
             notes.append(info("harmless", *_quote(lines), summary=_MOOT))
         elif signature.causes:
             faults[signature] = lines
+    if RAISED_BY_PROGRAM in faults and _explains(faults, faults[RAISED_BY_PROGRAM][-1]):
+        del faults[RAISED_BY_PROGRAM]
     found = worst_first(list(_by_likelihood(faults)))
     if any(f.severity == "error" and f.cause != "unknown" for f in found):
         found = [f for f in found if f.cause != "unknown"]
@@ -55,6 +57,16 @@ def _hits(output: Iterable[str]) -> Hits:
     return scan.hits
 
 
+def _explains(faults: Hits, exception: Line) -> bool:
+    """A program runs without a GPU, so a lack of one is no reason to hide its exception."""
+    return any(
+        (signature.weight >= _TELLING and not signature.gpu_absent)
+        or any((line.log, line.number) == (exception.log, exception.number) for line in lines)
+        for signature, lines in faults.items()
+        if signature.severity == "error" and signature.weight
+    )
+
+
 def _by_likelihood(hits: Hits) -> Iterator[Finding]:
     settled = {s.causes[0] for s in hits if not s.note and s.severity == "error"}
     scores: dict[str, float] = defaultdict(float)
@@ -65,8 +77,8 @@ def _by_likelihood(hits: Hits) -> Iterator[Finding]:
         for place, cause in enumerate(candidates):
             scores[cause] += signature.weight * _NEXT_CANDIDATE**place
             support[cause].append(signature)
-    for cause in sorted(scores, key=lambda cause: (cause not in settled, -scores[cause])):
-        signatures = sorted(support[cause], key=lambda signature: -signature.weight)
+    for cause in sorted(scores, key=lambda c: (not scores[c], c not in settled, -scores[c])):
+        signatures = sorted(support[cause], key=lambda s: (-s.weight, bool(s.phrases)))
         severity = "error" if any(s.severity == "error" for s in signatures) else "warning"
         evidence = _quote([line for signature in signatures for line in hits[signature]][:4])
         if cause in settled or severity != "error":

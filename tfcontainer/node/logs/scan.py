@@ -9,6 +9,8 @@ from typing import Iterable, Iterator, NamedTuple
 
 from tfcontainer.node.logs.signatures import SIGNATURES
 from tfcontainer.node.logs.signatures.kinds import Signature
+from tfcontainer.node.logs.signatures.programs import RAISED_BY_PROGRAM, RAISED_ELSEWHERE
+from tfcontainer.node.logs.tracebacks import Tracebacks
 
 BLOCK = 1 << 18
 _OVERLAP = 4096
@@ -37,11 +39,16 @@ class Scan:
 
     def read(self, blocks: Iterable[bytes], log: str = "") -> int:
         """Returns the number of lines."""
-        lines = 0
+        lines, tracebacks = 0, Tracebacks()
         for text in _whole_lines(_as_utf8(iter(blocks))):
             plain = _COLOUR.sub(b"", text).replace(_NON_BREAKING_SPACE, b" ")
             _search(plain, self.hits, log, lines + 1)
+            tracebacks.read(plain, lines + 1)
             lines += text.count(b"\n")
+        raised = tracebacks.last
+        if raised:
+            quoted = [Line(number, _excerpt(text, 0), log) for number, text in raised.lines]
+            self.hits[RAISED_BY_PROGRAM if raised.by_program else RAISED_ELSEWHERE] = quoted
         return lines
 
 

@@ -79,6 +79,13 @@ CONTAINERS = [
         "something went wrong trying to read the squashfs image",
         note="`tfcontainer inspect IMAGE` says whether the file is whole.",
     ),
+    shows(
+        "command-not-found",
+        "executable file not found in $path",
+        "fatal:   stat *: no such file or directory",
+        "exec: *: not found",
+        "error: * is not a command.",
+    ),
     shows("nv-glibc-mismatch", "glibc_*not found (required by /.singularity.d/libs"),
     shows("ld-preload-leak", "glibc_*not found (required by *xalt"),
     suggests("ld-preload-leak pythonpath-leak user-site-leak", "version `glibc*not found"),

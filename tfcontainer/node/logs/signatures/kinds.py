@@ -1,4 +1,4 @@
-"""What a signature is, and the three ways to write one."""
+"""What a signature is, and the ways to write one."""
 
 from __future__ import annotations
 
@@ -27,6 +27,11 @@ def suggests(
 ) -> Signature:
     note = note or "To settle it, run `tfcontainer check` in the same kind of job and environment."
     return Signature(tuple(causes.split()), phrases, note, weight=weight, gpu_absent=gpu_absent)
+
+
+def besides(cause: str, *phrases: str) -> Signature:
+    """It did happen, but may be a consequence or beside the point, so it is listed last."""
+    return Signature((cause,), phrases, weight=0)
 
 
 def harmless(why: str, *phrases: str) -> Signature:

@@ -1,7 +1,7 @@
 """Messages of TensorFlow, Python and tfcontainer itself."""
 
 from tfcontainer.node.causes import CAUSES
-from tfcontainer.node.logs.signatures.kinds import Signature, harmless, shows, suggests
+from tfcontainer.node.logs.signatures.kinds import Signature, besides, harmless, shows, suggests
 
 MOOT = Signature(
     (),
@@ -14,6 +14,9 @@ MOOT = Signature(
     ),
 )
 """A GPU was found after all, or the job was meant for the CPU."""
+
+# These have no phrases, since a traceback is known by its shape.
+RAISED_BY_PROGRAM, RAISED_ELSEWHERE = besides("program-error"), besides("unknown")
 
 OWN_REPORTS = [
     Signature((cause,), (f"{severity}: * [{cause}]",), severity=severity, weight=100)
@@ -129,6 +132,18 @@ PYTHON = [
         "invalid filepath extension for saving",
     ),
     suggests(
+        "package-missing",
+        "modulenotfounderror: no module named '*.*'",
+        note="Only a part of a package is missing, so the code may be for another version of it.",
+        weight=2,
+    ),
+    shows(
+        "package-missing",
+        "modulenotfounderror: no module named",
+        "importerror: no module named",
+        "bin/python*: no module named",
+    ),
+    suggests(
         "user-site-leak pythonpath-leak",
         'file "*/.local/lib/python*site-packages/',
         "importerror*/.local/lib/python",
@@ -158,22 +173,20 @@ GENERAL = [
         "what():  resource temporarily unavailable",
     ),
     suggests("slurm-oom-kill", "slurm_script: line * killed", "std::bad_alloc", weight=2),
-    Signature(
-        ("unknown",),
-        (
-            "traceback (most recent call last)",
-            "segmentation fault",
-            "core dumped",
-            "fatal: ",
-            "slurmstepd: error",
-            "srun: error",
-            "sbatch: error",
-            ": command not found",
-            "error: * [unknown]",
-            "state=failed",
-            "state=node_fail",
-            "state=cancelled",
-        ),
-        weight=0,
+    # A script may go on after one of these.
+    besides("command-not-found", ": command not found", "sh: *: not found"),
+    besides(
+        "unknown",
+        "traceback (most recent call last)",
+        "segmentation fault",
+        "core dumped",
+        "fatal: ",
+        "slurmstepd: error",
+        "srun: error",
+        "sbatch: error",
+        "error: * [unknown]",
+        "state=failed",
+        "state=node_fail",
+        "state=cancelled",
     ),
 ]
