@@ -193,3 +193,11 @@ def test_the_json_follows_the_contract(tmp_path, log, status):
 @pytest.mark.parametrize("source", ["absent.out", "."])
 def test_an_unreadable_log_is_a_clear_error(source):
     assert f"cannot read {source}" in tfcontainer("explain", source, status=1).stderr
+
+
+def test_pip_in_the_image_is_pointed_to_a_build():
+    (finding,) = explain(
+        "ERROR: Could not install packages due to an OSError: [Errno 30] Read-only file system: "
+        "'/opt/tf/lib/python3.12/site-packages/tqdm'"
+    )
+    assert (finding.cause, "--requirements" in finding.fix) == ("image-read-only", True)

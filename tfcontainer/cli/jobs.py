@@ -13,7 +13,7 @@ import click
 from tfcontainer import apptainer, labels
 from tfcontainer.cli.job_options import SITE, job_command, parse
 from tfcontainer.errors import Error
-from tfcontainer.job import inherited, local, log, modules, plan, refusals, sites, slurm
+from tfcontainer.job import absent, inherited, local, log, modules, plan, refusals, sites, slurm
 from tfcontainer.job.model import Container, Job
 from tfcontainer.job.script import render
 
@@ -31,6 +31,8 @@ def script(**options: Any) -> None:
         plan.require_files(job)
     except Error as error:
         _warn(error)
+    if doubt := absent.script(job):
+        _warn(doubt)
     for folder in {path.parent for path in log.paths(job) if not path.parent.is_dir()}:
         _warn(f"create {folder} first, or the job will fail with no log.")
     if names := inherited.overriding(job.directives):
@@ -134,6 +136,8 @@ def _report(submission: slurm.Submission, elements: list[slurm.Element]) -> int:
 
 def _ready(job: Job) -> Job:
     plan.require_files(job)
+    if doubt := absent.script(job):
+        _warn(doubt)
     return replace(job, container=_with_runtime(job.container))
 
 

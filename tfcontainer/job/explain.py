@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tfcontainer.errors import Error
-from tfcontainer.job import history
+from tfcontainer.job import absent, history
 from tfcontainer.node.findings import Finding, passed
 from tfcontainer.node.logs.rank import rank
 from tfcontainer.node.logs.scan import BLOCK, Scan
@@ -51,7 +51,8 @@ def explain(source: str) -> Explanation:
             f"cannot read {source}: {error.strerror}.",
             fix="name a job's log, a job's id, or - for standard input.",
         ) from error
-    return Explanation(rank(scan.hits), {"standard input" if source == "-" else source: count})
+    name = "standard input" if source == "-" else source
+    return Explanation(absent.settle(rank(scan.hits)), {name: count})
 
 
 def explain_job(ending: str, logs: tuple[Path, ...]) -> Explanation:
@@ -64,7 +65,7 @@ def explain_job(ending: str, logs: tuple[Path, ...]) -> Explanation:
         except OSError as error:
             explanation.unread.append(f"{log}: {error.strerror}")
     scan.read([ending.encode()], "Slurm's record")
-    explanation.findings = rank(scan.hits)
+    explanation.findings = absent.settle(rank(scan.hits))
     return explanation
 
 

@@ -215,6 +215,10 @@ BY_SYMPTOM = {
         ),
     },
     "Files cannot be found, written or downloaded": {
+        "file-not-found": Cause(
+            "A file's name is misspelt, or the file is not there.",
+            "Check the name. A relative path starts from the folder that you submitted in.",
+        ),
         "path-not-bound": Cause(
             "A host path is not visible in the container.", "Bind it: --bind /that/path"
         ),
@@ -224,7 +228,9 @@ BY_SYMPTOM = {
         ),
         "image-read-only": Cause(
             "The program writes into the image, which is read-only.",
-            "Write to a bound folder, or use --writable-tmpfs for what need not be kept.",
+            "To add packages: tfcontainer build --requirements requirements.txt. Write other "
+            "files to a bound folder, or use the runtime's --writable-tmpfs for what need not be "
+            "kept.",
         ),
         "hdf5-file-locking": Cause(
             "The file system refuses the locks that HDF5 takes.",

@@ -121,6 +121,12 @@ FILES = [
         "cannot create temp file for here-document",
         "couldn't get temp cubin file name",
     ),
+    shows(
+        "image-read-only",
+        "read-only file system: */opt/tf/",
+        "/opt/tf/*read-only file system",
+        "read-only file system: *-packages",
+    ),
     suggests(
         "path-not-bound image-read-only",
         "read-only file system",
@@ -130,9 +136,19 @@ FILES = [
         "path-not-bound",
         "error changing the container working directory",
         "could not chdir to",
+        note="This applies only in a container, and if that path exists on the host.",
+        weight=1,
+    ),
+    shows(
+        "file-not-found",
+        "could not open image*no such file or directory",
+        "slurm_script: line *: cd: *no such file or directory",
+    ),
+    suggests(
+        "file-not-found path-not-bound",
         "can't open file*no such file or directory",
         "filenotfounderror",
-        note="This applies only in a container, and if that path exists on the host.",
+        note="If that path exists on the host, it was not bound.",
         weight=1,
     ),
 ]
