@@ -147,3 +147,22 @@ CLAUSE = st.one_of(
 @given(clauses=st.lists(CLAUSE, max_size=2).map(",".join), version=RELEASE)
 def test_requirements_are_read_as_pip_reads_them(clauses, version):
     assert allows(clauses, version) == (version in SpecifierSet(clauses))
+
+
+def in_job(changes=None, **variables):
+    environment = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "4", **variables}
+    return diagnose(quadro(host__cpus=64, host__environment=environment, **changes or {}))
+
+
+@pytest.mark.parametrize("driver", [Driver(ABSENT), STUB])
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({}, "no-gpu-requested"),
+        ({"SLURM_CPUS_ON_NODE": "64", "CUDA_VISIBLE_DEVICES": ""}, "no-gpu-requested"),
+        ({"SLURM_CPUS_ON_NODE": "64"}, "nv-flag-missing"),
+        ({"SLURM_JOB_GPUS": "0"}, "nv-flag-missing"),
+    ],
+)
+def test_nv_is_not_the_fix_for_a_job_with_no_gpu(driver, variables, cause):
+    assert [f.cause for f in in_job({"facts__driver": driver}, **variables)] == [cause]

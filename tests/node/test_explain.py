@@ -201,3 +201,13 @@ def test_pip_in_the_image_is_pointed_to_a_build():
         "'/opt/tf/lib/python3.12/site-packages/tqdm'"
     )
     assert (finding.cause, "--requirements" in finding.fix) == ("image-read-only", True)
+
+
+def test_the_evidence_of_a_reported_error_is_not_harmless():
+    findings = explain(
+        "OK: TensorFlow is installed. A quick CPU check computes nothing.",
+        *traceback("tfcontainer.env.GpuUnavailableError: TensorFlow has no GPU."),
+        "error: Slurm gave job 7 no GPU. [no-gpu-requested]",
+        "  libcuda.so.1: cannot open shared object file: No such file or directory",
+    )
+    assert [finding.cause for finding in findings] == ["no-gpu-requested"]

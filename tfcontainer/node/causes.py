@@ -19,8 +19,11 @@ _OTHER_PTXAS = (
     "XLA_FLAGS=--xla_gpu_cuda_data_dir to its nvidia/cuda_nvcc folder."
 )
 
+_NONE_LISTED = "TensorFlow lists no GPU, or trains on the CPU"
+_NO_DRIVER = "The driver does not start"
+
 BY_SYMPTOM = {
-    "TensorFlow lists no GPU, or trains on the CPU": {
+    _NONE_LISTED: {
         "no-gpu-on-node": Cause(
             "The machine has no GPU, as on a login node.",
             "Run on a GPU node: tfcontainer submit --gpus 1 IMAGE -- COMMAND. "
@@ -36,7 +39,8 @@ BY_SYMPTOM = {
         ),
         "nv-flag-missing": Cause(
             "The container was started without the host's driver.",
-            "Add --nv: apptainer run --nv IMAGE check (with Docker: --gpus all).",
+            "Add --nv to apptainer or singularity (with Docker: --gpus all). tfcontainer run and "
+            "submit add it themselves, unless --gpus is 0.",
         ),
         "nv-libs-off-path": Cause(
             "--nv brought the driver in, but LD_LIBRARY_PATH no longer names it.",
@@ -76,7 +80,7 @@ BY_SYMPTOM = {
             "Call multiprocessing.set_start_method('spawn') before starting workers.",
         ),
     },
-    "The driver does not start": {
+    _NO_DRIVER: {
         "driver-not-loaded": Cause("The node has a GPU, but no driver is loaded.", _OTHER_NODE),
         "driver-too-old": Cause(
             "The driver is too old for this CUDA.",
@@ -331,3 +335,5 @@ IN_DOCKER = {
 """Fixes in Docker's terms, for causes whose usual fix speaks of Apptainer or Slurm."""
 
 CAUSES = {name: cause for group in BY_SYMPTOM.values() for name, cause in group.items()}
+NO_GPU = {*BY_SYMPTOM[_NONE_LISTED], *BY_SYMPTOM[_NO_DRIVER]}
+"""The causes that leave TensorFlow without a GPU."""

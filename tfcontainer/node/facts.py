@@ -26,6 +26,8 @@ class Host:
     image: dict[str, str] = field(default_factory=dict)
     """tfcontainer's labels, in an image that it built."""
     has_avx: bool = True
+    cpus: int = 0
+    """The whole node's."""
     nvidia_cards: int = 0
     kernel_driver: str | None = None
     has_uvm_device: bool = False

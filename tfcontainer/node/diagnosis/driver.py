@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from tfcontainer.node.diagnosis import allocation
 from tfcontainer.node.facts import Driver, Facts, Host, Library, Status
 from tfcontainer.node.findings import Finding, error
 from tfcontainer.node.versions import numbers
@@ -36,15 +37,26 @@ def _unreachable(host: Host, library: Library) -> Finding:
         return error("unknown", evidence, summary="--nv brought a libcuda.so.1 that does not load.")
     if host.kernel_driver:
         summary = f"This node has NVIDIA driver {host.kernel_driver}, but libcuda.so.1 is not here."
-        return error("nv-flag-missing" if host.container else "unknown", evidence, summary=summary)
+        if not host.container:
+            return error("unknown", evidence, summary=summary)
+        return _without_nv(host, evidence, summary=summary)
     return _without_driver(host, evidence)
+
+
+def _without_nv(host: Host, *evidence: str, summary: str = "") -> Finding:
+    """--nv would not help a job that has no GPU. The launcher's CPU jobs have an empty mask."""
+    is_cpu_job = host.environment.get("CUDA_VISIBLE_DEVICES") == ""
+    if allocation.has_no_claim(host) or (is_cpu_job and allocation.lacks_gpus(host)):
+        also = [] if is_cpu_job else ["The container will need --nv too."]
+        return _not_requested(host, *evidence, *also)
+    return error("nv-flag-missing", *evidence, summary=summary)
 
 
 def _without_driver(host: Host, evidence: str) -> Finding:
     if host.nvidia_cards:
         return error("driver-not-loaded", evidence)
     summary = f"{host.hostname} has no NVIDIA GPU or driver."
-    if _job_without_gpus(host):
+    if allocation.lacks_gpus(host):
         return _not_requested(host, summary)
     hints = [] if "SLURM_JOB_ID" in host.environment else ["This is no Slurm job: a login node?"]
     return error("no-gpu-on-node", evidence, *hints, summary=summary)
@@ -75,13 +87,13 @@ def _stub(host: Host, evidence: str) -> Finding:
     if not host.kernel_driver:
         return _without_driver(host, evidence)
     if host.container == "apptainer" and "libcuda.so.1" not in host.bound_libraries:
-        return error("nv-flag-missing", evidence, "That is a stub, and the driver is not here.")
+        return _without_nv(host, evidence, "That is a stub, and the driver is not here.")
     return error("stub-libcuda", evidence)
 
 
 def _no_device(host: Host, evidence: str) -> Finding:
     mask = host.environment.get("CUDA_VISIBLE_DEVICES")
-    if _job_without_gpus(host):
+    if allocation.lacks_gpus(host):
         return _not_requested(host, evidence)
     if not host.kernel_driver:
         return _without_driver(host, evidence)
@@ -95,14 +107,9 @@ def _no_device(host: Host, evidence: str) -> Finding:
     return error("unknown", evidence, summary="The NVIDIA driver offers no GPU.")
 
 
-def _job_without_gpus(host: Host) -> bool:
-    env = host.environment
-    return "SLURM_JOB_ID" in env and not (env.get("SLURM_JOB_GPUS") or env.get("SLURM_STEP_GPUS"))
-
-
-def _not_requested(host: Host, evidence: str) -> Finding:
+def _not_requested(host: Host, *evidence: str) -> Finding:
     summary = f"Slurm gave job {host.environment['SLURM_JOB_ID']} no GPU."
-    return error("no-gpu-requested", evidence, summary=summary)
+    return error("no-gpu-requested", *evidence, summary=summary)
 
 
 def _unfit(facts: Facts, driver: Driver) -> Iterator[Finding]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Dict, Iterable, Iterator, List
 
-from tfcontainer.node.causes import CAUSES
+from tfcontainer.node.causes import CAUSES, NO_GPU
 from tfcontainer.node.findings import Finding, finding, info, worst_first
 from tfcontainer.node.logs.scan import Line, Scan
 from tfcontainer.node.logs.signatures.kinds import Signature
-from tfcontainer.node.logs.signatures.programs import MOOT, RAISED_BY_PROGRAM
+from tfcontainer.node.logs.signatures.programs import MOOT, OWN_REPORTS, RAISED_BY_PROGRAM
 
 Hits = Dict[Signature, List[Line]]
 
@@ -22,9 +22,14 @@ _MOOT = "The log shows that a GPU was found after all, or that none was wanted."
 
 def rank(hits: Hits) -> list[Finding]:
     faults, notes = {}, []
+    reported = {s.causes[0] for s in hits if s in OWN_REPORTS and s.severity == "error"}
     for signature, lines in sorted(hits.items(), key=lambda hit: min(hit[1])):
         if signature.causes == ("harmless",):
             notes.append(info("harmless", *_quote(lines), summary=signature.note))
+        elif signature.gpu_absent and reported & NO_GPU:
+            # The line is that report's evidence: it is neither harmless nor another fault.
+            if reported.intersection(signature.causes):
+                faults[signature] = lines
         elif signature.gpu_absent and MOOT in hits:
             notes.append(info("harmless", *_quote(lines), summary=_MOOT))
         elif signature.causes:
