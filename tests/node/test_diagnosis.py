@@ -166,3 +166,19 @@ def in_job(changes=None, **variables):
 )
 def test_nv_is_not_the_fix_for_a_job_with_no_gpu(driver, variables, cause):
     assert [f.cause for f in in_job({"facts__driver": driver}, **variables)] == [cause]
+
+
+@pytest.mark.parametrize(
+    ("variables", "warned"),
+    [
+        ({}, True),
+        ({"CUDA_VISIBLE_DEVICES": "0"}, True),
+        ({"SLURM_JOB_GPUS": "0"}, False),
+        ({"SLURM_STEP_GPUS": "0"}, False),
+        ({"SLURM_SHARDS_ON_NODE": "1"}, False),
+        ({"SLURM_CPUS_ON_NODE": "64"}, False),
+    ],
+)
+def test_a_gpu_that_may_be_anothers_is_warned_of(variables, warned):
+    found = [(f.severity, f.cause) for f in in_job(**variables)]
+    assert found == [("warning", "gpu-not-granted")] * warned

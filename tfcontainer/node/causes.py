@@ -113,6 +113,11 @@ BY_SYMPTOM = {
             "The GPU is in exclusive mode, and another process holds it.",
             "Run one process on each GPU. If the other is not yours, tell support.",
         ),
+        "gpu-not-granted": Cause(
+            "The job sees a GPU that Slurm did not give it, and which may be another job's.",
+            "Ask Slurm for one: --gpus=1 or --gres=gpu:1. If your site gives GPUs by partition "
+            "alone, ignore this.",
+        ),
         "gpu-too-old": Cause(
             "The GPU is too old for this build.",
             "Ask for a newer type of GPU, or use an older TensorFlow.",

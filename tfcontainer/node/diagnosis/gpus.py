@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from tfcontainer.node.diagnosis import allocation
 from tfcontainer.node.facts import Build, Facts, Gpu, Status
 from tfcontainer.node.findings import Finding, error, finding, warning
 from tfcontainer.node.versions import capability
@@ -16,6 +17,10 @@ def findings(facts: Facts) -> Iterator[Finding]:
     driver = facts.driver
     if not driver or driver.library.error or driver.error:
         return
+    if driver.gpus and allocation.has_no_claim(facts.host):
+        job = facts.host.environment["SLURM_JOB_ID"]
+        evidence = f"Slurm names no GPU for job {job}, yet the driver offers {len(driver.gpus)}."
+        yield warning("gpu-not-granted", evidence)
     for gpu in driver.gpus:
         if gpu.error:
             yield _unusable(gpu, gpu.error)
