@@ -1,5 +1,8 @@
 """Data outside the working folder is bound without being asked for."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from tests.support.commands import tfcontainer
@@ -48,3 +51,25 @@ def test_a_link_for_each_sample_makes_one_bind(tmp_path):
     assert [bind.source for bind in nearby.binds(tmp_path / "work", [], [])] == [
         f"{tmp_path}/samples"
     ]
+
+
+@pytest.mark.parametrize("name", ["SSL_CERT_FILE", "PIP_CERT"])
+def test_the_hosts_certificates_are_those_that_the_command_reads(
+    cpu_image, scratch, tmp_path, name
+):
+    (scratch / "site.pem").write_text("a site's authority")
+    for bundle in filter(
+        os.path.exists, ["/etc/ssl/certs/ca-certificates.crt", scratch / "site.pem"]
+    ):
+        command = ["--check=off", cpu_image, "--", "sh", "-c", f'cat "${name}"']
+        result = tfcontainer("run", *command, cwd=tmp_path, env={name: bundle})
+        assert result.stdout == Path(bundle).read_text()
+
+
+def test_only_certificates_that_can_be_mounted_are_bound(tmp_path):
+    (tmp_path / "real.pem").touch()
+    (tmp_path / "link.pem").symlink_to("real.pem")
+    real = str(tmp_path / "real.pem")
+    env = {"PIP_CERT": f"{tmp_path}/link.pem", "SSL_CERT_FILE": "/absent", "CURL_CA_BUNDLE": "/etc"}
+    assert nearby.certificates(env, []) == (Bind(real, real, read_only=True),)
+    assert nearby.certificates(env, [Bind("/data", str(tmp_path))]) == ()

@@ -1,8 +1,8 @@
-"""Finds the host folders that a command will look for outside its working folder."""
+"""Finds the host paths that a command will look for outside its working folder."""
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +18,7 @@ _TOO_WIDE = ("/", "/home", "/var", "/var/lib")
 _DEPTH, _ENTRIES = 3, 5000
 _MOST_BINDS = 32
 _MOST_LINKS = 40  # Linux's own limit
+_BUNDLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 def binds(
@@ -36,6 +37,24 @@ def binds(
         and str(place).isprintable()
     }
     return tuple(Bind(str(place), str(place)) for place in _fewest(found))
+
+
+def certificates(env: Mapping[str, str], bound: Sequence[Bind]) -> tuple[Bind, ...]:
+    """The bundles that `env` names. At the usual paths an image has its own, without a site's."""
+    named = {os.path.normpath(env[name]) for name in _BUNDLES if env.get(name, "").startswith("/")}
+    # Outside /etc, a link may be in a folder that the container sees, and cannot be mounted on.
+    places = {
+        Path(
+            path if path.startswith("/etc/") or not os.path.islink(path) else os.path.realpath(path)
+        )
+        for path in filter(os.path.isfile, named)
+    }
+    taken = ["/opt/tf", *(bind.destination for bind in bound)]
+    return tuple(
+        Bind(str(place), str(place), read_only=True)
+        for place in sorted(places)
+        if str(place).isprintable() and not any(map(place.is_relative_to, taken))
+    )
 
 
 def _links(folder: Path) -> Iterator[Path]:

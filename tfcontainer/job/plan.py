@@ -49,6 +49,8 @@ def plan(options: Options) -> Job:
     requeue = _requeue(options, chosen)
     binds = tuple(dict.fromkeys([Bind(str(folder), str(folder)), *map(Bind.parse, options.binds)]))
     env = dict(map(_variable, options.env))
+    asked = binds + options.site.binds
+    folders = nearby.binds(folder, [*command, *env.values()], asked, own_image=held != {})
     job = Job(
         container=container(image, options.site, own_image=held != {}),
         command=command,
@@ -57,9 +59,7 @@ def plan(options: Options) -> Job:
         check=options.check,
         python=_own_python(command, env),
         binds=binds,
-        nearby=nearby.binds(
-            folder, [*command, *env.values()], binds + options.site.binds, own_image=held != {}
-        ),
+        nearby=folders + nearby.certificates({**os.environ, **env}, asked + folders),
         env=env,
         directives=log.anchored({"job-name": _default_name(command), **chosen}, folder),
         requeue=requeue,
