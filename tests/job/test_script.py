@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from tfcontainer.job.model import Container, Job, Requeue
 from tfcontainer.job.plan import Options, plan
 from tfcontainer.job.resources import Shape
 from tfcontainer.job.script import render, wrapper
+from tfcontainer.node.logs.rank import rank
+from tfcontainer.node.logs.scan import Scan
 
 SHAPES = st.sampled_from([Shape(0), Shape(1), Shape(0, 1, True), Shape(2, 2, True)])
 
@@ -149,3 +152,30 @@ def test_variables_that_would_override_the_script_are_named(work):
     result = tfcontainer("script", "-pgpu", "gpu", "--", "true", env=env)
     assert "#SBATCH --account=mine\n" in result.stdout
     assert "unset SBATCH_GPUS SBATCH_PARTITION\n" in result.stderr
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_failed_set_up_is_quoted_as_written(tmp_path, as_file):
+    setup = ("load() { true; return 3; }\ntrue", "load 'a b' $HOME")
+    container = Container(Path("/tf.sif"), sites.Site(setup=setup))
+    script = render(Job(container, ("true",), tmp_path))
+    (tmp_path / "script").write_text(script)
+    printed = run("bash", *([tmp_path / "script"] if as_file else ["-c", script]), status=1).stderr
+    assert printed == "error: the set-up in the site profile failed at: load 'a b' $HOME\n"
+
+
+def test_explain_knows_each_error_that_our_scripts_print():
+    container = Container(Path("/tf.sif"), sites.Site(setup=("true",), bind_command="true"))
+    job = Job(container, ("true",), Path("/w"), Shape(1, 1, True), requeue=Requeue(60, 2))
+    shipped = ["tfcontainer/node/guest.sh", "images/rootfs/opt/tf/bin/tfcontainer-entrypoint"]
+    texts = [render(job), wrapper.render(container, "python", gpu=True)]
+    texts += [(ROOT / name).read_text() for name in shipped]
+    causes = set()
+    for line in re.findall(r'(error: [^"]*)"', "".join(texts)):
+        scan = Scan()
+        scan.read([line.encode()])
+        causes.add(",".join(finding.cause for finding in rank(scan.hits)))
+    assert causes == {
+        *("site-setup-failed", "runtime-missing", "task-failed", "slurm-time-limit"),
+        *("driver-not-loaded", "check-cannot-run", "command-not-found"),
+    }

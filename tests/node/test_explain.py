@@ -211,3 +211,9 @@ def test_the_evidence_of_a_reported_error_is_not_harmless():
         "  libcuda.so.1: cannot open shared object file: No such file or directory",
     )
     assert [finding.cause for finding in findings] == ["no-gpu-requested"]
+
+
+def test_a_failed_rank_gives_way_to_its_reason():
+    ended = ["1: error: rank 1 on node2 failed with exit status 1.", "srun: error: node2: task 1"]
+    assert errors(*ended) == ["task-failed"]
+    assert errors(*traceback("KeyError: 'lr'"), *ended) == ["program-error"]

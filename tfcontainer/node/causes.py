@@ -256,6 +256,23 @@ BY_SYMPTOM = {
             "Compare the request with what the site offers: sinfo -o '%P %G %c %m %l'",
         ),
         "crlf-script": Cause("The script has Windows line ends.", r"sed -i 's/\r$//' SCRIPT"),
+        "site-setup-failed": Cause(
+            "A command of the site profile's setup or bind-command failed.",
+            "Correct it in the profile (--site, $TFCONTAINER_SITE or site.toml). "
+            "'module spider NAME' lists a module's versions.",
+        ),
+        "module-not-found": Cause(
+            "A module that the job loads does not exist on the node.",
+            "Find its name with 'module spider NAME' or 'module avail'.",
+        ),
+        "runtime-missing": Cause(
+            "The node has neither Apptainer nor Singularity on PATH.",
+            "Load its module before you submit, or in the site profile's setup.",
+        ),
+        "check-cannot-run": Cause(
+            "The image has no Python 3.7 or later, which check needs.",
+            "Pass --check off, and have your program make sure that it has a GPU.",
+        ),
         "command-not-found": Cause(
             "A command was not found.",
             "Check its spelling. Start a script with its interpreter, and put no quotes around "
@@ -287,6 +304,10 @@ BY_SYMPTOM = {
         ),
     },
     "Workers on several nodes hang or fail": {
+        "task-failed": Cause(
+            "One task failed, which ended the others.",
+            "Read the last lines that start with that task's rank.",
+        ),
         "nccl-wrong-interface": Cause(
             "NCCL uses a network interface that does not reach the other nodes.",
             "Set NCCL_SOCKET_IFNAME to one that does, such as ib0; see ls /sys/class/net.",

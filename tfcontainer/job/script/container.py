@@ -21,6 +21,13 @@ for init in /etc/profile.d/{*lmod,modules}.sh {"${MODULESHOME-}",/usr/share/lmod
 done"""
 
 
+# $BASH_COMMAND would name a command inside the function `module`, so the line itself is read.
+# In a trap, $LINENO is right only on the first line.
+_ON_FAILURE = """\
+trap 'sed -n "${LINENO}s/^/error: the set-up in the site profile failed at: /p" >&2 \\
+    <<<"${BASH_EXECUTION_STRING:-$(<"$0")}"; exit 1' ERR"""
+
+
 def setup(site: Site) -> Lines:
     """The site's own lines. They come before `set -eu`, which module systems do not survive."""
     if not site.setup:
@@ -29,7 +36,7 @@ def setup(site: Site) -> Lines:
     return [
         "# The site's set-up. A job does not always inherit `module`, or stop when it fails.",
         *[_FIND_MODULE] * bool(uses_modules),
-        """trap 'echo "error: the set-up on line $LINENO of $0 failed." >&2; exit 1' ERR""",
+        *_ON_FAILURE.splitlines(),
         *site.setup,
         "trap - ERR",
     ]

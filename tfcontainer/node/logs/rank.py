@@ -9,7 +9,12 @@ from tfcontainer.node.causes import CAUSES, NO_GPU
 from tfcontainer.node.findings import Finding, finding, info, worst_first
 from tfcontainer.node.logs.scan import Line, Scan
 from tfcontainer.node.logs.signatures.kinds import Signature
-from tfcontainer.node.logs.signatures.programs import MOOT, OWN_REPORTS, RAISED_BY_PROGRAM
+from tfcontainer.node.logs.signatures.programs import (
+    MOOT,
+    OWN_REPORTS,
+    RAISED_BY_PROGRAM,
+    RAISED_ELSEWHERE,
+)
 
 Hits = Dict[Signature, List[Line]]
 
@@ -17,6 +22,8 @@ _NEXT_CANDIDATE = 0.8
 """Each candidate of a signature counts for this much of the one before."""
 _TELLING = 4
 """A signature of less weight is a hint, too weak to name a cause by itself."""
+_LAST_RESORTS = ("unknown", "task-failed")
+"""Each gives way to any other error, the vaguest first."""
 _MOOT = "The log shows that a GPU was found after all, or that none was wanted."
 
 
@@ -37,8 +44,11 @@ def rank(hits: Hits) -> list[Finding]:
     if RAISED_BY_PROGRAM in faults and _explains(faults, faults[RAISED_BY_PROGRAM][-1]):
         del faults[RAISED_BY_PROGRAM]
     found = worst_first(list(_by_likelihood(faults)))
-    if any(f.severity == "error" and f.cause != "unknown" for f in found):
-        found = [f for f in found if f.cause != "unknown"]
+    if RAISED_ELSEWHERE in faults:  # an exception tells more than an exit status does
+        found = [f for f in found if f.cause != "task-failed"]
+    for vague in _LAST_RESORTS:
+        if any(f.severity == "error" and f.cause != vague for f in found):
+            found = [f for f in found if f.cause != vague]
     return found + notes
 
 

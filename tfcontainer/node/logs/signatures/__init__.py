@@ -10,6 +10,7 @@ SIGNATURES = [
     programs.MOOT,
     *programs.OWN_REPORTS,
     *programs.HARMLESS,
+    *cluster.JOB_SCRIPTS,
     *cluster.SLURM,
     *cluster.CONTAINERS,
     *cuda.DRIVER,

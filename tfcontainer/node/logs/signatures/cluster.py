@@ -1,6 +1,24 @@
 """Messages of Slurm, the container runtimes, file systems and networks."""
 
-from tfcontainer.node.logs.signatures.kinds import shows, suggests
+from tfcontainer.node.logs.signatures.kinds import besides, shows, suggests
+
+JOB_SCRIPTS = [
+    shows(
+        "site-setup-failed",
+        "error: the set-up in the site profile failed",
+        "error: the set-up on line * failed",
+        "error: the site's bind-command failed",
+    ),
+    shows("runtime-missing", "error: this node has no *load its module first"),
+    shows("check-cannot-run", "error: check needs python"),
+    besides("task-failed", "error: rank * failed with exit status"),
+    besides(
+        "module-not-found",
+        "the following module(s) are unknown",
+        "unable to locate a modulefile for",
+        "these module(s) or extension(s) exist but cannot be loaded",
+    ),
+]
 
 SLURM = [
     shows(
@@ -85,6 +103,11 @@ CONTAINERS = [
         "fatal:   stat *: no such file or directory",
         "exec: *: not found",
         "error: * is not a command.",
+    ),
+    suggests(
+        "command-not-found",
+        "fatal:   permission denied",
+        note="A script that is not executable gives this.",
     ),
     shows("nv-glibc-mismatch", "glibc_*not found (required by /.singularity.d/libs"),
     shows("ld-preload-leak", "glibc_*not found (required by *xalt"),
