@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import ROOT, TFCONTAINER, tfcontainer
+from tests.support.commands import ROOT, TFCONTAINER, tfcontainer, until
 from tfcontainer.job import directives
 from tfcontainer.job.plan import Options, plan
 from tfcontainer.job.script import render
@@ -175,6 +175,36 @@ def test_explain_takes_a_job_id(cluster, scratch):
     assert "JobState=FAILED ExitCode=3:0" in report
     assert f"[gpu-out-of-memory]\n  err-{job}.txt line 1: OOM" in report
     assert "no such job" in cluster.run(*TFCONTAINER, "explain", "999999", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ("--hold", 0, r"has not started.*JobHeldUser. \[job-pending\]\n  Fix: scontrol release"),
+        ("--begin=now+1hour --array=1-2", 0, r"has not started.*BeginTime. \[job-pending\]"),
+        ("-pshort --time=11", 1, r"will not start.*\(Partition.*\[job-never-starts\]"),
+    ],
+)
+def test_explain_tells_of_a_job_that_has_not_started(cluster, scratch, options, status, message):
+    command = ["sbatch", "--parsable", *options.split(), "--wrap=true"]
+    job = cluster.run(*command, cwd=scratch).stdout.strip()
+    until(lambda: "Reason=None" not in cluster.run("scontrol", "show", "job", job).stdout)
+    waiting = cluster.run(*TFCONTAINER, "explain", job, status=status).stdout
+    cluster.run("scancel", job)
+    cancelled = cluster.run(*TFCONTAINER, "explain", job, status=1).stdout
+    assert re.search(message, waiting)
+    assert re.findall(r"\[(.*)\]", cancelled) == ["job-cancelled"]
+    assert not re.search("Could not read|No known cause", waiting + cancelled)
+
+
+def test_the_log_of_a_cancelled_job_says_so(cluster, scratch):
+    command = ["sbatch", "--parsable", "-olog", "--wrap=touch started; sleep 99"]
+    job = cluster.run(*command, cwd=scratch).stdout.strip()
+    until((scratch / "started").exists)
+    cluster.run("scancel", job)
+    until(lambda: "CANCELLED" in (scratch / "log").read_text())
+    report = tfcontainer("explain", scratch / "log", status=1).stdout
+    assert re.findall(r"\[([a-z-]+)\]", report) == ["job-cancelled"]
 
 
 def test_a_cancelled_job_is_no_success(cluster, cpu_image, scratch):

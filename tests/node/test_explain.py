@@ -217,3 +217,17 @@ def test_a_failed_rank_gives_way_to_its_reason():
     ended = ["1: error: rank 1 on node2 failed with exit status 1.", "srun: error: node2: task 1"]
     assert errors(*ended) == ["task-failed"]
     assert errors(*traceback("KeyError: 'lr'"), *ended) == ["program-error"]
+
+
+@pytest.mark.parametrize(
+    ("what", "why", "causes"),
+    [
+        ("JOB 7", "", ["job-cancelled"]),
+        ("JOB 7", "DUE TO TIME LIMIT", ["slurm-time-limit"]),
+        ("JOB 7", "DUE TO PREEMPTION", ["job-interrupted"]),
+        ("JOB 7", "DUE TO JOB REQUEUE", []),
+        ("STEP 7.1", "", ["unknown"]),
+    ],
+)
+def test_slurms_cancellations_are_told_apart(what, why, causes):
+    assert errors(f"slurmstepd: error: *** {what} ON n1 CANCELLED AT 12:00:00 {why} ***") == causes

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tfcontainer.errors import Error
-from tfcontainer.job import absent, history
-from tfcontainer.node.findings import Finding, passed
+from tfcontainer.job import absent, history, refusals
+from tfcontainer.node.findings import Finding, finding, passed, worst_first
 from tfcontainer.node.logs.rank import rank
 from tfcontainer.node.logs.scan import BLOCK, Scan
 
@@ -27,7 +27,7 @@ class Explanation:
         head += [f"Could not read {reason}." for reason in self.unread]
         head += [f"Slurm says: {line}" for line in self.ending.splitlines()]
         blocks = ["\n".join(head), *map(str, self.findings)]
-        if passed(self.findings):
+        if passed(self.findings) and all(f.cause != "job-pending" for f in self.findings):
             blocks.append(
                 "No known cause of failure was found. That does not prove a GPU was used."
             )
@@ -38,7 +38,11 @@ def explain(source: str) -> Explanation:
     """`source` is a log's path, a job's id, or - for standard input."""
     if re.fullmatch(r"\d+(_\d+)?", source) and not Path(source).is_file():
         record = history.find(source)
-        return explain_job(record.ending, record.logs)
+        explanation = explain_job(record.ending, record.logs)
+        if record.waiting:
+            waiting = _why_waiting(source, record.waiting)
+            explanation.findings = worst_first([waiting, *explanation.findings])
+        return explanation
     scan = Scan()
     try:
         if source == "-":
@@ -67,6 +71,19 @@ def explain_job(ending: str, logs: tuple[Path, ...]) -> Explanation:
     scan.read([ending.encode()], "Slurm's record")
     explanation.findings = absent.settle(rank(scan.hits))
     return explanation
+
+
+def _why_waiting(job_id: str, reasons: tuple[str, ...]) -> Finding:
+    if problem := refusals.never_starts(job_id, reasons):
+        summary = f"J{problem.summary[1:]}"
+        return finding("error", "job-never-starts", summary=summary, fix=problem.fix)
+    summary = f"Job {job_id} has not started. Slurm's reason: {', '.join(reasons)}."
+    fix = f"Wait. For Slurm's estimate: squeue --start --jobs {job_id}"
+    if "JobHeldUser" in reasons:
+        fix = f"scontrol release {job_id}"
+    elif "JobHeldAdmin" in reasons:
+        fix = "Ask support why it is held."
+    return finding("info", "job-pending", summary=summary, fix=fix)
 
 
 def _blocks(file: BinaryIO) -> Iterator[bytes]:

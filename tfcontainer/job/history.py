@@ -1,5 +1,6 @@
 """Asks Slurm how a job ended, and where its logs are."""
 
+import os
 import re
 import shutil
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ class Record:
     ending: str
     """Like `JobState=TIMEOUT ExitCode=0:15`."""
     logs: tuple[Path, ...]
+    waiting: tuple[str, ...] = ()
+    """Slurm's reasons, if the job or some of an array is pending."""
 
 
 def find(job_id: str) -> Record:
@@ -29,6 +32,7 @@ def find(job_id: str) -> Record:
 
 
 def _ask(*command: str) -> str:
+    # Not inherited.cleared(): SLURM_CLUSTERS says which cluster the user's job went to.
     result = process.run(command) if shutil.which(command[0]) else None
     return result.output if result and result.status == 0 else ""
 
@@ -36,9 +40,17 @@ def _ask(*command: str) -> str:
 def _from_controller(job_id: str) -> Record | None:
     shown = _ask("scontrol", "show", "job", job_id)
     endings = re.findall(r"^ +(JobState=\w+)(?:.*\n)+?.*?(ExitCode=\S+)", shown, re.MULTILINE)
-    logs = re.findall(r"^ +Std(?:Out|Err)=(.+)$", shown, re.MULTILINE)
+    logs = [log for part in re.split(r"^(?=JobId=)", shown, flags=re.M) for log in _logs(part)]
+    waiting = tuple(dict.fromkeys(re.findall(r"^ +JobState=PENDING Reason=(\S+)", shown, re.M)))
     ending = "\n".join(dict.fromkeys(map(" ".join, endings)))  # an array has one for each element
-    return Record(ending, tuple(map(Path, dict.fromkeys(logs)))) if endings else None
+    return Record(ending, tuple(dict.fromkeys(logs)), waiting) if endings else None
+
+
+def _logs(shown: str) -> list[Path]:
+    """A job that is waiting, or was cancelled while it waited, has none to miss."""
+    logs = map(Path, re.findall(r"^ +Std(?:Out|Err)=(.+)$", shown, re.MULTILINE))
+    has_run = "BatchHost=" in shown and "JobState=PENDING" not in shown
+    return [log for log in logs if has_run or os.path.exists(log)]
 
 
 def _from_accounting(job_id: str) -> Record | None:

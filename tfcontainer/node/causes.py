@@ -255,6 +255,13 @@ BY_SYMPTOM = {
             "No node of the partition has what the job asks for.",
             "Compare the request with what the site offers: sinfo -o '%P %G %c %m %l'",
         ),
+        "job-pending": Cause(
+            "The job has not started.", "Wait. For Slurm's estimate: squeue --start --jobs JOBID"
+        ),
+        "job-never-starts": Cause(
+            "The job is queued, but waiting will not start it.",
+            "Cancel it with scancel, and submit it again with Slurm's reason corrected.",
+        ),
         "crlf-script": Cause("The script has Windows line ends.", r"sed -i 's/\r$//' SCRIPT"),
         "site-setup-failed": Cause(
             "A command of the site profile's setup or bind-command failed.",
@@ -332,6 +339,15 @@ BY_SYMPTOM = {
         ),
     },
     "Anything else": {
+        "job-cancelled": Cause(
+            "The job was cancelled.",
+            "If you did not mean it to be, submit it again. 'sacct -X -j JOBID -o state%30' "
+            "names the user who cancelled it.",
+        ),
+        "job-interrupted": Cause(
+            "The job was preempted, or its node failed.",
+            "Submit it again, and save checkpoints to resume from.",
+        ),
         "program-error": Cause(
             "Your program raised an exception.",
             "Correct the program, or its input, at the line quoted.",

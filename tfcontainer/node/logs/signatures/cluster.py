@@ -33,6 +33,15 @@ SLURM = [
     ),
     shows("slurm-time-limit", "due to time limit", "state=timeout"),
     shows(
+        "job-interrupted",
+        "cancelled at * due to preemption",
+        "cancelled at * due to node failure",
+        "state=preempted",
+        "state=node_fail",
+    ),
+    # A step is also cancelled when one of its tasks fails, so only the job's line counts.
+    besides("job-cancelled", " job * on * cancelled at ", "state=cancelled"),
+    shows(
         "wrong-partition",
         "requested node configuration is not available",
         "invalid generic resource (gres) specification",

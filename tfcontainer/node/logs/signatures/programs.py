@@ -186,7 +186,5 @@ GENERAL = [
         "sbatch: error",
         "error: * [unknown]",
         "state=failed",
-        "state=node_fail",
-        "state=cancelled",
     ),
 ]
