@@ -60,10 +60,19 @@ def push(c: Context, image: str, ref: str, plain_http: bool = False) -> None:
     _tfcontainer("push", *_options(plain_http=plain_http), "--", image, ref)
 
 
-@task(help={"ref": "oras://... or docker://...", "output": "The SIF to write.", **_PLAIN_HTTP})
-def pull(c: Context, ref: str, output: str = "", plain_http: bool = False) -> None:
-    """Fetch an image as a SIF, as `tfcontainer pull` does."""
-    _tfcontainer("pull", *_options(output=output, plain_http=plain_http), "--", ref)
+@task(
+    help={
+        "ref": "oras://... or docker://...",
+        "output": "The image to write (default: tf.sif).",
+        "format": "sif (the default), or sandbox for a folder.",
+        **_PLAIN_HTTP,
+    }
+)
+def pull(
+    c: Context, ref: str, output: str = "", format: str = "", plain_http: bool = False
+) -> None:
+    """Fetch an image, as `tfcontainer pull` does."""
+    _tfcontainer("pull", *_options(output=output, format=format, plain_http=plain_http), "--", ref)
 
 
 @task(help={"stack": "Renew only this stack's lock. Repeatable."}, iterable=["stack"])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,6 +22,19 @@ NO_PRIVILEGES = "--no-privs"
 
 def site_runtime() -> Path | None:
     return next((Path(found) for name in NAMES if (found := shutil.which(name))), None)
+
+
+def command() -> str | None:
+    """How to type the runtime in this shell. The one in the cache is not on PATH."""
+    if site := site_runtime():
+        return site.name
+    return shlex.quote(str(pinned_path())) if pinned_path().exists() else None
+
+
+def unpack_command(image: Path) -> tuple[str, str]:
+    """What a user types to make a folder image of a SIF, and that folder."""
+    folder = shlex.quote(str(image.with_suffix(".sandbox")))
+    return f"{command() or NAMES[0]} build --sandbox {folder} {shlex.quote(str(image))}", folder
 
 
 def mounts_zstd(runtime: Path) -> bool:

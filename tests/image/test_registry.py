@@ -49,6 +49,14 @@ def test_it_comes_back_by_digest_with_apptainers_login(host, pushed, runtime, cp
     assert filecmp.cmp(scratch / "tf.sif", cpu_image.with_suffix(".sif"), shallow=False)
 
 
+def test_it_comes_back_as_a_folder_that_runs(host, pushed, scratch, tmp_path):
+    command = ["pull", "--plain-http", "--format=sandbox", f"oras://{host}/lab/tf:1"]
+    printed = tfcontainer(*command, cwd=scratch, env=servers.logged_in(tmp_path, host)).stdout
+    assert re.search("computes correctly.* run tf.sandbox -- check", printed, re.DOTALL)
+    assert [(path.name, path.is_dir()) for path in scratch.iterdir()] == [("tf.sandbox", True)]
+    assert "OK:" in tfcontainer("run", "tf.sandbox", "--", "true", cwd=scratch).stderr
+
+
 @pytest.mark.parametrize(
     ("command", "password", "message"),
     [

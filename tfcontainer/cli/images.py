@@ -12,6 +12,9 @@ from tfcontainer.errors import UsageError
 from tfcontainer.image import stack
 
 _FILE = click.Path(path_type=Path)
+_output = click.option(
+    "--output", "-o", type=_FILE, help="The image.  [default: tf.sif, or tf.sandbox]"
+)
 _plain_http = click.option("--plain-http", is_flag=True, help="The registry has no TLS.")
 
 
@@ -24,7 +27,7 @@ _plain_http = click.option("--plain-http", is_flag=True, help="The registry has 
     show_default=True,
     help="What to install; see 'tfcontainer stacks'.",
 )
-@click.option("--output", "-o", type=_FILE, help="The image.  [default: tf.sif, or tf.sandbox]")
+@_output
 @click.option(
     "--format",
     "form",
@@ -95,10 +98,18 @@ def push(image: str, reference: str, plain_http: bool) -> None:
 
 @click.command()
 @click.argument("reference", metavar="REF")
-@click.option("--output", "-o", type=_FILE, default="tf.sif", show_default=True, help="The SIF.")
+@_output
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["sif", "sandbox"], case_sensitive=False),
+    default="sif",
+    show_default=True,
+    help="One file; or a folder, for machines that cannot mount a SIF.",
+)
 @_plain_http
-def pull(reference: str, output: Path, plain_http: bool) -> None:
-    """Fetch an image from oras:// or docker://, by tag or digest, as a SIF.
+def pull(reference: str, output: Path | None, form: str, plain_http: bool) -> None:
+    """Fetch an image from oras:// or docker://, by tag or digest, as a SIF or a folder.
 
     \b
     Example:
@@ -106,14 +117,15 @@ def pull(reference: str, output: Path, plain_http: bool) -> None:
     """
     from tfcontainer.image.publish import pull  # slow to import
 
-    pulled = pull(reference, output, plain_http=plain_http)
+    output = output or Path(f"tf.{form}")
+    pulled = pull(reference, output, plain_http=plain_http, folder=form == "sandbox")
     held = labels.read(output).own
     click.echo(f"\nPulled {summary.describe(output, held)}\nDigest: {pulled.reference.version}\n")
     if pulled.verification:
         summary.verified(pulled.verification, gpu="cuda" in held)
     else:
         click.echo("tfcontainer did not build it, so nothing in it has been verified.")
-    summary.next_steps(output, gpu="cuda" in held or not held)
+    summary.next_steps(output, pulled.verification, gpu="cuda" in held or not held)
 
 
 @click.command()

@@ -35,7 +35,7 @@ def built(request: "Request", result: "Built") -> None:
             f"\nNext:\n  docker run --rm {'--gpus all ' * bool(stack.gpu)}{request.tag} check"
         )
         return
-    next_steps(request.output, gpu=bool(stack.gpu))
+    next_steps(request.output, result.verification, gpu=bool(stack.gpu))
     site = apptainer.site_runtime()
     if (
         (request.form, request.compression) == ("sif", "gzip")
@@ -66,15 +66,18 @@ def verified(verification: "Verification", *, gpu: bool) -> None:
     if verification.mount_error:
         click.echo(
             f"\nYou cannot mount a SIF on this machine:\n  {verification.mount_error}\n"
-            "Compute nodes may differ. To run it here, build with --format sandbox."
+            "Compute nodes may differ. A folder image needs no mount: --format sandbox makes one."
         )
 
 
-def next_steps(output: Path, *, gpu: bool) -> None:
+def next_steps(output: Path, verification: "Verification | None", *, gpu: bool) -> None:
     # ./inv does not put its environment on PATH, and the site may have no runtime.
     launcher = shlex.quote(_launcher())
     site, image = apptainer.site_runtime(), shlex.quote(str(output))
     click.echo("\nNext:")
+    if verification and verification.mount_error:
+        unpack, image = apptainer.unpack_command(output)
+        click.echo(f"  {unpack}    # makes a folder of it")
     if gpu:
         click.echo(f"  {launcher} submit --gpus 1 --time 10 {image} -- check")
         click.echo(f"  {launcher} submit --gpus 1 {image} -- python train.py")

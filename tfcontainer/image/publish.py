@@ -70,24 +70,29 @@ def _digest_in(event: dict[str, str]) -> str:
     return event.get("status", "").partition("digest: ")[2].partition(" ")[0]
 
 
-def pull(address: str, target: Path, *, plain_http: bool) -> Pulled:
+def pull(address: str, target: Path, *, plain_http: bool, folder: bool = False) -> Pulled:
     reference, target = Reference.parse(address), Path(os.path.realpath(target))
-    output.require_replaceable(target, folder=False)
+    output.require_replaceable(target, folder=folder)
     definition.require_plain_path(paths.cache())
     found = manifest.fetch(reference, plain_http=plain_http)
     pinned = reference.at(found.digest)
     with (
-        output.replacing(target, folder=False) as image,
+        output.replacing(target, folder=folder) as image,
         paths.scratch(paths.cache_folder("tmp"), "pull") as work,
     ):
+        size = found.size / 1e9
         output.warn_of_space(
-            {target: found.size / 1e9, work: found.size / 1e9 * (1 if found.sif else 3)}
+            {target: size * (3 if folder else 1), work: size * (1 if found.sif else 3)}
         )
+        packed = work / "image.sif" if folder else image
         if found.sif:
-            transfer.download(reference, found, image, work=work, plain_http=plain_http)
+            transfer.download(reference, found, packed, work=work, plain_http=plain_http)
         else:
             transfer.unpack(str(pinned), work / "root", work=work, plain_http=plain_http)
-            _pack(work / "root", image, work)
+            _pack(work / "root", packed, work)
+        if folder:
+            with progress.step("Unpacking the image"):
+                apptainer.unpack(packed, image)
         image.chmod(0o755)
         return Pulled(pinned, verify_file(image, work=work) if labels.read(image).own else None)
 

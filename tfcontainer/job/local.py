@@ -2,15 +2,55 @@
 
 import os
 import signal
+from dataclasses import replace
 from typing import NoReturn
 
+from tfcontainer import apptainer, process
+from tfcontainer.errors import Error
 from tfcontainer.job.model import Job
 from tfcontainer.job.script import render
+from tfcontainer.node.causes import CAUSES
+from tfcontainer.node.logs.rank import settled_cause
+from tfcontainer.node.probes.files import text
+
+_FUSE = "/dev/fuse"
+_NO_NAMESPACES = {
+    "/proc/sys/user/max_user_namespaces": "0",
+    "/proc/sys/kernel/unprivileged_userns_clone": "0",
+    "/proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1",
+}
 
 
 def run(job: Job) -> NoReturn:
     """Becomes the job's script, so the terminal, signals and exit status are the command's."""
+    if _may_not_start(job):
+        _require_start(job)
     # Python ignores these two, and a program that it starts would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execvp("bash", ["bash", "-c", render(job), "tfcontainer"])
+
+
+def _may_not_start(job: Job) -> bool:
+    """A setuid runtime needs neither FUSE nor namespaces, so only a trial can tell."""
+    if any(text(setting).strip() == off for setting, off in _NO_NAMESPACES.items()):
+        return True
+    try:
+        os.close(os.open(_FUSE, os.O_RDWR))
+    except OSError:
+        return job.container.image.is_file()
+    return False
+
+
+def _require_start(job: Job) -> None:
+    """Once we have become the script, nobody is left to explain the runtime's message."""
+    trial = process.run(["bash", "-c", render(replace(job, command=("true",), check="off"))])
+    lines = trial.output.strip().splitlines()
+    cause = settled_cause(lines) if trial.status else None
+    if cause not in ("sif-not-mountable", "userns-disabled"):
+        return
+    title, fix = CAUSES[cause]
+    if cause == "sif-not-mountable":
+        unpack, folder = apptainer.unpack_command(job.container.image)
+        fix = f"make a folder image, and run {folder} in its place: {unpack}"
+    raise Error(f"{title} [{cause}]", evidence="\n".join(lines[-5:]), fix=fix)

@@ -307,7 +307,8 @@ BY_SYMPTOM = {
         ),
         "sif-not-mountable": Cause(
             "You cannot mount a SIF on this machine.",
-            "Use the site's own Apptainer or Singularity, or: tfcontainer build --format sandbox",
+            "Use the site's own Apptainer or Singularity, or a folder image: give tfcontainer "
+            "build or pull --format sandbox.",
         ),
     },
     "Workers on several nodes hang or fail": {
