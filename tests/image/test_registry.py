@@ -11,7 +11,7 @@ import pytest
 from tests.support import servers
 from tests.support.commands import TFCONTAINER, refusal, run, tfcontainer, until
 from tfcontainer import paths
-from tfcontainer.registry import transfer
+from tfcontainer.registry import manifest, transfer
 from tfcontainer.registry.reference import Reference
 
 DIGEST = "sha256:" + "a" * 64
@@ -136,3 +136,12 @@ def test_addresses(text, parts):
 def test_a_wrong_address(capsys, text):
     status, printed = refusal(capsys, "pull", text)
     assert (status, "oras://HOST/NAME:TAG" in printed, "hunter2" in printed) == (2, True, False)
+
+
+def test_the_login_command_is_one_that_this_shell_can_run(runtime, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    reference = Reference.parse("oras://127.0.0.1:9/tf")
+    fix = manifest.denied(reference).fix
+    assert re.search(f"APPTAINER_DOCKER_PASSWORD.* {runtime} registry login ", fix)
+    (tmp_path / "singularity").touch(0o755)
+    assert ": singularity registry login " in manifest.denied(reference).fix

@@ -9,6 +9,7 @@ from typing import Any
 import requests
 from requests.auth import HTTPBasicAuth
 
+from tfcontainer import apptainer
 from tfcontainer.errors import Error
 from tfcontainer.registry import credentials
 from tfcontainer.registry.reference import DOCKER_HUB, Reference
@@ -54,10 +55,13 @@ def require_access(reference: Reference, *, plain_http: bool) -> None:
 def denied(reference: Reference, evidence: str = "") -> Error:
     login = credentials.find(reference.host)
     problem = f"refuses the login of {login.username}" if login else "needs a login"
+    fix = "set APPTAINER_DOCKER_USERNAME and APPTAINER_DOCKER_PASSWORD, or use 'docker login'"
+    if runtime := apptainer.command():
+        fix += f", or: {runtime} registry login --username NAME oras://{reference.host}"
     return Error(
         f"{reference.host} {problem} for {reference.repository}, or has no such repository.",
         evidence=evidence,
-        fix=f"apptainer registry login --username NAME oras://{reference.host}  (or: docker login)",
+        fix=fix,
     )
 
 
