@@ -83,3 +83,11 @@ def test_a_users_stack_is_locked_on_first_use(downloads, tmp_path):
         locks.current(stack.find(str(tmp_path / "mine.toml"))).version("tensorflow-cpu") == "2.22.0"
     )
     assert (tmp_path / "mine.lock").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"), [("2.13", "2.14 or 2.7"), ("3.0.1", "2.22"), ("1.4", "1.15")]
+)
+def test_an_absent_stack_is_answered_with_its_neighbours(capsys, name, nearest):
+    _, printed = refusal(capsys, "build", "--stack", name)
+    assert f"choose {nearest}. 'tfcontainer stacks'" in printed

@@ -63,7 +63,7 @@ def test_it_comes_back_as_a_folder_that_runs(host, pushed, scratch, tmp_path):
         ("pull --plain-http oras://{}/lab/tf:1", "wrong", "refuses the login of ada"),
         ("push --plain-http IMAGE oras://{}/lab/tf:2", "wrong", "refuses the login of ada"),
         ("pull --plain-http oras://{}/lab/tf:1", "", "needs a login"),
-        ("pull --plain-http oras://{}/lab/tf:9", servers.PASSWORD, "has no .*lab/tf:9"),
+        ("pull --plain-http oras://{}/lab/tf:9", servers.PASSWORD, "has no lab/tf:9"),
         ("pull oras://{}/lab/tf:1", servers.PASSWORD, "add --plain-http"),
         ("pull --plain-http oras://127.0.0.1:9/lab/tf", "", "cannot reach 127.0.0.1:9"),
     ],

@@ -112,3 +112,10 @@ def test_refusals(work, capsys, arguments, message):
     (work / "site.toml").write_text('runtime = "singularity"')
     status, printed = refusal(capsys, "module", "--site=site.toml", *arguments.split())
     assert (status, message in printed) == (2, True), printed
+
+
+def test_replacing_a_versions_image_is_told(work):
+    (work / "site.toml").write_text('runtime = "singularity"')
+    command = ["module", "--site=site.toml", "--root=m", "--version=1"]
+    printed = [tfcontainer(*command, image).stderr for image in ("gpu", "gpu", "cpu")]
+    assert ["TensorFlow/1 ran another image" in text for text in printed] == [False, False, True]

@@ -167,6 +167,23 @@ def test_a_refusal_is_explained(cluster, gpu_image, scratch, option, status, mes
     assert re.search(message, cluster.run(*command, cwd=scratch, status=status).stderr, re.DOTALL)
 
 
+@pytest.mark.parametrize(
+    ("setting", "options", "named"),
+    [
+        ('partiton = "main"', [], True),
+        ('partition = "nowhere"', [], True),
+        ('partition = "main"', ["-pnowhere"], False),
+        ('partition = "main"', ["--constraint=slow"], False),
+    ],
+)
+def test_a_refusal_names_the_profile_behind_it(cluster, work, setting, options, named):
+    (work / "site.toml").write_text(f'runtime = "singularity"\n[defaults]\n{setting}')
+    command = [*TFCONTAINER, "submit", "--site=site.toml", *options, "gpu", "--", "true"]
+    printed = cluster.run(*command, cwd=work, status=1).stderr
+    assert "Slurm refused" in printed
+    assert (f"site.toml gives {setting}" in printed) == named
+
+
 def test_explain_takes_a_job_id(cluster, scratch):
     script = "#!/bin/sh\necho fine\necho 'OOM when allocating tensor' >&2\nexit 3\n"
     command = ["sbatch", "--wait", "--parsable", "-o", "out %j.txt", "-e", "err-%j.txt"]

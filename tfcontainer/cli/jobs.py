@@ -113,7 +113,12 @@ def module(
     own_image = bool(labels.read(image).own)
     container = _with_runtime(plan.container(image, sites.find(site), own_image=own_image))
     plan.require_runnable(container)
-    modulefile = modules.write(container, root, version, programs)
+    modulefile, replaces = modules.write(container, root, version, programs)
+    if replaces:
+        _warn(
+            f"{modules.NAME}/{modulefile.name} ran another image until now. To have both, publish "
+            "that one again, and give this one another --version."
+        )
     click.echo(f"Wrote {modulefile}\nIt runs {container.image}, which must stay there.\n\nNext:")
     click.echo(f"  module use {shlex.quote(str(root.absolute()))}")
     click.echo(f"  module load {modules.NAME}/{modulefile.name}")

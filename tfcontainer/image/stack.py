@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,8 +84,8 @@ def find(choice: str, arch: str = ARCHES[0]) -> Stack:
     release, dash, variant = name.partition("-")
     short = ".".join(release.split(".")[:2]) + dash + variant
     if short not in names():
-        nearest = difflib.get_close_matches(name, names()) or names()
-        raise UsageError(f"there is no stack {choice!r}.", fix=f"choose {' or '.join(nearest)}.")
+        fix = f"choose {' or '.join(_nearest(name))}. 'tfcontainer stacks' lists them all."
+        raise UsageError(f"there is no stack {choice!r}.", fix=fix)
     stack = read(_FOLDER / f"{short}.toml", arch)
     if name != short and (held := find(short).summary()["tensorflow"]) != release:
         raise UsageError(
@@ -92,6 +93,15 @@ def find(choice: str, arch: str = ARCHES[0]) -> Stack:
             fix=f"choose {short}; or copy {stack.path}, change the pin, and name the copy.",
         )
     return stack
+
+
+def _nearest(name: str) -> list[str]:
+    """For a version, the releases on either side: 2.13 looks like 2.3, but is far from it."""
+    if not re.fullmatch(r"\d{1,9}(\.\d{1,9})*", name):
+        return difflib.get_close_matches(name, names()) or [DEFAULT]
+    releases = [known for known in names() if "-" not in known]
+    newer = [known for known in releases if numbers(known) > numbers(name)]
+    return newer[-1:] + releases[len(newer) :][:1]
 
 
 def read(path: Path, arch: str = ARCHES[0]) -> Stack:

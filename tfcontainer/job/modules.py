@@ -7,7 +7,7 @@ from pathlib import Path
 from tfcontainer import labels, paths
 from tfcontainer.errors import UsageError
 from tfcontainer.job.model import Container
-from tfcontainer.job.script import wrapper
+from tfcontainer.job.script import shell, wrapper
 
 NAME = "TensorFlow"
 PROGRAMS = {
@@ -32,8 +32,10 @@ prepend-path PATH {{{wrappers}}}
 """
 
 
-def write(container: Container, root: Path, version: str | None, programs: Sequence[str]) -> Path:
-    """Returns the modulefile."""
+def write(
+    container: Container, root: Path, version: str | None, programs: Sequence[str]
+) -> tuple[Path, bool]:
+    """Returns the modulefile, and whether it replaces one that ran another image."""
     held = labels.read(container.image).own
     gpu = "cuda" in held or not held
     if not (version or held):
@@ -47,6 +49,8 @@ def write(container: Container, root: Path, version: str | None, programs: Seque
 
     # Module systems skip a hidden folder.
     wrappers = root / ".wrappers" / f"{NAME}-{version}"
+    earlier, image = wrappers / "python", f" {shell.quote(str(container.image))} "
+    replaces = modulefile.exists() and earlier.exists() and image not in earlier.read_text("utf-8")
     chosen = PROGRAMS | {name: name for name in programs}
     for name, program in chosen.items():
         _publish(wrappers / name, wrapper.render(container, program, gpu=gpu), 0o755)
@@ -54,7 +58,7 @@ def write(container: Container, root: Path, version: str | None, programs: Seque
         stale.unlink()
     fields = {"name": NAME, "version": version, "programs": ", ".join(chosen), "wrappers": wrappers}
     _publish(modulefile, _HEADER + _MODULEFILE.format(**fields), 0o644)
-    return modulefile
+    return modulefile, replaces
 
 
 def _require_writable(root: Path, modulefile: Path, words: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from tfcontainer import process
 from tfcontainer.errors import Error
 from tfcontainer.job import inherited
+from tfcontainer.job.sites import Site
 
 _ASSOCIATIONS = "sacctmgr show associations user=$USER format=account,partition,qos"
 _OFFER = "choose from what the partitions above offer."
@@ -64,7 +65,25 @@ _HOPELESS = {
 }
 
 
-def explain(output: str, directives: Mapping[str, str]) -> Error:
+# How sbatch speaks of an option, where it is not by the option's name.
+_SPOKEN_OF = {"constraint": "feature", "time": "time limit", "mem": "memory", "clusters": "cluster"}
+
+
+def explain(output: str, directives: Mapping[str, str], site: Site) -> Error:
+    error = _meaning(output, directives)
+    # An option that the user never typed is one that they would not think to look for.
+    for name, value in directives.items():
+        if site.sets(name, value) and re.search(rf"(?i)\b{_SPOKEN_OF.get(name, name)}\b", output):
+            setting = f'{name} = "{value}"' if value else name
+            source = f"the site profile {site.path} gives {setting}"
+            is_unknown = f"--{name}" in output
+            rest = "; see 'man sbatch'." if is_unknown else f", or give --{name}: {error.fix}"
+            error.fix = f"{source}. Correct it there{rest}"
+            break
+    return error
+
+
+def _meaning(output: str, directives: Mapping[str, str]) -> Error:
     evidence = output.strip()
     for words, meaning, fix in _REFUSALS:
         if re.search(words, output, re.IGNORECASE):

@@ -58,6 +58,12 @@ class Site:
     required: tuple[str, ...] = ()
     defaults: Mapping[str, str] = field(default_factory=dict)
     gpu: GpuRules = field(default_factory=GpuRules)
+    path: Path | None = None
+
+    def sets(self, name: str, value: str) -> bool:
+        """Whether a job's directive is one that this profile gives."""
+        is_type = name == self.gpu.type and value in (self.gpu.name(""), *self.gpu.names.values())
+        return is_type or value in (self.defaults.get(name), self.gpu.defaults.get(name))
 
 
 def find(choice: str | None) -> Site:
@@ -87,6 +93,7 @@ def read(path: Path) -> Site:
     try:
         return Site(
             name=path.stem,
+            path=path,
             runtime=table.get("runtime"),
             arch=_one_of(table, "arch", ("x86_64", "aarch64", "ppc64le")),
             setup=tuple(table.get("setup", ())),

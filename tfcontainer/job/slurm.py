@@ -62,7 +62,7 @@ def submit(job: Job, script: str) -> Submission:
     log.prepare(job)
     result = process.run(["sbatch", "--parsable"], stdin=script, env=inherited.cleared())
     if result.status:
-        raise refusals.explain(result.output, job.directives)
+        raise refusals.explain(result.output, job.directives, job.container.site)
     # Sites print notices around the id.
     ids = re.findall(r"^(\d+)(?:;(\S+))?$", result.output, re.MULTILINE)
     if not ids:

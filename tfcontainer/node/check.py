@@ -6,6 +6,7 @@ import argparse
 import importlib.util
 import io
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -21,7 +22,10 @@ from tfcontainer.node.probes import host
 
 
 def main(arguments: Sequence[str], prog: str = "check") -> int:
-    options = _parser(prog).parse_args(arguments)
+    parser = _parser(prog)
+    options, rest = parser.parse_known_args(arguments)
+    if rest:
+        parser.error(_unrecognised(rest))
     node = host.probe()
     # A CPU image checks the CPU, unless GPUs were asked for: then it must fail.
     cpu_image = node.image and "cuda" not in node.image and not (options.python or options.library)
@@ -75,9 +79,23 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _unrecognised(words: list[str]) -> str:
+    for word in words:
+        if word.endswith(".sif") or os.path.isdir(os.path.join(word, ".singularity.d")):
+            return f"to check an image: tfcontainer run {shlex.quote(word)} -- check"
+    return f"unrecognized arguments: {' '.join(words)}"
+
+
 def _python(text: str) -> str:
     found = shutil.which(os.path.join(text, "bin", "python")) or shutil.which(text)
     if not found:
+        for link in (os.path.join(text, "bin", "python"), text):
+            if os.path.islink(link) and not os.path.exists(link):
+                raise argparse.ArgumentTypeError(
+                    f"{link} leads to {os.path.realpath(link)}, which is not here. If it was made "
+                    f"in an image, check it there: tfcontainer run IMAGE -- check --python "
+                    f"{shlex.quote(text)}"
+                )
         raise argparse.ArgumentTypeError(
             f"{text} is neither a program nor a folder with bin/python"
         )

@@ -35,7 +35,8 @@ class Manifest:
 def fetch(reference: Reference, *, plain_http: bool) -> Manifest:
     response = _get(reference, f"{reference.repository}/manifests/{reference.version}", plain_http)
     if response.status_code == 404:
-        raise Error(f"{reference.host} has no {reference.name}.", fix="check the name and the tag.")
+        name = reference.name.removeprefix(f"{reference.host}/")
+        raise Error(f"{reference.host} has no {name}.", fix="check the name and the tag.")
     try:
         response.raise_for_status()
         layers: list[dict[str, Any]] = response.json().get("layers", [])

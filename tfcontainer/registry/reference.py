@@ -30,7 +30,7 @@ class Reference:
             raise UsageError(
                 f"{text!r} is not the address of an image.",
                 fix="write oras://HOST/NAME:TAG for a SIF, or docker://HOST/NAME:TAG. Names are in "
-                "lower case, and a password goes in APPTAINER_DOCKER_PASSWORD or to 'docker login'.",
+                "lower case, and a password goes in APPTAINER_DOCKER_PASSWORD.",
             )
         host, repository = found[1] or DOCKER_HUB, found[2]
         if host == DOCKER_HUB and "/" not in repository:
