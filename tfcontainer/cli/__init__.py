@@ -53,6 +53,7 @@ def reporting_errors() -> Iterator[None]:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves SIGHUP
             signal.signal(number, _interrupt)
+    sys.unraisablehook = _interrupt_again
     try:
         yield
     except _Interrupted as interrupted:
@@ -72,6 +73,16 @@ class _Interrupted(BaseException):
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     raise _Interrupted(number)
+
+
+def _interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python drops what is raised in a finalizer or a fork's hooks, and a signal may land there."""
+    if not isinstance(dropped.exc_value, _Interrupted):
+        sys.__unraisablehook__(dropped)
+        return
+    number = dropped.exc_value.args[0]
+    signal.signal(signal.SIGALRM, lambda _, frame: _interrupt(number, frame))
+    signal.setitimer(signal.ITIMER_REAL, 0.05)  # at once, it would be dropped here too
 
 
 def _fail(message: str, code: int) -> None:
