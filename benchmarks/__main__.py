@@ -32,6 +32,7 @@ def main() -> None:
     parent = Path(sys.argv[1] if sys.argv[1:] else os.getenv("TMPDIR", "/var/tmp"))
     with paths.scratch(parent, "tfcontainer-bench") as folder:
         os.environ.update(NO_GCE_CHECK="true", APPTAINER_TMPDIR=str(folder), APPTAINER_NO_PRIVS="1")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed tfcontainer has bytecode
         rows = _measure(folder)
         first = next(rows)  # after the builds, which print their own progress
         print("| Measure | Usual recipe | tfcontainer | Ratio | Target |\n|---|---|---|---|---|")

@@ -2,15 +2,15 @@
 
 import time
 
-import numpy as np
 import tensorflow as tf
 
 STEPS, BATCH = 400, 256
 
-layers = [tf.keras.layers.Dense(width, "relu") for width in (512, 512, 10)]
-model = tf.keras.Sequential([tf.keras.Input((256,)), *layers])
+tf.keras.utils.set_random_seed(0)
+layers = [tf.keras.layers.Dense(width, "relu") for width in (512, 512)]
+model = tf.keras.Sequential([tf.keras.Input((256,)), *layers, tf.keras.layers.Dense(10)])
 model.compile("adam", "mse")
-batch = np.ones((BATCH, 256), "float32"), np.ones((BATCH, 10), "float32")
+batch = tf.random.uniform((BATCH, 256)), tf.random.uniform((BATCH, 10))
 batches = tf.data.Dataset.from_tensors(batch).repeat()
 model.fit(batches, steps_per_epoch=50, verbose=0)
 start = time.perf_counter()
