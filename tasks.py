@@ -87,16 +87,24 @@ def lock(c: Context, stack: list[str]) -> None:
 @task(
     help={
         "quick": "Leave out the tests that build images.",
+        "slow": "Run only the long forms of tests, which CI has no time for.",
         "environments": "Run only the large tests of `check` on pip environments.",
         "keyword": "As pytest's -k.",
     }
 )
-def test(c: Context, quick: bool = False, environments: bool = False, keyword: str = "") -> None:
+def test(
+    c: Context,
+    quick: bool = False,
+    slow: bool = False,
+    environments: bool = False,
+    keyword: str = "",
+) -> None:
     """Run the tests. Those that lack a system package skip, and say what to install."""
-    usual = "not environments and not stacks" + " and not image" * quick
+    usual = "not environments and not stacks and not slow" + " and not image" * quick
+    asked = " or ".join(["slow"] * slow + ["environments"] * environments)
     # Two at once, since many tests wait for Slurm or for one core.
     workers = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
-    _run("pytest", *workers, "-m", "environments" if environments else usual, "-k", keyword)
+    _run("pytest", *workers, "-m", asked or usual, "-k", keyword)
 
 
 @task(help={"keyword": "As pytest's -k: 2.18, say."})

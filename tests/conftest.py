@@ -1,5 +1,6 @@
 import fcntl
 import os
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -100,8 +101,13 @@ def downloads(environment):
 
 
 @pytest.fixture(scope="session")
-def runtime(downloads):
-    return apptainer.provision()
+def runtime(downloads, store):
+    """Set to share one mount among an image's containers, which halves each start."""
+    with _alone(store / "apptainer"):
+        program = apptainer.provision()
+        settings = program.parent.parent / "etc/apptainer/apptainer.conf"
+        run("sed", "-i", "s/^shared loop devices = no/shared loop devices = yes/", settings)
+    return program
 
 
 @contextmanager
@@ -113,8 +119,12 @@ def _alone(path):
 
 
 def _build(store, runtime, stack):
-    with _alone(store / f"{stack}.sif") as image:
-        return _usable(image, runtime, stack)
+    """Yields the image, and keeps it mounted so that what one test has read stays in memory."""
+    with _alone(store / f"{stack}.sif") as file:
+        image = _usable(file, runtime, stack)
+    holder = [runtime, "exec", "--no-privs", "--pwd=/", image, "cat"]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE):
+        yield image
 
 
 def _usable(image, runtime, stack):
@@ -131,12 +141,12 @@ def _usable(image, runtime, stack):
 
 @pytest.fixture(scope="session")
 def gpu_image(store, runtime):
-    return _build(store, runtime, "2.22")
+    yield from _build(store, runtime, "2.22")
 
 
 @pytest.fixture(scope="session")
 def cpu_image(store, runtime):
-    return _build(store, runtime, "2.22-cpu")
+    yield from _build(store, runtime, "2.22-cpu")
 
 
 @pytest.fixture(scope="session")

@@ -89,6 +89,7 @@ def test_the_quick_trial_runs_on_slurm(cluster, cpu_image, scratch):
     cluster.run("bash", "-ec", define + submit.replace("submit", "submit --wait"), cwd=scratch)
 
 
+@pytest.mark.slow
 def test_the_commands_that_build_move_and_publish_run(cpu_image, scratch):
     """As written, but with the small stack, and a registry that has no TLS."""
     pages = [ROOT / f"docs/{name}.md" for name in ("building", "registries", "sites")]
@@ -106,7 +107,7 @@ def test_the_commands_that_build_move_and_publish_run(cpu_image, scratch):
         script = "\n".join([define, *(line for line in lines if re.match(wanted, line))])
         script = script.replace("registry.example.org", host)
         env = servers.logged_in(scratch / "login", host)
-        printed = run("bash", "-ec", script, cwd=scratch, env=env, timeout=900).stdout
+        printed = run("bash", "-ec", script, cwd=scratch, env=env).stdout
     for word in ("Built", "locked in", "content-digest", "packed stacks", "Pushed", "Pulled"):
         assert word in printed
     assert (scratch / "modules/TensorFlow/2.22.0-cpu").is_file()

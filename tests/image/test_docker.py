@@ -27,7 +27,7 @@ def engine(big, downloads):
 
 @pytest.fixture(scope="module")
 def image(engine, cpu_image):
-    assert "computes correctly" in tfcontainer(*BUILD, timeout=900).stdout
+    assert "computes correctly" in tfcontainer(*BUILD).stdout
     return engine.images.get(TAG)
 
 
@@ -46,6 +46,15 @@ def login(big, host):
 def pushed(image, host, login):
     printed = tfcontainer("push", TAG, f"docker://{host}/lab/tf:1", env=login).stdout
     return re.search(r"Digest: (sha256:\w{64})", printed)[1]
+
+
+@pytest.fixture(scope="module")
+def base(engine, host, login, debian):
+    """The address of a small Debian."""
+    run("sh", "-c", 'tar -C "$0" -c . | docker import - debian', debian)
+    address = f"docker://{host}/debian:12"
+    assert "Digest: sha256:" in tfcontainer("push", "debian", address, env=login).stdout
+    return address
 
 
 def docker_run(*arguments, **options):
@@ -84,6 +93,7 @@ def test_packages_are_a_layer_of_their_own(engine, image, scratch):
     assert printed.split()[:2] == ["2.0", "42"]
 
 
+@pytest.mark.slow
 def test_pull_gives_a_sif_that_keeps_arguments(host, login, pushed, image, inside, scratch):
     command = ["pull", "--plain-http", f"docker://{host}/lab/tf:1"]
     printed = tfcontainer(*command, cwd=scratch, env=login).stdout
@@ -94,6 +104,7 @@ def test_pull_gives_a_sif_that_keeps_arguments(host, login, pushed, image, insid
     assert echoed == "$(id) '\"\n"
 
 
+@pytest.mark.slow
 def test_apptainers_own_conversion_works(host, login, pushed, runtime, inside, scratch):
     env = {"APPTAINER_TMPDIR": scratch, "APPTAINER_DISABLE_CACHE": "true"}
     source = [
@@ -112,32 +123,36 @@ def test_apptainers_own_conversion_works(host, login, pushed, runtime, inside, s
     assert (found["PYTHONNOUSERSITE"], found["HOME"]) == ("1", os.path.expanduser("~"))
 
 
-def test_failures_are_named(host, login, pushed, scratch, tmp_path):
+def test_failures_are_named(host, login, base, scratch, tmp_path):
     def failure(*words, env=login):
         return tfcontainer(*words, cwd=scratch, env=env, status=1).stderr
 
     (scratch / "tf.sif").write_text("earlier")
     wrong = servers.logged_in(tmp_path / "wrong", host, password="wrong")
-    assert "refuses the login" in failure("push", TAG, f"docker://{host}/lab/tf:2", env=wrong)
+    assert "refuses the login" in failure("push", "debian", f"docker://{host}/lab/tf:2", env=wrong)
     assert "has no image absent" in failure("push", "absent", f"docker://{host}/lab/tf:2")
     assert "has no" in failure("pull", "--plain-http", f"docker://{host}/lab/tf:9")
     with servers.relay(host, limit=10**7) as relay:
         env = servers.logged_in(tmp_path / "relay", relay)
-        assert "broke off" in failure("pull", "--plain-http", f"docker://{relay}/lab/tf:1", env=env)
+        assert "broke off" in failure(
+            "pull", "--plain-http", f"docker://{relay}/debian:12", env=env
+        )
     assert [(path.name, path.read_text()) for path in scratch.iterdir()] == [("tf.sif", "earlier")]
 
 
-def test_a_base_from_a_registry(engine, host, login, debian, inside, scratch):
-    run("sh", "-c", 'tar -C "$0" -c . | docker import - debian', debian)
-    base = f"docker://{host}/debian:12"
-    tfcontainer("push", "debian", base, env=login)
-    tfcontainer("pull", "--plain-http", "--output=debian.sif", base, cwd=scratch, env=login)
-    assert "dpkg" in inside(scratch / "debian.sif", "dpkg", "--version").stdout
+def test_an_image_that_others_built_is_pulled(base, login, inside, scratch):
+    tfcontainer("pull", "--plain-http", "--format=sandbox", base, cwd=scratch, env=login)
+    assert "dpkg" in inside(scratch / "tf.sandbox", "dpkg", "--version").stdout
 
-    command = ["build", "--stack=2.22-cpu", "--compression=zstd", "--plain-http", f"--base={base}"]
+
+@pytest.mark.parametrize(
+    "form", ["--format=sandbox", pytest.param("--compression=zstd", marks=pytest.mark.slow)]
+)
+def test_a_base_from_a_registry(base, login, inside, scratch, form):
+    command = ["build", "--stack=2.22-cpu", form, "--output=tf", "--plain-http", f"--base={base}"]
     assert "computes correctly" in tfcontainer(*command, cwd=scratch, env=login).stdout
     script = ". /etc/os-release; echo $ID; dpkg -s libc6 >/dev/null; command -v python3"
-    assert inside(scratch / "tf.sif", "sh", "-ec", script).stdout == "debian\n/opt/tf/bin/python3\n"
+    assert inside(scratch / "tf", "sh", "-ec", script).stdout == "debian\n/opt/tf/bin/python3\n"
 
 
 def test_without_an_engine_the_sif_is_suggested():

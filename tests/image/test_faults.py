@@ -3,9 +3,9 @@
 import errno
 import itertools
 import os
+import random
 import select
 import shutil
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,15 +14,18 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import ROOT, TFCONTAINER, refusal, run, tfcontainer
+from tests.support.signals import SIGNALS, interrupt
 from tfcontainer import apptainer, labels, paths, sif
 from tfcontainer.errors import Error
-from tfcontainer.image import stack
+from tfcontainer.image import contents, stack
+from tfcontainer.image.layers import Layer
+from tfcontainer.image.recipe import Recipe
 from tfcontainer.image.stage import packages
 from tfcontainer.image.stage.layout import Tree
+from tfcontainer.image.store import StoredStack
 from tfcontainer.packages import pypi
 from tfcontainer.packages.lock import Lock, digest
 
-SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 BUILD = [*TFCONTAINER, "build", "--stack=2.22-cpu"]
 OFFLINE = ["unshare", "--net", *["--map-root-user"] * bool(os.getuid())]
 LOCK = stack.find("2.22-cpu").lock()
@@ -39,18 +42,6 @@ def earlier(scratch):
     assert (scratch / "tf.sif").read_text() == "earlier"
 
 
-def interrupt(command, stage, number, cwd):
-    reset = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    left = set(cwd.iterdir())  # by an earlier SIGKILL
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=cwd, **reset) as process:
-        next(line for line in process.stderr if line.startswith(stage))
-        process.send_signal(number)
-        said = process.stderr.read()
-    if number != signal.SIGKILL:
-        assert (process.returncode, said.splitlines()[-1]) == (128 + number, "error: interrupted.")
-        assert set(cwd.iterdir()) <= left
-
-
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_while_apptainer_is_installed(downloads, earlier, tmp_path, monkeypatch, number):
     monkeypatch.setenv("TFCONTAINER_CACHE", str(tmp_path))
@@ -59,7 +50,8 @@ def test_a_signal_while_apptainer_is_installed(downloads, earlier, tmp_path, mon
     paths.remove(tmp_path)
 
 
-def test_a_signal_at_each_stage_and_then_two_builds_at_once(cpu_image, scratch):
+@pytest.mark.parametrize("each", [1, pytest.param(len(SIGNALS), marks=pytest.mark.slow)])
+def test_signals_at_each_stage_and_then_two_builds_at_once(cpu_image, scratch, each):
     # A stack file of the user's own has nothing packed yet. This one has little to compile.
     shutil.copy(ROOT / "images/stacks/2.22-cpu.lock", scratch / "mine.lock")
     pins = (ROOT / "images/stacks/2.22-cpu.toml").read_text()
@@ -67,13 +59,15 @@ def test_a_signal_at_each_stage_and_then_two_builds_at_once(cpu_image, scratch):
     (scratch / "more.txt").write_text("tqdm")
     image = scratch / "tf.sif"
     image.write_text("earlier")
+    numbers = itertools.cycle(SIGNALS)
     for options, stages in (
         (["-rmore.txt"], ["Resolving"]),
         (["--stack=mine.toml"], ["Installing TensorFlow", "Compiling", "Linking", "Packing"]),
         ([], ["Adding", "Copying", "Writing", "Verifying"]),
     ):
-        for stage, number in itertools.product(stages, SIGNALS):
-            interrupt([*BUILD, *options], stage, number, scratch)
+        for stage in stages:
+            for number in itertools.islice(numbers, each):
+                interrupt([*BUILD, *options], stage, number, scratch)
     assert image.read_text() == "earlier"
 
     with subprocess.Popen(BUILD, stdout=subprocess.PIPE, text=True, cwd=scratch) as other:
@@ -81,6 +75,26 @@ def test_a_signal_at_each_stage_and_then_two_builds_at_once(cpu_image, scratch):
     assert sorted(text.split()[0] for text in said) == ["Built", "Up"]
     assert {path.name for path in scratch.glob("*tf*")} == {"tf.sif"}
     assert not list(paths.cache().glob("*/.gzip.*.partial"))
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "os.register_at_fork(after_in_parent=signal_now)",
+        "weakref.finalize(set(), signal_now)",
+    ],
+    ids=["fork", "finalizer"],
+)
+def test_a_signal_is_not_lost_where_python_drops_exceptions(place):
+    program = f"""if True:
+        import os, signal, weakref
+        from tfcontainer import cli, process
+        def signal_now(): signal.raise_signal(signal.SIGTERM)
+        with cli.reporting_errors():
+            {place}
+            process.run(["sleep", "20"])
+    """
+    assert run(sys.executable, "-c", program, status=143).stderr == "error: interrupted.\n"
 
 
 def test_a_child_does_not_outlive_a_killed_build():
@@ -164,6 +178,30 @@ def test_no_user_namespaces(runtime, earlier):
     assert "[userns-disabled]" in run(*command, cwd=earlier, status=1).stderr
 
 
+@pytest.mark.parametrize(
+    "harm", [lambda data: data[::-1], lambda data: data[:99]], ids=["changed", "cut"]
+)
+def test_a_damaged_packed_stack_is_not_used(tmp_path, monkeypatch, capsys, harm):
+    monkeypatch.setenv("TFCONTAINER_CACHE", str(tmp_path))
+    root = tmp_path / "root"
+    root.mkdir()
+    (root / "file").write_bytes(random.Random(0).randbytes(10**5))
+    recipe, layer = Recipe(stack.find("2.22-cpu"), SMALL), Layer(root, contents.scan(root))
+
+    def pack(name):
+        with (tmp_path / name).open("w+b") as out:
+            StoredStack(recipe, lambda: layer).write_data(out, "gzip")
+        return (tmp_path / name).read_bytes(), capsys.readouterr().err
+
+    whole, _ = pack("first")
+    next(paths.cache().glob("stacks/*/gzip.data")).write_bytes(harm(whole))
+    for name, message in (("second", "damaged; packing it again"), ("third", "Copying")):
+        data, said = pack(name)
+        assert (data == whole, message in said) == (True, True)
+    assert "Packing" not in said
+
+
+@pytest.mark.slow
 def test_a_damaged_packed_stack_is_packed_again_across_file_systems(cpu_image, scratch):
     # A twin of the stack, so that other tests never meet the damage.
     for suffix in ("toml", "lock"):

@@ -56,7 +56,7 @@ def install(requirement, folder, home, user):
     run(*UV, "pip", "install", "--link-mode=copy", f"--python={folder}", requirement)
     path = f"{folder}/bin:/usr/bin:/bin"
     env = {"HOME": home, "XDG_CACHE_HOME": "", "TFCONTAINER_CACHE": "", "PATH": path}
-    return lambda *arguments: run("tfcontainer", *arguments, cwd=home, env=env, timeout=900, **user)
+    return lambda *arguments: run("tfcontainer", *arguments, cwd=home, env=env, **user)
 
 
 def test_a_wheel_builds_a_sif(repository, scratch, home, user, cpu_image):
@@ -77,6 +77,7 @@ def test_a_wheel_builds_a_sif(repository, scratch, home, user, cpu_image):
     assert image.samefile(next(home.glob(".cache/*/stacks/*/gzip.data")))  # it costs quota once
 
 
+@pytest.mark.slow
 def test_a_git_url_builds_a_folder(repository, scratch, home, user):
     tfcontainer = install(f"git+file://{repository}", scratch / "venv", home, user)
 

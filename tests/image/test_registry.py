@@ -3,13 +3,13 @@
 import filecmp
 import re
 import signal
-import subprocess
 import threading
 
 import pytest
 
 from tests.support import servers
 from tests.support.commands import TFCONTAINER, refusal, run, tfcontainer, until
+from tests.support.signals import SIGNALS, interrupt, start
 from tfcontainer import paths
 from tfcontainer.registry import manifest, transfer
 from tfcontainer.registry.reference import Reference
@@ -49,6 +49,7 @@ def test_it_comes_back_by_digest_with_apptainers_login(host, pushed, runtime, cp
     assert filecmp.cmp(scratch / "tf.sif", cpu_image.with_suffix(".sif"), shallow=False)
 
 
+@pytest.mark.slow
 def test_it_comes_back_as_a_folder_that_runs(host, pushed, scratch, tmp_path):
     command = ["pull", "--plain-http", "--format=sandbox", f"oras://{host}/lab/tf:1"]
     printed = tfcontainer(*command, cwd=scratch, env=servers.logged_in(tmp_path, host)).stdout
@@ -107,15 +108,21 @@ def test_a_registry_that_falls_silent(silent, earlier, capsys, monkeypatch):
     assert (status, "nothing moves for 2 s" in printed) == (1, True)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", SIGNALS)
 def test_an_interrupted_pull(silent, reached, earlier, number):
-    reset = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen([*TFCONTAINER, *silent], cwd=earlier, **reset) as process:
+    with start([*TFCONTAINER, *silent], cwd=earlier) as process:
         until(reached.is_set)
         process.send_signal(number)
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
     with paths.scratch(earlier, "the next run"):
         pass
+
+
+def test_a_pull_that_is_interrupted_while_it_verifies(host, pushed, earlier, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(servers.logged_in(tmp_path, host)["DOCKER_CONFIG"]))
+    command = [*TFCONTAINER, "pull", "--plain-http", f"oras://{host}/lab/tf:1"]
+    for number in reversed(SIGNALS):  # the next run removes what SIGKILL leaves
+        interrupt(command, "Verifying", number, earlier)
 
 
 @pytest.mark.parametrize(

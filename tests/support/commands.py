@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TFCONTAINER = [sys.executable, "-m", "tfcontainer"]
 
 
-def run(*command, env=None, status=0, timeout=300, input="", **options):
+def run(*command, env=None, status=0, timeout=900, input="", **options):
     """Runs a command with `env` added, and requires its exit status unless that is None."""
     result = subprocess.run(
         command,
@@ -45,7 +45,11 @@ def refusal(capsys, *arguments):
     """The exit status and message of a command that fails. It runs in this process, for speed."""
     from tfcontainer import cli
 
-    with mock.patch("signal.signal"), pytest.raises(SystemExit) as exit:
+    with (
+        mock.patch("signal.signal"),
+        mock.patch("sys.unraisablehook"),
+        pytest.raises(SystemExit) as exit,
+    ):
         cli.main([str(argument) for argument in arguments])
     printed = capsys.readouterr()
     assert printed.out == ""

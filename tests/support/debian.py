@@ -16,7 +16,7 @@ def bootstrap(root, packages="python3-minimal,libpython3-stdlib"):
         rows = map(str.split, run(*targets).stdout.splitlines())
         suite, mirror = next(row for row in rows if "-" not in row[0])
         options = ["--variant=minbase", f"--include={packages}"]
-        run("unshare", "--mount", "debootstrap", *options, suite, root, mirror, timeout=900)
+        run("unshare", "--mount", "debootstrap", *options, suite, root, mirror)
         for package in root.glob("var/cache/apt/archives/*.deb"):
             package.unlink()
     return root
