@@ -11,8 +11,12 @@ layers = [tf.keras.layers.Dense(width, "relu") for width in (512, 512)]
 model = tf.keras.Sequential([tf.keras.Input((256,)), *layers, tf.keras.layers.Dense(10)])
 model.compile("adam", "mse")
 batch = tf.random.uniform((BATCH, 256)), tf.random.uniform((BATCH, 10))
-batches = tf.data.Dataset.from_tensors(batch).repeat()
-model.fit(batches, steps_per_epoch=50, verbose=0)
+
+# Not fit(): with a tf.data input, its times snap to 5.11 s or 10.23 s whatever the speed.
+step = tf.function(model.train_step)
+for _ in range(50):
+    step(batch)
 start = time.perf_counter()
-model.fit(batches, steps_per_epoch=STEPS, verbose=0)
+for _ in range(STEPS):
+    step(batch)
 print(STEPS / (time.perf_counter() - start))
