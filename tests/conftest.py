@@ -16,6 +16,13 @@ from tfcontainer import apptainer, paths
 from tfcontainer.packages import conda
 
 SHARED = "TFCONTAINER_TESTS"
+# Builds on one cache take turns, so the files that build are spread among those that do not.
+ORDER = [
+    *("test_build", "those without images", "test_base", "test_installed"),
+    *("test_docker", "test_check_in_image", "test_slurm", "test_requeue"),
+    *("test_faults", "test_workers", "test_registry", "test_contents"),
+    *("test_additions", "the rest"),
+]
 
 settings.register_profile(
     "seeded",
@@ -46,6 +53,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "downloads" in item.fixturenames:
             item.add_marker("image")
+    files = {item.path for item in items if item.get_closest_marker("image")}
+
+    def turn(item):
+        kind = "the rest" if item.path in files else "those without images"
+        return ORDER.index(item.path.stem if item.path.stem in ORDER else kind)
+
+    items.sort(key=turn)
 
 
 @pytest.hookimpl(wrapper=True)

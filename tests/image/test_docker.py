@@ -82,6 +82,7 @@ def test_advice_is_in_dockers_terms(image):
     assert "docker run --gpus all" in docker_run(TAG, "check", "--gpus=1", status=1).stdout
 
 
+@pytest.mark.slow
 def test_packages_are_a_layer_of_their_own(engine, image, scratch):
     examples = ROOT / "singularity/examples"
     files = ["-r", examples / "requirements.txt", "--environment", examples / "environment.yml"]

@@ -50,8 +50,12 @@ def test_a_signal_while_apptainer_is_installed(downloads, earlier, tmp_path, mon
     paths.remove(tmp_path)
 
 
-@pytest.mark.parametrize("each", [1, pytest.param(len(SIGNALS), marks=pytest.mark.slow)])
-def test_signals_at_each_stage_and_then_two_builds_at_once(cpu_image, scratch, each):
+@pytest.mark.parametrize(
+    ("each", "more"),
+    [(1, []), pytest.param(len(SIGNALS), ["Compiling", "Linking"], marks=pytest.mark.slow)],
+    ids=["some", "all"],
+)
+def test_signals_at_the_stages_and_then_two_builds_at_once(cpu_image, scratch, each, more):
     # A stack file of the user's own has nothing packed yet. This one has little to compile.
     shutil.copy(ROOT / "images/stacks/2.22-cpu.lock", scratch / "mine.lock")
     pins = (ROOT / "images/stacks/2.22-cpu.toml").read_text()
@@ -62,7 +66,7 @@ def test_signals_at_each_stage_and_then_two_builds_at_once(cpu_image, scratch, e
     numbers = itertools.cycle(SIGNALS)
     for options, stages in (
         (["-rmore.txt"], ["Resolving"]),
-        (["--stack=mine.toml"], ["Installing TensorFlow", "Compiling", "Linking", "Packing"]),
+        (["--stack=mine.toml"], ["Installing TensorFlow", *more, "Packing"]),
         ([], ["Adding", "Copying", "Writing", "Verifying"]),
     ):
         for stage in stages:

@@ -171,12 +171,10 @@ def test_memory_does_not_grow_with_the_log():
     )
     command = [sys.executable, "-c", measure, *TFCONTAINER, "explain", "-"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        for piece in (
-            b"\x1b[1m12/900\x1b[0m \xff loss: 0.51\r",
-            b"x" * 32,
-        ):  # the second is one line
+        bar = b"\x1b[1m12/900\x1b[0m \xff " + b"=" * 222 + b" loss: 0.51\r"
+        for piece in (bar, b"x" * 256):  # the second makes one line
             for _ in range(120):
-                process.stdin.write(piece * 32768)
+                process.stdin.write(piece * 4096)
         report = process.communicate(OOM.encode())[0].decode()
     assert "[gpu-out-of-memory]" in report
     assert int(report.split()[-1]) < 100
