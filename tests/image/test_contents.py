@@ -114,7 +114,7 @@ def test_arguments_input_and_status_are_intact(inside, cpu_image, action):
 
 @pytest.mark.parametrize("name", ["TERM", "INT", "USR1"])
 def test_signals_reach_the_command(runtime, cpu_image, name):
-    script = f"trap 'exit 33' {name}; echo ready; for _ in $(seq 300); do sleep 0.1; done"
+    script = f"trap 'exit 33' {name}; echo ready; for _ in {{1..300}}; do sleep 0.1; done"
     command = [runtime, "run", "--no-privs", cpu_image, "bash", "-c", script]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"ready\n"

@@ -73,7 +73,7 @@ def test_variables_arrive_as_typed_and_keep_the_gpu_working(gpu_image, driver, s
 
 
 def test_a_signal_reaches_the_command(cpu_image, scratch):
-    script = "trap 'exit 33' TERM; echo ready; for _ in $(seq 300); do sleep 0.1; done"
+    script = "trap 'exit 33' TERM; echo ready; for _ in {1..300}; do sleep 0.1; done"
     command = [*TFCONTAINER, "run", cpu_image, "--", "bash", "-c", script]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=scratch) as process:
         assert process.stdout.readline() == b"ready\n"
