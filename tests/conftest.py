@@ -11,9 +11,10 @@ from hypothesis import HealthCheck, settings
 from tests.support.commands import TFCONTAINER, run
 from tests.support.debian import bootstrap
 from tests.support.driver import SimulatedDriver
-from tests.support.slurm import Cluster
 from tfcontainer import apptainer, paths
 from tfcontainer.packages import conda
+
+pytest_plugins = ["tests.support.slurm"]
 
 SHARED = "TFCONTAINER_TESTS"
 # Builds on one cache take turns, so the files that build are spread among those that do not.
@@ -183,17 +184,6 @@ def singularity(downloads, store):
 @pytest.fixture(scope="session")
 def driver(big):
     return SimulatedDriver(big / "driver")
-
-
-@pytest.fixture(scope="session")
-def cluster(big, driver):
-    (big / "slurm").mkdir()
-    cluster = Cluster(big / "slurm", driver)
-    try:
-        cluster.wait_until_up()
-        yield cluster
-    finally:
-        cluster.stop()
 
 
 @pytest.fixture(scope="session")

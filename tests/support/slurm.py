@@ -131,3 +131,14 @@ class Cluster:
         if self._parent.poll() is None:
             os.kill(self._init, signal.SIGKILL)
         self._parent.wait()
+
+
+@pytest.fixture(scope="session")
+def cluster(big, driver):
+    (big / "slurm").mkdir()
+    cluster = Cluster(big / "slurm", driver)
+    try:
+        cluster.wait_until_up()
+        yield cluster
+    finally:
+        cluster.stop()
