@@ -182,3 +182,51 @@ def test_nv_is_not_the_fix_for_a_job_with_no_gpu(driver, variables, cause):
 def test_a_gpu_that_may_be_anothers_is_warned_of(variables, warned):
     found = [(f.severity, f.cause) for f in in_job(**variables)]
     assert found == [("warning", "gpu-not-granted")] * warned
+
+
+NO_DRIVER = {"facts__driver": Driver(ABSENT), "host__kernel_driver": None, "host__nvidia_cards": 0}
+NO_DEVICE = {"driver__error": Status("cuInit", 100, "CUDA_ERROR_NO_DEVICE"), "driver__gpus": []}
+SALLOC = {"SLURM_JOB_ID": "7", "SLURM_SUBMIT_HOST": "gpu7"}
+SSH = {"SLURM_JOB_ID": "7"}  # all that pam_slurm_adopt sets
+
+
+@pytest.mark.parametrize(
+    ("variables", "changes", "expected"),
+    [
+        (SALLOC, NO_DRIVER, ["error not-on-allocated-node"]),
+        (SALLOC, NO_DEVICE, ["error not-on-allocated-node"]),
+        (SALLOC, {"request__gpus": 2}, ["error not-on-allocated-node"]),
+        (SALLOC, {}, ["warning not-on-allocated-node"]),
+        ({**SALLOC, "SLURMD_NODENAME": "gpu7"}, NO_DEVICE, ["error no-gpu-requested"]),
+        ({**SALLOC, "SLURM_SUBMIT_HOST": "login1"}, {}, []),
+        (SSH, {}, []),
+        (SSH, {"facts__driver": Driver(ABSENT)}, ["error nv-flag-missing"]),
+        ({}, {"facts__driver": Driver(ABSENT)}, ["error nv-flag-missing"]),
+    ],
+)
+def test_only_sallocs_own_shell_is_told_to_use_srun(variables, changes, expected):
+    findings = diagnose(quadro(host__cpus=64, host__environment=variables, **changes))
+    assert [f"{f.severity} {f.cause}" for f in findings] == expected
+    assert all(("srun" in f.fix) == (f.cause == "not-on-allocated-node") for f in findings)
+
+
+@pytest.mark.parametrize("fault", [NO_DRIVER, NO_DEVICE])
+@pytest.mark.parametrize(
+    ("variables", "scheduler", "option"),
+    [
+        ({"PBS_JOBID": "7.pbs"}, "PBS", "ngpus=1"),
+        ({"LSB_JOBID": "7"}, "LSF", "-gpu num=1"),
+        ({"JOB_ID": "7", "SGE_O_WORKDIR": "/w"}, "Grid Engine", "-l gpu=1"),
+        ({"PBS_JOBID": "7", "SLURM_JOB_ID": "7"}, "Slurm", "--gpus=1"),
+    ],
+)
+def test_a_fix_is_in_the_terms_of_the_jobs_scheduler(fault, variables, scheduler, option):
+    (finding,) = diagnose(quadro(host__environment=variables, **fault))
+    assert finding.cause == "no-gpu-requested"
+    assert finding.summary.startswith(scheduler)
+    assert option in finding.fix
+    assert diagnose(quadro(host__environment=variables)) == []
+
+
+def test_another_programs_job_id_is_not_grid_engines():
+    assert Host(environment={"JOB_ID": "7"}).allocation is None

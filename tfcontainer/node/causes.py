@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tfcontainer.node.allocation import Scheduler
+
 
 class Cause(NamedTuple):
     title: str
@@ -32,6 +34,11 @@ BY_SYMPTOM = {
         "no-gpu-requested": Cause(
             "The job did not ask for a GPU.",
             "Ask Slurm for one, in a GPU partition: --gpus=1 or --gres=gpu:1.",
+        ),
+        "not-on-allocated-node": Cause(
+            "salloc's shell is still on the login node.",
+            "Put srun before the command, which starts it on the job's node: "
+            "srun tfcontainer run IMAGE -- COMMAND",
         ),
         "too-few-gpus": Cause(
             "There are fewer GPUs than the program expects.",
@@ -376,6 +383,24 @@ IN_DOCKER = {
     "visible-devices-wrong": "Leave CUDA_VISIBLE_DEVICES unset, and choose GPUs with --gpus.",
 }
 """Fixes in Docker's terms, for causes whose usual fix speaks of Apptainer or Slurm."""
+
+IN_SCHEDULER = {
+    Scheduler.PBS: {
+        "no-gpu-requested": "Ask PBS for one, in a GPU queue: -l select=1:ngpus=1 "
+        "(Torque: -l nodes=1:gpus=1).",
+        "too-few-gpus": "Ask PBS for that many on each node (-l select=1:ngpus=N), or use fewer.",
+    },
+    Scheduler.LSF: {
+        "no-gpu-requested": "Ask LSF for one, in a GPU queue: bsub -gpu num=1",
+        "too-few-gpus": "Ask LSF for that many on each node (bsub -gpu num=N), or use fewer.",
+    },
+    Scheduler.GRID_ENGINE: {
+        "no-gpu-requested": "Ask Grid Engine for one: qsub -l gpu=1. 'qconf -sc' lists your "
+        "site's name for that resource.",
+        "too-few-gpus": "Ask Grid Engine for that many (qsub -l gpu=N), or use fewer.",
+    },
+}
+"""Fixes in the terms of other schedulers, for causes whose usual fix speaks of Slurm."""
 
 CAUSES = {name: cause for group in BY_SYMPTOM.values() for name, cause in group.items()}
 NO_GPU = {*BY_SYMPTOM[_NONE_LISTED], *BY_SYMPTOM[_NO_DRIVER]}

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from tfcontainer.node import allocation
+from tfcontainer.node.allocation import Allocation
+
 
 @dataclass
 class Request:
@@ -36,6 +39,10 @@ class Host:
     """What --nv brought in."""
     environment: dict[str, str] = field(default_factory=dict)
     """A fixed list of variables, so that a report can be shared."""
+
+    @property
+    def allocation(self) -> Allocation | None:
+        return allocation.read(self.environment, self.hostname)
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from tfcontainer.node.allocation import Allocation, Scheduler
 from tfcontainer.node.diagnosis.results import is_right
 from tfcontainer.node.facts import Facts
 from tfcontainer.node.findings import Finding, passed
@@ -19,16 +20,20 @@ def as_text(facts: Facts, findings: list[Finding]) -> str:
 def _place(facts: Facts) -> Iterator[tuple[str, str]]:
     host, env = facts.host, facts.host.environment
     yield "Node", f"{host.hostname}, {host.system}"
-    if "SLURM_JOB_ID" in env:
-        granted = env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS") or "none"
-        partition = env.get("SLURM_JOB_PARTITION", "unknown")
-        yield "Job", f"{env['SLURM_JOB_ID']}, partition {partition}, GPU ids: {granted}"
-    else:
-        yield "Job", "none"
+    yield "Job", _job(host.allocation) if host.allocation else "none"
     if host.image:
         cuda = f", with CUDA {host.image['cuda']}" if "cuda" in host.image else ""
         name = env.get("SINGULARITY_CONTAINER", "unnamed")
         yield "Image", f"{name}, stack {host.image['stack']}{cuda}"
+
+
+def _job(job: Allocation) -> str:
+    queue = job.queue or "unknown"
+    if job.scheduler is not Scheduler.SLURM:
+        return f"{job.job} of {job.scheduler.value}, queue {queue}"
+    if job.on_submit_host:
+        return f"{job.job}, partition {queue}, from salloc's shell"
+    return f"{job.job}, partition {queue}, GPU ids: {job.gpus or 'none'}"
 
 
 def _hardware(facts: Facts) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tfcontainer.node import catalogue
-from tfcontainer.node.causes import IN_DOCKER
+from tfcontainer.node.causes import IN_DOCKER, IN_SCHEDULER
 from tfcontainer.node.diagnosis import (
     driver,
     gpus,
@@ -38,4 +38,8 @@ def _fix(finding: Finding, facts: Facts) -> str:
             return f"{fix} This fits the node: tfcontainer build --stack {stack}"
     if facts.host.container == "docker":
         return IN_DOCKER.get(finding.cause, fix).replace("node (sbatch --exclude=NODE)", "machine")
+    job = facts.host.allocation
+    if job and job.scheduler in IN_SCHEDULER:
+        fix = IN_SCHEDULER[job.scheduler].get(finding.cause, fix)
+        return fix.replace("(sbatch --exclude=NODE)", f"than {node}")
     return fix.replace("--exclude=NODE", f"--exclude={node}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from tfcontainer.node.diagnosis import allocation
+from tfcontainer.node.diagnosis.job import no_gpu_requested, not_on_allocated_node
 from tfcontainer.node.facts import Driver, Facts, Host, Library, Status
 from tfcontainer.node.findings import Finding, error
 from tfcontainer.node.versions import numbers
@@ -19,7 +19,10 @@ def findings(facts: Facts) -> Iterator[Finding]:
     driver = facts.driver
     if not driver:
         return
-    if driver.library.error:
+    job, fault = facts.host.allocation, driver.library.error or driver.error
+    if fault and job and job.on_submit_host:
+        yield not_on_allocated_node("error", facts.host, job, str(fault))
+    elif driver.library.error:
         yield _unreachable(facts.host, driver.library)
     elif driver.error:
         yield _not_starting(facts, driver, driver.error)
@@ -46,9 +49,10 @@ def _unreachable(host: Host, library: Library) -> Finding:
 def _without_nv(host: Host, *evidence: str, summary: str = "") -> Finding:
     """--nv would not help a job that has no GPU. The launcher's CPU jobs have an empty mask."""
     is_cpu_job = host.environment.get("CUDA_VISIBLE_DEVICES") == ""
-    if allocation.has_no_claim(host) or (is_cpu_job and allocation.lacks_gpus(host)):
+    job = host.allocation
+    if job and (job.has_no_claim(host.cpus) or (is_cpu_job and job.names_no_gpu)):
         also = [] if is_cpu_job else ["The container will need --nv too."]
-        return _not_requested(host, *evidence, *also)
+        return no_gpu_requested(job, *evidence, *also)
     return error("nv-flag-missing", *evidence, summary=summary)
 
 
@@ -56,9 +60,10 @@ def _without_driver(host: Host, evidence: str) -> Finding:
     if host.nvidia_cards:
         return error("driver-not-loaded", evidence)
     summary = f"{host.hostname} has no NVIDIA GPU or driver."
-    if allocation.lacks_gpus(host):
-        return _not_requested(host, summary)
-    hints = [] if "SLURM_JOB_ID" in host.environment else ["This is no Slurm job: a login node?"]
+    job = host.allocation
+    if job and not job.gpus:
+        return no_gpu_requested(job, summary)
+    hints = [] if job else ["This is in no scheduler's job: a login node?"]
     return error("no-gpu-on-node", evidence, *hints, summary=summary)
 
 
@@ -93,8 +98,10 @@ def _stub(host: Host, evidence: str) -> Finding:
 
 def _no_device(host: Host, evidence: str) -> Finding:
     mask = host.environment.get("CUDA_VISIBLE_DEVICES")
-    if allocation.lacks_gpus(host):
-        return _not_requested(host, evidence)
+    job = host.allocation
+    # PBS, LSF and Grid Engine name a job's GPUs in the mask alone.
+    if job and (job.names_no_gpu or (job.gpus is None and not mask)):
+        return no_gpu_requested(job, evidence)
     if not host.kernel_driver:
         return _without_driver(host, evidence)
     if mask is not None:
@@ -105,11 +112,6 @@ def _no_device(host: Host, evidence: str) -> Finding:
             summary = f"CUDA_VISIBLE_DEVICES is {mask!r}, which names {fault}."
             return error("visible-devices-wrong", evidence, summary=summary)
     return error("unknown", evidence, summary="The NVIDIA driver offers no GPU.")
-
-
-def _not_requested(host: Host, *evidence: str) -> Finding:
-    summary = f"Slurm gave job {host.environment['SLURM_JOB_ID']} no GPU."
-    return error("no-gpu-requested", *evidence, summary=summary)
 
 
 def _unfit(facts: Facts, driver: Driver) -> Iterator[Finding]:

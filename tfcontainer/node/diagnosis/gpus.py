@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from tfcontainer.node.diagnosis import allocation
+from tfcontainer.node.diagnosis.job import not_on_allocated_node
 from tfcontainer.node.facts import Build, Facts, Gpu, Status
 from tfcontainer.node.findings import Finding, error, finding, warning
 from tfcontainer.node.versions import capability
@@ -17,9 +17,15 @@ def findings(facts: Facts) -> Iterator[Finding]:
     driver = facts.driver
     if not driver or driver.library.error or driver.error:
         return
-    if driver.gpus and allocation.has_no_claim(facts.host):
-        job = facts.host.environment["SLURM_JOB_ID"]
-        evidence = f"Slurm names no GPU for job {job}, yet the driver offers {len(driver.gpus)}."
+    host, job, count = facts.host, facts.host.allocation, len(driver.gpus)
+    if job and job.on_submit_host:
+        evidence = f"The driver here offers {count} GPU(s), which need not be the job's."
+        if count < facts.request.gpus:
+            yield not_on_allocated_node("error", host, job, evidence)
+            return
+        yield not_on_allocated_node("warning", host, job, evidence)
+    elif count and job and job.has_no_claim(host.cpus):
+        evidence = f"Slurm names no GPU for job {job.job}, yet the driver offers {count}."
         yield warning("gpu-not-granted", evidence)
     for gpu in driver.gpus:
         if gpu.error:
@@ -31,7 +37,7 @@ def findings(facts: Facts) -> Iterator[Finding]:
             yield from _unfit(gpu, facts.build)
     # A probe that failed may not have reached every GPU, and has a finding of its own.
     if not facts.failures:
-        yield from _too_few(facts, len(driver.gpus))
+        yield from _too_few(facts, count)
 
 
 def _too_few(facts: Facts, count: int) -> Iterator[Finding]:

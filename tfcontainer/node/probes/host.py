@@ -8,6 +8,7 @@ import re
 import sys
 from pathlib import Path
 
+from tfcontainer.node import allocation
 from tfcontainer.node.facts import Host
 from tfcontainer.node.probes.files import text
 
@@ -15,14 +16,7 @@ LABELS_FILE = "etc/tfcontainer/labels.json"
 LABEL_PREFIX = "tfcontainer."
 
 _VARIABLES = (
-    "SLURM_JOB_ID",
-    "SLURM_JOB_PARTITION",
-    "SLURM_JOB_GPUS",
-    "SLURM_STEP_GPUS",
-    "SLURM_GPUS_ON_NODE",
-    "SLURM_SHARDS_ON_NODE",
-    "SLURM_CPUS_ON_NODE",
-    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+    *allocation.VARIABLES,
     "CUDA_VISIBLE_DEVICES",
     "CUDA_HOME",
     "XLA_FLAGS",

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Iterator
 
+from tfcontainer.node import allocation
 from tfcontainer.node.facts import Surroundings
 from tfcontainer.node.isolation import Step
 from tfcontainer.node.probes.files import text
@@ -45,7 +46,7 @@ def _try_folders(found: Surroundings) -> None:
     if os.path.isdir("/dev/shm"):
         shm = os.statvfs("/dev/shm")
         found.shm_free_mib = shm.f_bavail * shm.f_frsize >> 20
-    paths = [os.environ.get("SLURM_SUBMIT_DIR", ".")]
+    paths = [allocation.submit_folder(os.environ) or "."]
     if os.access(".", os.R_OK):
         with os.scandir() as entries:  # it may hold a data set of a million files
             paths += [entry.path for entry in itertools.islice(entries, 1000) if entry.is_symlink()]
