@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.commands import TFCONTAINER, run
+from tests.support import caches, toy
+from tests.support.commands import run, tfcontainer
 from tests.support.debian import bootstrap
 from tests.support.driver import SimulatedDriver
 from tfcontainer import apptainer, paths
@@ -133,20 +134,23 @@ def _alone(path):
         yield path
 
 
-def _build(store, runtime, stack):
+def _build(file, stack, runtime, env=None):
     """Yields the image, and keeps it mounted so that what one test has read stays in memory."""
-    with _alone(store / f"{stack}.sif") as file:
-        image = _usable(file, runtime, stack)
+    with _alone(file):
+        if not file.exists():
+            command = ["build", "--stack", stack, "--output", file]
+            file.with_suffix(".txt").write_text(tfcontainer(*command, env=env, timeout=1800).stdout)
+        image = _usable(file, runtime)
     holder = [runtime, "exec", "--no-privs", "--pwd=/", image, "cat"]
     with subprocess.Popen(holder, stdin=subprocess.PIPE):
         yield image
 
 
-def _usable(image, runtime, stack):
-    if not image.exists():
-        built = run(*TFCONTAINER, "build", "--stack", stack, "--output", image, timeout=1800)
-        image.with_suffix(".txt").write_text(built.stdout)
-    if "cannot mount" not in image.with_suffix(".txt").read_text():
+def _usable(image, runtime):
+    """The SIF; or a folder made of it, for a user who has no device to mount any SIF with."""
+    if any(os.access(device, os.W_OK) for device in ("/dev/fuse", "/dev/loop-control")):
+        summary = image.with_suffix(".txt").read_text()
+        assert "Verified:" in summary, f"{image} does not mount:\n{summary}"
         return image
     folder = image.with_suffix(".sandbox")
     if not folder.exists():
@@ -155,13 +159,39 @@ def _usable(image, runtime, stack):
 
 
 @pytest.fixture(scope="session")
-def gpu_image(store, runtime):
-    yield from _build(store, runtime, "2.22")
+def cache_of(store, runtime):
+    """Gives the environment for the cache in which a real stack is packed."""
+
+    def cache_of(stack):
+        with _alone(store / f"cache-{stack}") as folder:
+            return caches.with_shared_downloads(folder)
+
+    return cache_of
 
 
 @pytest.fixture(scope="session")
-def cpu_image(store, runtime):
-    yield from _build(store, runtime, "2.22-cpu")
+def gpu_image(store, runtime, cache_of):
+    yield from _build(store / "2.22.sif", "2.22", runtime, cache_of("2.22"))
+
+
+@pytest.fixture(scope="session")
+def cpu_image(store, runtime, cache_of):
+    yield from _build(store / "2.22-cpu.sif", "2.22-cpu", runtime, cache_of("2.22-cpu"))
+
+
+@pytest.fixture(scope="session")
+def toy_stack(store, downloads):
+    """A value for --stack that builds in seconds."""
+    with _alone(store / "toy") as folder:
+        if not (folder / "toy.lock").exists():
+            toy.write_stack(folder)
+    return folder / "toy.toml"
+
+
+@pytest.fixture(scope="session")
+def toy_image(toy_stack, runtime):
+    """A CPU image with no real TensorFlow. It is built anew in each run, even with --keep."""
+    yield from _build(Path(os.environ[SHARED], "toy.sif"), toy_stack, runtime)
 
 
 @pytest.fixture(scope="session")

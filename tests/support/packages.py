@@ -18,23 +18,27 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 """
 
 
-def _files(name, needs, files):
-    info = f"{name}-1.0.dist-info"
+def _files(name, needs=(), files=None, version="1.0"):
+    """With no `files`, a module and a command that print its name."""
+    info = f"{name}-{version}.dist-info"
     requires = "".join(f"Requires-Dist: {need}\n" for need in needs)
-    found = {
-        **(files or {f"{name}.py": f"def main(): print({name!r})"}),
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{requires}",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    command = {
+        f"{name}.py": f"def main(): print({name!r})",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+    }
+    found = {
+        **(files or command),
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     return found | {f"{info}/RECORD": "".join(f"{p},,\n" for p in [*found, f"{info}/RECORD"])}
 
 
-def wheel(folder, name, needs=(), files=None):
+def wheel(folder, name, needs=(), files=None, version="1.0"):
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}-1.0-py3-none-any.whl"
+    path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
-        for member, text in _files(name, needs, files).items():
+        for member, text in _files(name, needs, files, version).items():
             archive.writestr(member, text)
     return path
 
@@ -50,7 +54,7 @@ def index(folder, name):
 def project(folder, name):
     """A source tree."""
     folder.mkdir(parents=True, exist_ok=True)
-    backend = _BACKEND.format(name=f"{name}-1.0-py3-none-any.whl", files=_files(name, (), None))
+    backend = _BACKEND.format(name=f"{name}-1.0-py3-none-any.whl", files=_files(name))
     (folder / "backend.py").write_text(backend)
     settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
     (folder / "pyproject.toml").write_text(settings)
