@@ -1,4 +1,4 @@
-"""Things from the machine's own Debian mirror."""
+"""Things from Debian's archive."""
 
 import os
 
@@ -29,3 +29,11 @@ def unpack(package, folder):
     run("apt-get", "download", package, cwd=folder)
     run("dpkg", "--extract", next(folder.glob("*.deb")), folder)
     return folder
+
+
+def extract(release, packages, root):
+    """The files of a Debian release's packages, and of those that they need. Nothing is set up."""
+    need("mmdebstrap", install="mmdebstrap debian-archive-keyring")
+    options = ["--variant=extract", f"--include={','.join(packages)}"]
+    run("unshare", "--mount", "mmdebstrap", *options, release, root)
+    return root

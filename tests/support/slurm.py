@@ -1,28 +1,34 @@
-"""A real two-node Slurm on this machine.
+"""A real Slurm on this machine, of the version that a Debian release has.
 
 It lives in private network, mount and process namespaces: no port is open to the outside, and
-ending its first process ends every daemon and job.
+ending its first process ends every daemon and job. There, the release's programs lie over /usr.
 """
 
 import os
 import signal
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.support.commands import need, run
+from tests.support import debian
+from tests.support.commands import need, run, until
 
-CONFIGURATION = """\
-ClusterName=test
+RELEASES = {"24.11": "trixie", "22.05": "bookworm"}
+PACKAGES = ["slurmctld", "slurmd", "slurm-client", "munge"]
+ACCOUNTING_PACKAGES = ["slurmdbd", "mariadb-server-core"]
+
+COMMON = """\
 SlurmctldHost=login(127.0.0.1)
 SlurmUser=root
 AuthInfo=socket={folder}/munge/socket,cred_expire=5
-StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
-SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
+StateSaveLocation={folder}/state-{name}
+SlurmctldPidFile={folder}/{name}.pid
+ClusterName={name}
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -33,57 +39,95 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 KillWait=10
+GresTypes=gpu,shard
+"""
+MAIN = """\
 MinJobAge=3600
-GresTypes=gpu
-NodeName=node1 NodeAddr=127.0.0.11 Port=6821 CPUs=8 RealMemory=8000 Gres=gpu:sim:2 Features=fast
-NodeName=node2 NodeAddr=127.0.0.12 Port=6822 CPUs=8 RealMemory=8000 Gres=gpu:sim:2
+NodeName=DEFAULT CPUs=8 RealMemory=8000 Gres=gpu:sim:2,shard:8
+NodeName=node1 NodeAddr=127.0.0.11 Port=6821 Features=fast
+NodeName=node2 NodeAddr=127.0.0.12 Port=6822
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=short Nodes=ALL MaxTime=10 State=UP
 PartitionName=paused Nodes=ALL State=DOWN
 """
+# A second cluster, for --clusters. It soon forgets a job, and never empties a log.
+OTHER = """\
+SlurmctldPort=6830
+MinJobAge=2
+JobFileAppend=1
+NodeName=node3 NodeAddr=127.0.0.13 Port=6823 CPUs=8 RealMemory=8000
+PartitionName=main Nodes=ALL Default=YES State=UP
+"""
+ACCOUNTING = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStoragePass={folder}/munge/socket
+"""
+SLURMDBD = """\
+DbdHost=login
+AuthInfo=socket={folder}/munge/socket
+PidFile={folder}/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+"""
 
 INIT = """\
 set -e
+mount -t overlay overlay -o "lowerdir=$0/usr:/usr" /usr
+# Slurm would try the plugins of any Slurm that this machine has.
+mount --bind "$0"/usr/lib/*/slurm-wlm /usr/lib/*/slurm-wlm
 hostname login
 mount --bind hosts /etc/hosts
 ip link set lo up
 # Slurm resolves names with AI_ADDRCONFIG, which fails if 127.0.0.1 is the only address.
-ip address add 127.0.0.11/8 dev lo
-ip address add 127.0.0.12/8 dev lo
+for node in 1 2 3; do ip address add 127.0.0.1$node/8 dev lo; done
 # Slurm wants a device file for each GPU. These are copies of /dev/null.
 mknod -m 666 gpu0 c 1 3
 mknod -m 666 gpu1 c 1 3
+
 # Each host has its own munged: one would take a step's second use of its credential for a replay.
-start() {
-    unshare --uts --mount sh -ec 'hostname "$0"; mkdir -p "munge-$0"; mount --bind "munge-$0" munge
-        munged --force --key-file="$PWD/munge.key" --socket="$PWD/munge/socket" \\
-            --pid-file="$PWD/munge/pid" --seed-file="$PWD/munge/seed" --log-file="$PWD/munge/log"
-        exec "$@"' "$@" &
-}
-mkdir munge munge-login
-mount --bind munge-login munge
-start login slurmctld -D -c
-start node1 slurmd -D -N node1
-start node2 slurmd -D -N node2
+munge='mkdir -p munge "munge-$0"; mount --bind "munge-$0" munge
+    munged --force --key-file="$PWD/munge.key" --socket="$PWD/munge/socket" \\
+        --pid-file="$PWD/munge/pid" --seed-file="$PWD/munge/seed" --log-file="$PWD/munge/log"'
+node() { unshare --uts --mount sh -ec "$munge"'; hostname "$0"; exec slurmd -D -N "$0"' "$1" & }
+controller() { while :; do [ -e "$1.down" ] || slurmctld -D || :; sleep 0.2; done & }
+
+sh -ec "$munge" login
+if [ -e slurmdbd.conf ]; then
+    mkdir -p database/slurm_acct_db
+    mariadbd --no-defaults --user=root --skip-grant-tables --datadir="$PWD/database" \\
+        --socket="$PWD/database/socket" --bind-address=127.0.0.1 --innodb-log-file-size=8M \\
+        --innodb-flush-log-at-trx-commit=0 --debug-no-sync &
+    until [ -e database/socket ]; do sleep 0.1; done
+    slurmdbd -D &
+    until ss -Hltn | grep -q :6819; do sleep 0.1; done
+    (export SLURM_CONF="$PWD/other/slurm.conf"; controller other; node node3)
+fi
+controller test
+node node1
+node node2
 wait
 """
 
 
 class Cluster:
-    def __init__(self, folder, driver):
-        need(
-            *("slurmctld", "slurmd", "sbatch", "munged", "ip", "nsenter"),
-            install="slurmctld slurmd slurm-client munge iproute2",
-        )
+    """The cluster `test`, with two nodes. With accounting, there is also `other`, with one."""
+
+    def __init__(self, folder, driver, version, *, accounting, release=None):
+        need("ip", "nsenter", install="iproute2 util-linux")
         if os.getuid():
             pytest.skip("starting Slurm's daemons needs root")
-        self.folder = folder
+        self.folder, self.version, self.accounting = folder, version, accounting
+        packages = PACKAGES + ACCOUNTING_PACKAGES if accounting else PACKAGES
+        tree = debian.extract(release or RELEASES[version], packages, folder / "debian")
+        for program in tree.glob("usr/sbin/*-wlm"):  # Debian's install scripts make these links
+            program.with_name(program.name.removesuffix("-wlm")).symlink_to(program.name)
         self._configure()
         self._settings = ["env", f"SLURM_CONF={folder}/slurm.conf"]
         namespaces = ["unshare", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
         with open(folder / "daemons.log", "w") as log:
             self._parent = subprocess.Popen(
-                [*self._settings, *namespaces, *driver.node, "sh", "-c", INIT],
+                [*self._settings, *namespaces, *driver.node, "sh", "-c", INIT, tree],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -91,18 +135,26 @@ class Cluster:
             )
 
     def _configure(self):
+        common = COMMON + ACCOUNTING if self.accounting else COMMON
+        gpus = f"NodeName=node[1-2] Name=gpu Type=sim File={self.folder}/gpu[0-1]\n"
+        # slurmd loads a cgroup plugin even if nothing uses it. Naming one skips detection.
+        cgroup = f"CgroupPlugin={'disabled' if self.version >= '24.05' else 'cgroup/v1'}\n"
         files = {
-            "slurm.conf": CONFIGURATION.format(folder=self.folder),
-            "gres.conf": f"NodeName=node[1-2] Name=gpu Type=sim File={self.folder}/gpu[0-1]\n",
-            # slurmd loads a cgroup plugin even if nothing uses it. Naming one skips detection.
-            "cgroup.conf": "CgroupPlugin=cgroup/v1\n",
-            "hosts": "127.0.0.1 localhost login\n127.0.0.11 node1\n127.0.0.12 node2\n",
+            "slurm.conf": common.format(folder=self.folder, name="test") + MAIN,
+            "gres.conf": gpus + "NodeName=node[1-2] Name=shard Count=8\n",
+            "cgroup.conf": cgroup,
+            "hosts": "127.0.0.1 localhost login\n"
+            + "".join(f"127.0.0.1{n} node{n}\n" for n in "123"),
             "munge.key": os.urandom(64).hex(),
         }
+        if self.accounting:
+            (self.folder / "other").mkdir()
+            files["other/slurm.conf"] = common.format(folder=self.folder, name="other") + OTHER
+            files["other/cgroup.conf"] = cgroup
+            files["slurmdbd.conf"] = SLURMDBD.format(folder=self.folder)
         for name, text in files.items():
             (self.folder / name).write_text(text)
-        (self.folder / "munge.key").chmod(0o600)
-        (self.folder / "state").mkdir()
+            (self.folder / name).chmod(0o600 if name in ("munge.key", "slurmdbd.conf") else 0o644)
 
     @property
     def _init(self):
@@ -118,14 +170,31 @@ class Cluster:
         return run(*self.login(cwd), *command, **options)
 
     def wait_until_up(self):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 120
         while time.monotonic() < deadline and self._parent.poll() is None:
             time.sleep(0.3)
-            if (self.folder / "slurmctld.pid").exists():
-                idle = self.run("sinfo", "-h", "-pmain", "-tidle", "-o%D", status=None)
-                if idle.stdout.strip() == "2":
-                    return
+            if (self.folder / "test.pid").exists() and self._nodes_are_idle():
+                assert f" {self.version}." in self.run("sbatch", "--version").stdout
+                return
         pytest.fail(f"Slurm did not start:\n{(self.folder / 'daemons.log').read_text()}")
+
+    def _nodes_are_idle(self):
+        command = ["sinfo", "--noheader", "--partition=main", "--states=idle", "--format=%N"]
+        if self.accounting:
+            command.append("--clusters=all")
+        idle = self.run(*command, status=None).stdout.split()
+        return "node[1-2]" in idle and ("node3" in idle or not self.accounting)
+
+    @contextmanager
+    def controller_down(self):
+        down = self.folder / "test.down"
+        down.touch()
+        try:
+            self.run("scontrol", "shutdown", "slurmctld")
+            yield
+        finally:
+            down.unlink()
+            until(lambda: "is UP" in self.run("scontrol", "ping", status=None).stdout)
 
     def stop(self):
         if self._parent.poll() is None:
@@ -133,12 +202,31 @@ class Cluster:
         self._parent.wait()
 
 
-@pytest.fixture(scope="session")
-def cluster(big, driver):
-    (big / "slurm").mkdir()
-    cluster = Cluster(big / "slurm", driver)
+@contextmanager
+def running(folder, driver, version, **options):
+    folder.mkdir()
+    cluster = Cluster(folder, driver, version, **options)
     try:
         cluster.wait_until_up()
         yield cluster
     finally:
         cluster.stop()
+
+
+@pytest.fixture(scope="session")
+def cluster(big, driver):
+    """Slurm 24.11, with accounting."""
+    with running(big / "slurm", driver, "24.11", accounting=True) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def old_cluster(big, driver):
+    """Slurm 22.05, with no accounting."""
+    with running(big / "old-slurm", driver, "22.05", accounting=False) as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["cluster", "old_cluster"])
+def any_cluster(request):
+    return request.getfixturevalue(request.param)
