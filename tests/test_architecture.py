@@ -1,6 +1,7 @@
 """Imports point one way, as docs/contributing.md says, and quick commands import little."""
 
 import ast
+import re
 import sys
 
 import pytest
@@ -10,7 +11,19 @@ from tests.support.commands import ROOT, run
 PACKAGE = ROOT / "tfcontainer"
 SHIPPED = ["training", "env", "node"]
 ORDER = [
-    *["__main__", "cli", "job", "image", "registry", "engine", "apptainer", "labels", "sif"],
+    *[
+        "__main__",
+        "cli",
+        "job",
+        "slurm",
+        "bash",
+        "image",
+        "registry",
+        "engine",
+        "apptainer",
+        "labels",
+        "sif",
+    ],
     *["packages", "cache", "process", "progress", "tomlfile", "textfile", "paths", "errors"],
     *[*SHIPPED, "__init__", "__version__"],
 ]
@@ -42,3 +55,13 @@ def test_quick_commands_leave_the_slow_libraries_alone(arguments, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
     assert imported.isdisjoint(["rattler", "docker", "requests", "rich", "yaml", "zstandard"])
+
+
+def test_on_the_host_only_one_package_knows_slurms_words():
+    words = r"\bSLURMD?_[A-Z]|SBATCH|\.directives\b|\"(sbatch|squeue|sacct|scontrol|sinfo|srun)\""
+    knowing = {
+        path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for path in PACKAGE.rglob("*.py")
+        if re.search(words, path.read_text())
+    }
+    assert knowing - set(SHIPPED) == {"slurm"}

@@ -2,14 +2,14 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli
 
 from tfcontainer import textfile
-from tfcontainer.errors import Error
+from tfcontainer.errors import Error, UsageError
 
 _KINDS: dict[type, str] = {
     str: "a quoted string",
@@ -76,3 +76,12 @@ def _with_plain_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
             raise Error(f"{place(path, plain(key))} has {key!r} twice.", fix="keep one.")
         result[plain(key)] = _with_plain_keys(value, path) if isinstance(value, dict) else value
     return result
+
+
+def one_of(table: dict[str, Any], key: str, choices: Sequence[str]) -> str | None:
+    """The key's value, if it has one. Raises UsageError for one that is not among the choices."""
+    if key not in table:
+        return None
+    if (value := str(table[key]).strip().lower()) not in choices:
+        raise UsageError(f"{key} cannot be {value!r}.", fix=f"choose {' or '.join(choices)}.")
+    return value

@@ -4,7 +4,12 @@
 #SBATCH --ntasks=1
 #SBATCH --time=2:00:00
 #SBATCH --gpus=1
+#SBATCH --open-mode=append
 # Written by tfcontainer, which it does not need to run.
+
+if [[ -n ${SLURM_RESTART_COUNT-} ]]; then
+    echo "Restart $SLURM_RESTART_COUNT: the job was requeued, and starts again." >&2
+fi
 
 set -euo pipefail
 cd /home/user/project
@@ -16,10 +21,30 @@ container() {
     # These would drop or replace CUDA_VISIBLE_DEVICES, which says which GPUs are yours.
     unset {APPTAINER,SINGULARITY}{_CLEANENV,_CONTAINALL,_COMPAT,ENV_CUDA_VISIBLE_DEVICES}
     options=(--no-privs --pwd "$(pwd -P)")
-    if [[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]]; then options+=(--bind "$TMPDIR");
-    else unset TMPDIR; fi  # one that cannot be bound gives way to /tmp
+    if [[ -n ${SLURM_SHARDS_ON_NODE-}${CUDA_MPS_ACTIVE_THREAD_PERCENTAGE-} ]]; then
+        # Other jobs share this GPU, and TensorFlow would take all its memory.
+        export TF_FORCE_GPU_ALLOW_GROWTH=${TF_FORCE_GPU_ALLOW_GROWTH:-true}
+    fi
     options+=(--bind /home/user/project)
+    [[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]] || unset TMPDIR  # unbindable, so use /tmp
+    for scratch_name in TMPDIR SLURM_TMPDIR SLURM_SCRATCH SCRATCH SCRATCHDIR JOBSCRATCH \
+        L_SCRATCH LOCAL_SCRATCH LOCALSCRATCH SNIC_TMP VSC_SCRATCH_NODE PBS_JOBFS; do
+        scratch_path=${!scratch_name-}
+        [[ $scratch_path == /?* && -d $scratch_path ]] || continue
+        [[ $scratch_path == *[,:\"\\]* ]] ||
+            [[ " ${options[*]} " =~ [\ :,]"${scratch_path%/}"(:r[ow])?[\ ,] ]] ||
+            options=(--bind "${scratch_path%/}" "${options[@]}")
+    done
     exec "$runtime" exec --nv "${options[@]}" /home/user/project/tf.sif "$@"
+}
+
+# A failed check ends the job, with the cause in the log.
+check_first() {
+    (container /opt/tf/bin/check --quick --gpus 1) >&2 </dev/null && return
+    local status=$?
+    ((status > 2)) ||  # the container did not start, so the check never ran
+        echo "The command was not started. To run it without the check, pass --check off." >&2
+    return "$status"
 }
 
 task() {
@@ -30,8 +55,7 @@ task() {
         export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$cpus}
     fi
     echo "$(date '+%F %T') on $(uname -n), with $("$runtime" --version)" >&2
-    # A failed check ends the job, with the cause in the log.
-    (container /opt/tf/bin/check --quick --gpus 1) >&2 </dev/null
+    check_first
     container "$@"
 }
 

@@ -19,9 +19,9 @@ def work(tmp_path, monkeypatch):
 
 @pytest.fixture
 def submit(cluster, scratch):
-    def submit(*arguments, cwd=scratch, **options):
+    def submit(*arguments, cwd=scratch, on=cluster, **options):
         """The job's log, at the path that `submit` printed."""
-        result = cluster.run(*TFCONTAINER, "submit", "--wait", *arguments, cwd=cwd, **options)
+        result = on.run(*TFCONTAINER, "submit", "--wait", *arguments, cwd=cwd, **options)
         return Path(re.search(r"^Log: (.*)", result.stdout, re.MULTILINE)[1]).read_text()
 
     return submit

@@ -2,12 +2,14 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support import debian
 from tests.support.commands import need, refusal, run, tfcontainer
+from tests.support.images import folder_image
 
 LMOD = Path("/usr/share/lmod/lmod/init/bash")
 
@@ -76,13 +78,13 @@ def test_a_missing_driver_matters_only_in_a_gpu_job(root):
     assert "driver-not-loaded" in run(printenv, env=env, status=1).stderr
 
 
-def test_a_sites_modules_load_in_a_job_that_inherits_nothing(lmod, submit, cpu_image, scratch):
+def test_a_sites_modules_load_in_a_job_that_inherits_nothing(lmod, submit, toy_image, scratch):
     (scratch / "data").mkdir()
     (scratch / "data/file").write_text("bound\n")
     (scratch / "extra").write_text(f"#%Module\nsetenv DATA {scratch}/data\n")
     (scratch / "work").mkdir()
     site = """binds = ["/absent"]\nbind-command = 'echo "$DATA"'\nsetup = ["module use {}", "{}"]"""
-    command = ["--directive=export=NONE", f"--site={scratch}/site.toml", "--check=off", cpu_image]
+    command = ["--directive=export=NONE", f"--site={scratch}/site.toml", "--check=off", toy_image]
     command += ["--", "sh", "-c", 'cat "$DATA/file"']
 
     (scratch / "site.toml").write_text(site.format(scratch, "module load extra"))
@@ -112,6 +114,66 @@ def test_refusals(work, capsys, arguments, message):
     (work / "site.toml").write_text('runtime = "singularity"')
     status, printed = refusal(capsys, "module", "--site=site.toml", *arguments.split())
     assert (status, message in printed) == (2, True), printed
+
+
+@pytest.fixture
+def publish(scratch, monkeypatch):
+    """Publishes a module as a user of the group nogroup, under umask 022."""
+    if os.getuid():
+        pytest.skip("becoming other users needs root")
+    folder_image(scratch / "images/tf", tensorflow="2.22.0")
+    (scratch / "site.toml").write_text('runtime = "singularity"')
+    monkeypatch.chdir(scratch)
+
+    def publish(user, version):
+        command = ["module", "images/tf", "--site=site.toml", "--root=m", f"--version={version}"]
+        # It starts as root, since the checkout and its Python may be closed to others.
+        program = f"""if True:
+            import os, pwd
+            from tfcontainer import cli
+            os.setgroups([]); os.setgid(65534); os.setuid(pwd.getpwnam({user!r}).pw_uid)
+            cli.main({command!r})"""
+        env = {"LOGNAME": user, "TFCONTAINER_CACHE": scratch}
+        return run(sys.executable, "-c", program, env=env, umask=0o022, status=None)
+
+    return publish
+
+
+@pytest.mark.parametrize(
+    ("closed", "mode", "warning"),
+    [
+        ("images", 0o700, "images/tf: only root can enter {}/images."),
+        ("images", 0o750, "only root and the group root can enter {}/images."),
+        ("m", 0o700, "m/TensorFlow/1: only root can enter {}/m."),
+        ("images", 0o711, None),
+    ],
+)
+def test_what_others_cannot_read_is_warned_of(publish, scratch, closed, mode, warning):
+    (scratch / "m").mkdir()
+    (scratch / closed).chmod(mode)
+    printed = publish("root", 1).stderr
+    assert warning.format(scratch) in printed if warning else printed == ""
+
+
+def test_a_second_publisher_is_told_whose_folder_it_is(publish, scratch):
+    (scratch / "m").mkdir()
+    (scratch / "m").chmod(0o777)
+    assert publish("daemon", 1).returncode == 0
+    second = publish("nobody", 2)
+    assert second.returncode == 1
+    assert (
+        f"you (nobody) cannot write in {scratch}/m/TensorFlow, which belongs to daemon"
+        in second.stderr
+    )
+
+
+def test_a_groups_shared_folder_takes_several_publishers(publish, scratch):
+    (scratch / "m").mkdir()
+    os.chown(scratch / "m", 0, 65534)
+    (scratch / "m").chmod(0o2775)
+    for user, version in (("daemon", 1), ("nobody", 2), ("nobody", 1)):
+        result = publish(user, version)
+        assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_replacing_a_versions_image_is_told(work):

@@ -9,21 +9,23 @@ from hypothesis import strategies as st
 from tests.support.commands import refusal
 from tests.support.texts import TEXT
 from tfcontainer.errors import UsageError
-from tfcontainer.job import directives, sites
+from tfcontainer.job import sites
 from tfcontainer.job.plan import Options, plan
-from tfcontainer.job.resources import Shape
+from tfcontainer.slurm import options
+from tfcontainer.slurm.layout import Shape
+from tfcontainer.slurm.request import Requeue
+
+ALWAYS = {"job-name=a", "open-mode=append"}
 
 
-def planned(text, site="generic", **options):
-    given = dict(map(directives.parse, text.split()))
+def planned(text, site="generic", **more):
+    given = dict(map(options.parse, text.split()))
     profile = sites.find(site)
-    return plan(
-        Options(image=Path("gpu"), command=["a"], directives=given, site=profile, **options)
-    )
+    return plan(Options(image=Path("gpu"), command=["a"], scheduling=given, site=profile, **more))
 
 
 def spelt(job):
-    return {f"{name}={value}" for name, value in job.directives.items()} - {"job-name=a"}
+    return {f"{name}={value}" for name, value in job.request.directives.items()} - ALWAYS
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def spelt(job):
 )
 def test_resources(work, given, asked, shape):
     job = planned(given)
-    assert (spelt(job), job.shape) == (set(asked.split()), shape)
+    assert (spelt(job), job.request.shape) == (set(asked.split()), shape)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,7 @@ def test_a_sites_default_size_gives_way_however_it_is_spelt(work):
 
 @pytest.mark.parametrize(("time", "margin"), [("", 300), ("time=2:00:00", 300), ("time=4", 60)])
 def test_the_requeue_margin_fits_the_time_limit(work, time, margin):
-    assert f"signal=B:USR1@{margin}" in spelt(planned(time, requeue=True))
+    assert f"signal=B:USR1@{margin}" in spelt(planned(time, requeue=Requeue()))
 
 
 def test_the_default_site_is_the_environments_then_the_users_then_the_systems(work, monkeypatch):
@@ -116,7 +118,8 @@ def test_the_default_site_is_the_environments_then_the_users_then_the_systems(wo
         ('[defaults]\ntime = "2h"', "--time cannot be '2h'"),
         ("[defaults]\ntime = 02:00:00", "quote it"),
         ('[gpu]\nnames = { a = "b\\nc" }', "cannot be"),
-        ('binds = ["/scratch/$USER"]', "use bind-command"),
+        ('binds = ["/scratch/$(id -un)"]', "use bind-command"),
+        ('binds = ["scratch"]', "not a full path"),
         ("[defaults]\ngpus = 0", "on the CPU"),
         ('binds = ["/usr"]', "would hide"),
     ],
@@ -153,12 +156,12 @@ def test_a_faulty_profile_is_named(work, capsys, text, message):
                 "--ntasks=1 --nodes=2": "does not fit",
                 "--array=1..4": "--array 0-9%2",
                 "--array=1-4 --output=log.txt": "overwrite each other",
-                "--array=1-4 --error=%a/log": "makes no folders",
                 "--dependency=afterok:1,afterany:2?singleton": "--dependency cannot be",
                 "--mail-type=done": "END,FAIL",
                 "--job-name=a\nb": "on one line",
                 "--directive=comment=a\nb": "on one line",
                 "--directive=-w": "not the long name",
+                "--directive=quiet": "id is needed",
                 "--directive=wrap=ls": "after --",
                 "--directive=time=1 --time=2": "given twice",
                 "--requeue --time=1": "as soon as it starts",
@@ -181,14 +184,26 @@ def test_what_would_fail_in_the_queue_is_refused(work, capsys, arguments, status
     assert (code, message in printed) == (status, True), printed
 
 
-NAMES = st.sampled_from([directive.name for directive in (directives.GPUS, *directives.SCHEDULING)])
+@given(indexes=st.sets(st.integers(0, 30), min_size=1))
+def test_an_arrays_indexes_are_read_as_they_are_spelt(indexes):
+    assert options.array_indexes(options.array_spelling(indexes)) == sorted(indexes)
+
+
+@pytest.mark.parametrize(
+    ("spelt", "indexes"), [("1-9:4%2", [1, 5, 9]), ("[0,6-7%10]", [0, 6, 7]), ("", [])]
+)
+def test_steps_and_limits_in_an_array(spelt, indexes):
+    assert options.array_indexes(spelt) == indexes
+
+
+NAMES = st.sampled_from([directive.name for directive in (options.GPUS, *options.SCHEDULING)])
 VALUES = TEXT | st.from_regex(r"(gpu:)?(a:)?[0-4]k?([-,:][0-4])?", fullmatch=True)
 
 
-@given(options=st.dictionaries(NAMES, VALUES, max_size=3))
-def test_any_options_give_one_line_each_or_a_clear_refusal(work, options):
+@given(typed=st.dictionaries(NAMES, VALUES, max_size=3))
+def test_any_options_give_one_line_each_or_a_clear_refusal(work, typed):
     try:
-        job = plan(Options(image=Path("gpu"), command=["a"], directives=options))
+        job = plan(Options(image=Path("gpu"), command=["a"], scheduling=typed))
     except UsageError:
         return
-    assert all(directives.line(*pair).isprintable() for pair in job.directives.items())
+    assert all(options.line(*pair).isprintable() for pair in job.request.directives.items())

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.commands import ROOT, TFCONTAINER, until
+from tests.support.commands import ROOT, TFCONTAINER, run, tfcontainer, until
 
 # In its first run, it waits in epoch 3 until it has been told to stop.
 TRAIN = """
@@ -39,8 +39,11 @@ class Running:
     def __init__(self, cluster, job, log):
         self.cluster, self.job, self.log = cluster, job, log
 
-    def signal_at(self, text, times=1):
+    def wait_for(self, text, times=1):
         until(lambda: self.log.exists() and self.log.read_text().count(text) >= times)
+
+    def signal_at(self, text, times=1):
+        self.wait_for(text, times)
         self.cluster.run("scancel", "--batch", "--signal=USR1", self.job)
 
     def hurry(self):
@@ -83,7 +86,7 @@ def test_keras_resumes_at_the_right_epoch_from_a_fuse_mount(running, cpu_image, 
         *("epoch 1", "epoch 2", "epoch 3", "resume at epoch 4", "Requeueing"),
         *("epoch 4", "epoch 5", "in one go: True"),
     ]
-    assert "squashfuse" in log or cpu_image.is_dir()
+    assert re.search(r"^\d+ squashfuse", log, re.MULTILINE)
     assert [path.name for path in (scratch / "saved").iterdir()] == ["mine"]
 
 
@@ -105,9 +108,9 @@ def test_an_epoch_too_long_to_wait_for_is_begun_again(inside, cpu_image, scratch
     ]
 
 
-def test_requeues_are_bounded_and_concern_one_element(running, cpu_image, scratch):
+def test_requeues_are_bounded_and_concern_one_element(running, toy_image, scratch):
     program = f'[ "$SLURM_ARRAY_TASK_ID" = 2 ] || exit 0; {WAIT}; exit 75'
-    options = ["--array=1-2", "--max-requeues=1", cpu_image]
+    options = ["--array=1-2", "--max-requeues=1", toy_image]
     with running(*options, "--", "sh", "-c", program, status=75, element="2") as job:
         job.signal_at("waiting")
         job.hurry()
@@ -116,9 +119,57 @@ def test_requeues_are_bounded_and_concern_one_element(running, cpu_image, scratc
     assert (scratch / "log1").read_text().count(" on node") == 1
 
 
+def test_a_restart_by_others_does_not_use_up_the_requeues(running, cluster, toy_image):
+    program = f'[ "$SLURM_RESTART_COUNT" != 2 ] || exit 0; {WAIT}; exit 75'
+    with running("--max-requeues=1", toy_image, "--", "sh", "-c", program) as job:
+        job.wait_for("waiting")
+        cluster.run("scontrol", "requeue", job.job)
+        job.hurry()
+        job.signal_at("waiting", times=2)
+        job.hurry()
+    assert "Requeueing: 1 of at most 1" in job.log.read_text()
+
+
+@pytest.mark.parametrize("how", ["requeue", "node down"])
+def test_any_job_keeps_its_log_through_a_restart(cluster, toy_image, scratch, how):
+    (scratch / "log").write_text("an earlier job\n")
+    program = 'echo "run $SLURM_RESTART_COUNT."; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 99'
+    options = ["--wait", "--check=off", "-olog", "--directive=nodelist=node2", toy_image]
+    command = [*cluster.login(scratch), *TFCONTAINER, "submit", *options, "--", "sh", "-c", program]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        job = Running(cluster, process.stdout.readline().split()[-1], scratch / "log")
+        job.wait_for("run .")
+        if how == "requeue":
+            cluster.run("scontrol", "requeue", job.job)
+        else:
+            cluster.run("scontrol", "update", "node=node2", "state=down", "reason=test")
+            cluster.run("scontrol", "update", "node=node2", "state=resume")
+        job.hurry()
+        told = process.communicate(timeout=120)[1]
+    story = re.findall(r"earlier job|^run \d?\.|^Restart \d", job.log.read_text(), re.MULTILINE)
+    assert (process.returncode, story) == (0, ["run .", "Restart 1", "run 1."])
+    assert f"Job {job.job} was requeued: this is restart 1." in told
+
+
+@pytest.mark.parametrize("option", ["--directive=open-mode=append", "--clusters=other"])
+def test_a_log_is_not_emptied_where_the_user_or_the_site_appends(
+    submit, toy_image, scratch, option
+):
+    (scratch / "log").write_text("an earlier job\n")
+    assert submit(option, "-olog", "--check=off", toy_image, "--", "true").startswith("an earlier")
+
+
+def test_a_script_that_is_run_by_hand_empties_nothing(toy_image, scratch):
+    options = ["-olog", "--check=off", toy_image]
+    (scratch / "job").write_text(tfcontainer("script", *options, "--", "true", cwd=scratch).stdout)
+    run("sh", "-c", "echo mine >log; bash job >>log 2>&1", cwd=scratch)
+    assert (scratch / "log").read_text().startswith("mine\n")
+
+
 @pytest.mark.parametrize("status", [0, 3])
-def test_a_job_that_ends_after_the_signal_is_not_requeued(running, cpu_image, status):
-    with running(cpu_image, "--", "sh", "-c", f"{WAIT}; exit {status}", status=status) as job:
+def test_a_job_that_ends_after_the_signal_is_not_requeued(running, toy_image, status):
+    with running(toy_image, "--", "sh", "-c", f"{WAIT}; exit {status}", status=status) as job:
         job.signal_at("waiting")
     assert "Requeueing" not in job.log.read_text()
 

@@ -9,9 +9,9 @@ import pytest
 from tests.support.commands import TFCONTAINER, run, tfcontainer
 
 
-def test_output_input_and_status_are_the_commands(cpu_image, scratch):
+def test_output_input_and_status_are_the_commands(toy_image, scratch):
     command = ["sh", "-c", "cat; exit 7"]
-    result = tfcontainer("run", cpu_image, "--", *command, input="mine", cwd=scratch, status=7)
+    result = tfcontainer("run", toy_image, "--", *command, input="mine", cwd=scratch, status=7)
     assert result.stdout == "mine"
     assert "OK:" in result.stderr
 
@@ -20,6 +20,7 @@ def test_without_a_gpu_the_command_never_starts(gpu_image, scratch):
     env = {"CUDA_VISIBLE_DEVICES": ""}
     result = tfcontainer("run", gpu_image, "--", "touch", "ran", cwd=scratch, env=env, status=1)
     assert "FAILED" in result.stderr
+    assert result.stderr.endswith("pass --check off.\n")
     assert not (scratch / "ran").exists()
 
 
@@ -30,30 +31,30 @@ def test_a_full_check_stops_what_a_quick_one_lets_through(gpu_image, driver, scr
 
 
 @pytest.mark.parametrize("name", ["a b ż", 'a,b:c"d', "$(touch owned)`touch owned`'\\"])
-def test_odd_folders_are_bound_and_stay_text(cpu_image, scratch, name):
+def test_odd_folders_are_bound_and_stay_text(toy_image, scratch, name):
     folder = scratch / name
     folder.mkdir()
-    result = tfcontainer("run", cpu_image, "--", "sh", "-c", "touch here; pwd", cwd=folder)
+    result = tfcontainer("run", toy_image, "--", "sh", "-c", "touch here; pwd", cwd=folder)
     assert result.stdout == f"{folder}\n"
     assert [path.name for path in folder.iterdir()] == ["here"]
 
 
 @pytest.mark.parametrize(("name", "bound"), [("a b", True), ("a,b", False), ("absent", False)])
-def test_temporary_files_can_always_be_made(cpu_image, scratch, tmp_path, name, bound):
+def test_temporary_files_can_always_be_made(toy_image, scratch, tmp_path, name, bound):
     if name != "absent":
         (scratch / name).mkdir()
     env = {"TMPDIR": f"{scratch}/{name}"}
     result = tfcontainer(
-        "run", f"-B{tmp_path}:/tmp", cpu_image, "--", "mktemp", cwd=tmp_path, env=env
+        "run", f"-B{tmp_path}:/tmp", toy_image, "--", "mktemp", cwd=tmp_path, env=env
     )
     assert result.stdout.startswith(env["TMPDIR"] if bound else "/tmp/")
 
 
-def test_a_read_only_bind(cpu_image, scratch, tmp_path):
+def test_a_read_only_bind(toy_image, scratch, tmp_path):
     (scratch / "data").write_text("read")
     command = ["sh", "-c", "cat /mnt/data; touch /mnt/new"]
     result = tfcontainer(
-        "run", f"-B{scratch}:/mnt:ro", cpu_image, "--", *command, cwd=tmp_path, status=1
+        "run", f"-B{scratch}:/mnt:ro", toy_image, "--", *command, cwd=tmp_path, status=1
     )
     assert result.stdout == "read"
     assert "Read-only" in result.stderr
@@ -72,9 +73,15 @@ def test_variables_arrive_as_typed_and_keep_the_gpu_working(gpu_image, driver, s
     assert env["LD_LIBRARY_PATH"] == "/mine:/.singularity.d/libs"
 
 
-def test_a_signal_reaches_the_command(cpu_image, scratch):
+def test_thousands_of_paths_as_arguments(toy_image, scratch):
+    paths = [f"{scratch}/samples/a-long-name-{number}.tif" for number in range(5000)]
+    command = ["--check=off", toy_image, "--", "printf", "%s\\n", *paths]
+    assert tfcontainer("run", *command, cwd=scratch).stdout.splitlines() == paths
+
+
+def test_a_signal_reaches_the_command(toy_image, scratch):
     script = "trap 'exit 33' TERM; echo ready; for _ in {1..300}; do sleep 0.1; done"
-    command = [*TFCONTAINER, "run", cpu_image, "--", "bash", "-c", script]
+    command = [*TFCONTAINER, "run", toy_image, "--", "bash", "-c", script]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=scratch) as process:
         assert process.stdout.readline() == b"ready\n"
         process.send_signal(signal.SIGTERM)

@@ -4,38 +4,56 @@ import csv
 import os
 import re
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.commands import ROOT, need, run, tfcontainer
 from tests.support.texts import TEXT
 from tfcontainer.job import sites
-from tfcontainer.job.binds import Bind
-from tfcontainer.job.model import Container, Job, Requeue
+from tfcontainer.job.binds import Bind, VariableBind
+from tfcontainer.job.model import Container, Job
 from tfcontainer.job.plan import Options, plan
-from tfcontainer.job.resources import Shape
 from tfcontainer.job.script import render, wrapper
 from tfcontainer.node.logs.rank import rank
 from tfcontainer.node.logs.scan import Scan
+from tfcontainer.slurm.layout import Shape
+from tfcontainer.slurm.logs import Logs
+from tfcontainer.slurm.request import Requeue, ResourceRequest
 
-SHAPES = st.sampled_from([Shape(0), Shape(1), Shape(0, 1, True), Shape(2, 2, True)])
+SHAPES = [Shape(0), Shape(1), Shape(0, 1, True), Shape(2, 2, True)]
 
 
-def job_with(arguments, value, folder, **more):
+def job_with(arguments, value, folder, **request):
     name = "".join(filter(str.isprintable, value))
     container, bind = Container(Path(f"/{name}.sif")), Bind("/data", f"/data/{name}")
     command = ("python", *arguments)
-    return Job(container, command, folder, check="off", binds=(bind,), env={"A": value}, **more)
+    binds = (bind, VariableBind("$PLACE", f"/mnt/${{PLACE}}{name.replace('$', '')}.x"))
+    return Job(
+        container, command, folder, ResourceRequest(**request), "off", binds=binds, env={"A": value}
+    )
 
 
-@given(arguments=st.lists(TEXT, max_size=4), value=TEXT, name=TEXT, shape=SHAPES)
+def binds_in(arguments):
+    found = []
+    for option, value in pairwise(arguments):
+        if option == "--bind":
+            found.append(tuple(value.split(":")))
+        elif option == "--mount":
+            kind, source, destination = next(csv.reader([value]))
+            assert kind == "type=bind"
+            found.append((source.removeprefix("source="), destination.removeprefix("destination=")))
+    return found
+
+
+@given(arguments=st.lists(TEXT, max_size=4), value=TEXT, name=TEXT, shape=st.sampled_from(SHAPES))
 def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     programs = {
         "apptainer": f'printf \'%s\\0\' "$PWD" "$@" >{tmp_path}/arguments',
-        "srun": 'shift 3; exec "$@"',
+        "srun": 'shift 3; { "$@" 2>&1 >&3 | sed "s/^/0: /" >&2; } 3>&1 | sed "s/^/0: /"',
     }
     for program, body in programs.items():
         (tmp_path / program).write_text(f"#!/bin/sh\n{body}\n")
@@ -43,31 +61,48 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     folder = tmp_path / f"in{name}"
     folder.mkdir(parents=True, exist_ok=True)
     job = job_with(arguments, value, folder, shape=shape)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": 1}
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": 1, "PLACE": "/var"}
 
-    run("bash", input=render(job), env=env | {"SLURM_PROCID": 0, "SLURM_LOCALID": 0})
+    run(
+        "bash",
+        input=render(job),
+        env=env | {"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_NTASKS": 1},
+    )
 
     cwd, *received = os.fsdecode((tmp_path / "arguments").read_bytes()).split("\0")[:-1]
     expected = [str(job.container.image), "env", f"A={value}", "/opt/tf/bin/tfcontainer-entrypoint"]
     expected += ["python", *arguments]
     assert (Path(cwd), received[-len(expected) :]) == (folder.resolve(), expected)
-    if "--mount" in received:
-        (fields,) = csv.reader([received[received.index("--mount") + 1]])
-        assert fields == ["type=bind", "source=/data", f"destination={job.binds[0].destination}"]
+    fixed, variable = job.binds
+    asked = [
+        ("/data", fixed.destination),
+        ("/var", variable.destination.replace("${PLACE}", "/var")),
+    ]
+    assert binds_in(received[: -len(expected)])[-2:] == asked
     assert not list(tmp_path.rglob("owned"))
 
 
-@given(
-    arguments=st.lists(TEXT, max_size=4),
-    value=TEXT,
-    shape=SHAPES,
-    requeue=st.sampled_from([None, Requeue(60, 2)]),
-)
-@example(["~/data", "done", "a,b", "it's", "$HOME", "\\n"], "0,1", Shape(), None)
-def test_scripts_pass_shellcheck(arguments, value, shape, requeue):
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("requeue", [None, Requeue(60, 2)])
+def test_scripts_pass_shellcheck(shape, requeue):
     need("shellcheck", install="shellcheck")
-    job = job_with(arguments, value, Path("/w"), shape=shape, requeue=requeue)
-    assert run("shellcheck", "-", input=render(job)).stdout == ""
+    arguments = ["~/data", "done", "a,b", "it's", "$HOME", "\\n"]
+    logs = Logs(Path("/w"), "a", "ada")
+    job = job_with(
+        arguments, "0,1", Path("/w"), shape=shape, requeue=requeue, logs=logs, empties_log=True
+    )
+    assert run("shellcheck", "-", input=render(replace(job, check="quick"))).stdout == ""
+
+
+@settings(max_examples=6)  # each has many texts, as shellcheck is slow to read a script
+@given(texts=st.lists(TEXT, min_size=40, max_size=40))
+def test_users_text_passes_shellcheck(texts):
+    need("shellcheck", install="shellcheck")
+    jobs = [job_with(texts, text, Path("/w")) for text in texts]
+    binds = tuple(bind for job in jobs for bind in job.binds)
+    env = {f"A{number}": text for number, text in enumerate(texts)}
+    script = render(replace(jobs[-1], binds=binds, env=env))
+    assert run("shellcheck", "-", input=script).stdout == ""
 
 
 @pytest.mark.parametrize("profile", sorted(ROOT.glob("sites/*.toml")), ids=lambda path: path.stem)
@@ -81,10 +116,10 @@ def test_each_sites_scripts_and_wrappers_pass_shellcheck(profile):
 
 def example_script():
     given = {"gpus": "1", "time": "2:00:00"}
-    job = plan(Options(image=Path("absent"), command=["python", "train.py"], directives=given))
+    job = plan(Options(image=Path("absent"), command=["python", "train.py"], scheduling=given))
     folder = Path("/home/user/project")
     binds, container = (Bind(str(folder), str(folder)),), Container(folder / "tf.sif")
-    return render(replace(job, container=container, folder=folder, binds=binds, nearby=()))
+    return render(replace(job, container=container, folder=folder, binds=binds, auto_binds=()))
 
 
 def test_the_example_script_is_what_the_launcher_writes():
@@ -109,7 +144,9 @@ def test_a_cpu_job_asks_for_no_gpu_and_sees_none(work, arguments):
 
 
 def test_a_script_may_be_written_early_but_warns(work):
-    result = tfcontainer("script", "--output=logs/%j.out", "later.sif", "--", "true")
+    result = tfcontainer(
+        "script", "--output=logs/%j.out", "later.sif", "--", "true", env={"PATH": work}
+    )
     assert "there is no image" in result.stderr
     assert f"create {work}/logs first" in result.stderr
     assert f" {work}/later.sif " in result.stdout
@@ -118,21 +155,6 @@ def test_a_script_may_be_written_early_but_warns(work):
 def test_a_node_without_a_runtime_says_so(tmp_path):
     script = render(Job(Container(Path("/tf.sif")), ("true",), tmp_path))
     assert "module" in run("/bin/bash", input=script, env={"PATH": tmp_path}, status=127).stderr
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ["--", "venv/bin/python", "train.py"],
-        ["--", "venv/bin/trainer"],
-        ["--", "bash", "-c", ". venv/bin/activate; python train.py"],
-        ["--env=PATH=venv/bin:/usr/bin", "--", "python", "train.py"],
-    ],
-)
-def test_the_python_that_will_run_is_the_one_checked(work, arguments):
-    (work / "venv").mkdir()
-    (work / "venv/pyvenv.cfg").touch()
-    assert "--gpus 1 --python venv/bin/python)" in tfcontainer("script", "gpu", *arguments).stdout
 
 
 @pytest.mark.parametrize(
@@ -166,7 +188,8 @@ def test_a_failed_set_up_is_quoted_as_written(tmp_path, as_file):
 
 def test_explain_knows_each_error_that_our_scripts_print():
     container = Container(Path("/tf.sif"), sites.Site(setup=("true",), bind_command="true"))
-    job = Job(container, ("true",), Path("/w"), Shape(1, 1, True), requeue=Requeue(60, 2))
+    request = ResourceRequest(Shape(1, 1, True), requeue=Requeue(60, 2))
+    job = Job(container, ("true",), Path("/w"), request, binds=(VariableBind("$A", "/a"),))
     shipped = ["tfcontainer/node/guest.sh", "images/rootfs/opt/tf/bin/tfcontainer-entrypoint"]
     texts = [render(job), wrapper.render(container, "python", gpu=True)]
     texts += [(ROOT / name).read_text() for name in shipped]
@@ -178,4 +201,5 @@ def test_explain_knows_each_error_that_our_scripts_print():
     assert causes == {
         *("site-setup-failed", "runtime-missing", "task-failed", "slurm-time-limit"),
         *("driver-not-loaded", "check-cannot-run", "command-not-found"),
+        *("bind-source-missing", "container-start-failed"),
     }

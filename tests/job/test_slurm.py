@@ -1,17 +1,17 @@
 """Jobs on a real Slurm, whose nodes have the simulated driver."""
 
+import json
 import re
 import shutil
-import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import ROOT, TFCONTAINER, tfcontainer, until
-from tfcontainer.job import directives
+from tests.support.commands import ROOT, TFCONTAINER, tfcontainer
 from tfcontainer.job.plan import Options, plan
 from tfcontainer.job.script import render
+from tfcontainer.slurm.options import line, seconds
 
 
 def test_a_generated_script_trains_a_model(cluster, gpu_image, scratch):
@@ -28,18 +28,17 @@ def test_a_generated_script_trains_a_model(cluster, gpu_image, scratch):
     assert (scratch / "model.keras").stat().st_size
 
 
-def test_a_failing_command_fails_the_job_with_its_code(cluster, cpu_image, scratch):
-    script = tfcontainer("script", cpu_image, "--", "sh", "-c", "exit 42", cwd=scratch).stdout
+def test_a_failing_command_fails_the_job_with_its_code(cluster, toy_image, scratch):
+    script = tfcontainer("script", toy_image, "--", "sh", "-c", "exit 42", cwd=scratch).stdout
     job = cluster.run("sbatch", "--wait", "--parsable", input=script, cwd=scratch, status=42)
     shown = cluster.run("scontrol", "show", "job", job.stdout.strip()).stdout
     assert re.search("JobState=FAILED.*ExitCode=42:0", shown, re.DOTALL)
 
 
-@pytest.mark.parametrize(("ending", "status"), [("exit 42", 42), ("kill -KILL $$", 137)])
-def test_submit_wait_exits_with_the_commands_code(submit, cpu_image, ending, status):
-    assert "started" in submit(
-        cpu_image, "--", "sh", "-c", f"echo started; {ending}", status=status
-    )
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("exit 42", 42), ("kill -KILL $$", 137)])
+def test_submit_wait_exits_with_the_commands_code(submit, any_cluster, toy_image, ending, status):
+    command = ["sh", "-c", f"echo started; {ending}"]
+    assert "started" in submit(toy_image, "--", *command, status=status, on=any_cluster)
 
 
 def test_a_gpu_job_gets_its_gpus(submit, gpu_image):
@@ -58,8 +57,8 @@ def test_a_job_with_an_unusable_gpu_stops_and_is_explained(cluster, gpu_image, s
     assert causes == ["driver-kernel-mismatch"]
 
 
-def test_the_saved_script_is_the_one_that_slurm_has(cluster, cpu_image, scratch):
-    command = [*TFCONTAINER, "submit", "-ppaused", "-ologs/%j.txt", cpu_image, "--", "true"]
+def test_the_saved_script_is_the_one_that_slurm_has(cluster, toy_image, scratch):
+    command = [*TFCONTAINER, "submit", "-ppaused", "-ologs/%j.txt", toy_image, "--", "true"]
     printed = cluster.run(*command, cwd=scratch).stdout
     job = printed.split()[3]
     saved = scratch / f"logs/slurm-{job}.sbatch"
@@ -85,28 +84,6 @@ def test_the_runtimes_settings_do_not_change_the_gpus(submit, gpu_image, name):
     assert log.splitlines()[-2:] == ["0,1", "1"]
 
 
-def test_an_array_gives_each_element_its_index(cluster, cpu_image, scratch):
-    program = 'echo "I am $SLURM_ARRAY_TASK_ID"; exit $((SLURM_ARRAY_TASK_ID == 3 ? 9 : 0))'
-    options = ["--wait", "--array=1-5:2%2", "--check=off", cpu_image]
-    command = [*TFCONTAINER, "submit", *options, "--", "bash", "-c", program]
-    result = cluster.run(*command, cwd=scratch, status=9)
-    job = result.stdout.split()[3]
-    for index in (1, 3, 5):
-        assert (scratch / f"slurm-{job}_{index}.out").read_text().endswith(f"I am {index}\n")
-    assert re.findall(r"_(\d): (\w+)", result.stdout) == [
-        ("1", "COMPLETED"),
-        ("3", "FAILED"),
-        ("5", "COMPLETED"),
-    ]
-    assert f"line(s) of {scratch}/slurm-{job}_3.out" in result.stderr
-
-
-def test_waiting_ends_when_a_dependency_has_failed(cluster, cpu_image, scratch):
-    first = cluster.run("sbatch", "--parsable", "--wrap=false", cwd=scratch).stdout.strip()
-    command = [*TFCONTAINER, "submit", "--wait", f"-dafterok:{first}", cpu_image, "--", "true"]
-    assert "DependencyNeverSatisfied" in cluster.run(*command, cwd=scratch, status=1).stderr
-
-
 @pytest.mark.parametrize(
     "option",
     [
@@ -123,28 +100,29 @@ def test_waiting_ends_when_a_dependency_has_failed(cluster, cpu_image, scratch):
 )
 def test_slurm_takes_what_the_launcher_takes(cluster, scratch, option):
     name, _, value = option.partition("=")
-    job = plan(Options(image=scratch / "later.sif", command=["true"], directives={name: value}))
+    job = plan(Options(image=scratch / "later.sif", command=["true"], scheduling={name: value}))
     command = ["sbatch", "--parsable", "--hold", "--chdir", scratch]
     held = cluster.run(*command, input=render(job)).stdout.strip()
     if name == "time":
-        limit = cluster.run("squeue", "-h", f"-j{held}", "-o%l").stdout.strip()
-        assert directives.seconds(value) == directives.seconds(limit)
+        shown = json.loads(cluster.run("squeue", "--json", f"-j{held}").stdout)
+        minutes = shown["jobs"][0]["time_limit"]
+        assert seconds(value) == (None if minutes["infinite"] else minutes["number"] * 60)
     cluster.run("scancel", held)
 
 
-def test_run_warns_on_a_login_node_only(cluster, cpu_image, scratch):
-    command = [*TFCONTAINER, "run", "--check=off", cpu_image, "--", "true"]
+def test_run_warns_on_a_login_node_only(cluster, toy_image, scratch):
+    command = [*TFCONTAINER, "run", "--check=off", toy_image, "--", "true"]
     assert "login node" in cluster.run(*command, cwd=scratch).stderr
     assert "login node" not in cluster.run("srun", *command, cwd=scratch).stderr
 
 
 @pytest.mark.parametrize("output", [[], ["--output=new logs/%x #%u 100%%-%5j.txt"], ["-oa\\%j"]])
-def test_the_log_is_where_submit_says(submit, cpu_image, scratch, output):
+def test_the_log_is_where_submit_says(submit, toy_image, scratch, output):
     folder = scratch / "a 50%j folder"
     folder.mkdir()
     options = ['--job-name=my/"job" $(id)', "--check=off", *output]
     env = {"SBATCH_OUTPUT": "elsewhere"}
-    assert "logged" in submit(*options, cpu_image, "--", "echo", "logged", cwd=folder, env=env)
+    assert "logged" in submit(*options, toy_image, "--", "echo", "logged", cwd=folder, env=env)
 
 
 @pytest.mark.parametrize(
@@ -158,13 +136,68 @@ def test_the_log_is_where_submit_says(submit, cpu_image, scratch, output):
         ("--array=1-99999", 1, "MaxArraySize"),
         ("--clusters=htc", 1, "cannot reach the cluster"),
         ("--directive=no-such-option", 1, "does not take one of the directives"),
-        ("--partition=short --time=11", 1, "will not start: .*time.*scancel"),
-        ("--output=%j/log", 2, "Slurm makes no folders"),
     ],
 )
 def test_a_refusal_is_explained(cluster, gpu_image, scratch, option, status, message):
     command = [*TFCONTAINER, "submit", *option.split(), gpu_image, "--", "true"]
     assert re.search(message, cluster.run(*command, cwd=scratch, status=status).stderr, re.DOTALL)
+
+
+def test_a_job_that_will_never_start_is_named(any_cluster, toy_image, scratch):
+    command = [*TFCONTAINER, "submit", "-pshort", "--time=11", toy_image, "--", "true"]
+    printed = any_cluster.run(*command, cwd=scratch, status=1).stderr
+    assert re.search("will not start: .*time.*scancel", printed, re.DOTALL)
+
+
+def test_a_pattern_in_a_folders_name_is_taken_where_slurm_makes_folders(
+    submit, old_cluster, toy_image, scratch
+):
+    arguments = ["--output=logs/%j/out", "--check=off", toy_image, "--", "echo", "logged"]
+    assert submit(*arguments).endswith("logged\n")
+    assert not list(scratch.rglob("*%*"))
+    assert len(list(scratch.glob("logs/slurm-*.sbatch"))) == 1
+    for more in ([], ["--array=1-4", "--output=%a", "--error=%a/log"]):
+        command = [*TFCONTAINER, "submit", arguments[0], *more, *arguments[1:]]
+        assert "makes no folders" in old_cluster.run(*command, cwd=scratch, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "given", "growth"),
+    [
+        ("--gres=shard:1", {}, "true"),
+        ("--gres=shard:1", {"TF_FORCE_GPU_ALLOW_GROWTH": "false"}, "false"),
+        ("--gres=gpu:1", {}, ""),
+    ],
+)
+def test_memory_grows_on_a_shared_gpu(submit, gpu_image, option, given, growth):
+    command = ["sh", "-c", 'echo "<$TF_FORCE_GPU_ALLOW_GROWTH>"']
+    log = submit(option, "--check=off", gpu_image, "--", *command, env=given)
+    assert log.endswith(f"<{growth}>\n")
+
+
+def test_sallocs_shell_is_told_to_use_srun(cluster, gpu_image, scratch):
+    salloc, run = ["salloc", "--gpus=1"], [*TFCONTAINER, "run", gpu_image, "--", "true"]
+    on_login = cluster.run(*salloc, *run, cwd=scratch, env={"SIM_GPUS": 0}, status=1).stderr
+    assert re.findall(r"\[([a-z-]+)\]\n", on_login) == ["not-on-allocated-node"]
+    assert "OK: 1 GPU" in cluster.run(*salloc, "srun", *run, cwd=scratch).stderr
+
+
+@pytest.mark.parametrize(("wait", "status"), [("", 0), ("--wait", 9)])
+def test_submit_goes_on_when_nobody_reads_its_output(cluster, toy_image, scratch, wait, status):
+    command = [*TFCONTAINER, "submit", *wait.split(), "--check=off", toy_image]
+    command += ["--", "sh", "-c", "exit 9"]
+    cluster.run(
+        "bash",
+        "-o",
+        "pipefail",
+        "-c",
+        '"$@" 2>&1 | true',
+        "bash",
+        *command,
+        cwd=scratch,
+        status=status,
+    )
+    assert len(list(scratch.glob("slurm-*.sbatch"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -184,56 +217,8 @@ def test_a_refusal_names_the_profile_behind_it(cluster, work, setting, options, 
     assert (f"site.toml gives {setting}" in printed) == named
 
 
-def test_explain_takes_a_job_id(cluster, scratch):
-    script = "#!/bin/sh\necho fine\necho 'OOM when allocating tensor' >&2\nexit 3\n"
-    command = ["sbatch", "--wait", "--parsable", "-o", "out %j.txt", "-e", "err-%j.txt"]
-    job = cluster.run(*command, input=script, cwd=scratch, status=3).stdout.strip()
-    report = cluster.run(*TFCONTAINER, "explain", job, status=1).stdout
-    assert "JobState=FAILED ExitCode=3:0" in report
-    assert f"[gpu-out-of-memory]\n  err-{job}.txt line 1: OOM" in report
-    assert "no such job" in cluster.run(*TFCONTAINER, "explain", "999999", status=1).stderr
-
-
-@pytest.mark.parametrize(
-    ("options", "status", "message"),
-    [
-        ("--hold", 0, r"has not started.*JobHeldUser. \[job-pending\]\n  Fix: scontrol release"),
-        ("--begin=now+1hour --array=1-2", 0, r"has not started.*BeginTime. \[job-pending\]"),
-        ("-pshort --time=11", 1, r"will not start.*\(Partition.*\[job-never-starts\]"),
-    ],
-)
-def test_explain_tells_of_a_job_that_has_not_started(cluster, scratch, options, status, message):
-    command = ["sbatch", "--parsable", *options.split(), "--wrap=true"]
-    job = cluster.run(*command, cwd=scratch).stdout.strip()
-    until(lambda: "Reason=None" not in cluster.run("scontrol", "show", "job", job).stdout)
-    waiting = cluster.run(*TFCONTAINER, "explain", job, status=status).stdout
-    cluster.run("scancel", job)
-    cancelled = cluster.run(*TFCONTAINER, "explain", job, status=1).stdout
-    assert re.search(message, waiting)
-    assert re.findall(r"\[(.*)\]", cancelled) == ["job-cancelled"]
-    assert not re.search("Could not read|No known cause", waiting + cancelled)
-
-
-def test_the_log_of_a_cancelled_job_says_so(cluster, scratch):
-    command = ["sbatch", "--parsable", "-olog", "--wrap=touch started; sleep 99"]
-    job = cluster.run(*command, cwd=scratch).stdout.strip()
-    until((scratch / "started").exists)
-    cluster.run("scancel", job)
-    until(lambda: "CANCELLED" in (scratch / "log").read_text())
-    report = tfcontainer("explain", scratch / "log", status=1).stdout
-    assert re.findall(r"\[([a-z-]+)\]", report) == ["job-cancelled"]
-
-
-def test_a_cancelled_job_is_no_success(cluster, cpu_image, scratch):
-    command = [*TFCONTAINER, "submit", "--wait", "--partition=paused", cpu_image, "--", "true"]
-    with subprocess.Popen([*cluster.login(scratch), *command], stdout=subprocess.PIPE) as process:
-        cluster.run("scancel", process.stdout.readline().split()[-1])
-        assert b"CANCELLED" in process.stdout.read()
-    assert process.returncode != 0
-
-
 @given(name=st.text(" '\"\\#$%,;=~`()aż-", min_size=1, max_size=8))
 def test_a_directive_arrives_unchanged(cluster, scratch, name):
-    script = f"#!/bin/sh\n{directives.line('job-name', name)}\ntrue\n"
+    script = f"#!/bin/sh\n{line('job-name', name)}\ntrue\n"
     job = cluster.run("sbatch", "--parsable", "-ppaused", input=script, cwd=scratch).stdout.strip()
     assert cluster.run("squeue", "-h", f"-j{job}", "-o<%j>").stdout == f"<{name}>\n"

@@ -2,10 +2,11 @@
 
 import json
 import re
+import sys
 
 import pytest
 
-from tests.support.commands import ROOT
+from tests.support.commands import ROOT, tfcontainer
 
 EXAMPLE = ROOT / "singularity/examples/train_distributed.py"
 DEAD_PROXY = dict.fromkeys(["http_proxy", "https_proxy", "grpc_proxy"], "http://127.0.0.1:9")
@@ -36,24 +37,65 @@ def test_each_task_has_its_own_address_gpu_and_cores(submit, gpu_image):
         assert workers[int(rank)].startswith(f"{node}:")
 
 
-def test_ports_differ_by_job_and_avoid_those_in_use(submit, cpu_image, scratch):
-    # This job's first choice is taken, by a server that the site's set-up starts.
-    (scratch / "site.toml").write_text("""setup = ['''
-        taken=$((20000 + SLURM_JOB_ID * 32)); echo "taken $taken"
-        /usr/bin/python3 -m http.server --bind 127.0.0.1 $taken 2>/dev/null &
-        until (: </dev/tcp/127.0.0.1/$taken) 2>/dev/null; do sleep 0.1; done''']""")
-    command = ["-n2", "--check=off", cpu_image, "--", "printenv", "TF_CONFIG"]
-    first, second = submit(*command), submit("--site=site.toml", *command)
-    ports = [set(re.findall(r'node\d:(\d+)"', log)) for log in (first, second)]
-    assert len(ports[0] | ports[1] | set(re.findall(r"taken (\d+)", second))) == 5
+def test_ports_differ_by_job_and_avoid_those_in_use(cluster, submit, toy_image, scratch):
+    command = ["-n2", "--check=off", toy_image, "--", "printenv", "TF_CONFIG"]
+    (scratch / "job").write_text(tfcontainer("script", *command, cwd=scratch).stdout)
+    # In one job the script runs twice, and the second time a server has a port of the first's.
+    twice = f"""
+        bash job | tee first
+        taken=$(grep -oP 'node\\d:\\K\\d+' first | head -1)
+        {sys.executable} -m http.server --bind 127.0.0.1 $taken >/dev/null 2>&1 &
+        until (: </dev/tcp/127.0.0.1/$taken) 2>/dev/null; do sleep 0.1; done
+        bash job >second"""
+    cluster.run("sbatch", "--wait", "-n2", input=f"#!/bin/bash{twice}", cwd=scratch)
+    logs = [(scratch / "first").read_text(), (scratch / "second").read_text(), submit(*command)]
+    first, second, other_job = (re.findall(r'node\d:(\d+)"', log)[:2] for log in logs)
+    assert (second[0] not in first, second[1]) == (True, first[1])
+    assert len({*first, *other_job}) == 4
 
 
-def test_one_crashed_rank_ends_the_job_and_is_named(submit, cpu_image):
+def test_one_crashed_rank_ends_the_job_and_is_named(submit, any_cluster, toy_image):
     program = 'if [ "$SLURM_PROCID" = 1 ]; then sleep 2; exit 42; fi; trap "" TERM; exec sleep 600'
-    log = submit("-N2", "--check=off", cpu_image, "--", "sh", "-c", program, status=42, timeout=90)
+    log = submit(
+        "-N2",
+        "--check=off",
+        toy_image,
+        "--",
+        "sh",
+        "-c",
+        program,
+        status=42,
+        timeout=90,
+        on=any_cluster,
+    )
     assert re.findall("error: rank.*", log) == [
         "error: rank 1 on node2 failed with exit status 42."
     ]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("exit 0", "only 0 rank(s) started"),
+        ('/usr/bin/srun "$@" | grep ^0; exit 0', "only 1 rank(s) started"),
+        ('[[ $* == *" address" ]] || exit 0', "only 0 rank(s) ran to the end"),
+        ('[[ $* == *" address" ]] || set -- -N1 -n1 "$@"', "only 1 rank(s) ran to the end"),
+    ],
+)
+def test_an_srun_that_returns_0_without_its_tasks(submit, toy_image, scratch, fault, message):
+    (scratch / "srun").write_text(f'#!/bin/bash\n{fault}\nexec /usr/bin/srun "$@"\n')
+    (scratch / "srun").chmod(0o755)
+    (scratch / "site.toml").write_text(f'setup = ["PATH={scratch}:$PATH"]')
+    options = ["--site=site.toml", "-N2", "--check=off", toy_image]
+    assert f"{message}. [task-failed]" in submit(*options, "--", "true", status=1)
+
+
+def test_ranks_are_counted_whatever_they_print(submit, any_cluster, toy_image):
+    # srun cuts a line at 1,024 bytes, and progress bars end in no newline.
+    program = 'echo out; printf "\\0%1010s" $SLURM_PROCID >&2'
+    options = ["-N2", "--check=off", "-oout", "-eerr", toy_image]
+    log = submit(*options, "--", "bash", "-c", program, on=any_cluster)
+    assert sorted(log.splitlines()) == ["0: out", "1: out"]
 
 
 @pytest.mark.parametrize(("gpus", "name"), [(1, "_DefaultDistribution"), (2, "Mirrored")])

@@ -23,7 +23,13 @@ def check(arguments: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("source", metavar="LOG|JOBID|-")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def explain(source: str, as_json: bool) -> None:
+@click.option(
+    "--clusters",
+    "-M",
+    metavar="NAME",
+    help="The job's cluster. Default: the one where you last had a job with this id.",
+)
+def explain(source: str, as_json: bool, clusters: str | None) -> None:
     """Name the causes of a failure from a job's output.
 
     Exits 1 if it finds one, and 0 if it finds only what is harmless.
@@ -34,7 +40,7 @@ def explain(source: str, as_json: bool) -> None:
     """
     from tfcontainer.job.explain import explain  # slow to import
 
-    result = explain(source)
+    result = explain(source, clusters)
     facts = {"lines": result.lines, "unread": result.unread, "ending": result.ending}
     click.echo(findings.as_json(result.findings, facts) if as_json else str(result))
     sys.exit(0 if findings.passed(result.findings) else 1)

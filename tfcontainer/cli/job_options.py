@@ -7,7 +7,9 @@ from typing import Any
 import click
 
 from tfcontainer.errors import UsageError
-from tfcontainer.job import directives, plan, sites
+from tfcontainer.job import plan, sites
+from tfcontainer.slurm import options
+from tfcontainer.slurm.request import MAX_REQUEUES, REQUEUE_MARGIN, Requeue
 
 SITE = click.Option(
     ["--site"],
@@ -24,7 +26,7 @@ _CONTAINER = [
         ["--bind", "-B", "binds"],
         multiple=True,
         metavar="SOURCE[:DEST[:ro]]",
-        help="Show a host path in the container. Repeatable.",
+        help="Show a host path in the container. The job expands a quoted '$NAME'. Repeatable.",
     ),
     click.Option(
         ["--env"], multiple=True, metavar="NAME=VALUE", help="Set a variable. Repeatable."
@@ -51,13 +53,13 @@ _BATCH = [
         ["--requeue-margin"],
         type=click.IntRange(1, 65535),
         metavar="SECONDS",
-        help=f"How near. Default: {plan.REQUEUE_MARGIN}, or a quarter of a shorter --time.",
+        help=f"How near. Default: {REQUEUE_MARGIN}, or a quarter of a shorter --time.",
     ),
     click.Option(
         ["--max-requeues"],
         type=click.IntRange(0),
         metavar="N",
-        help=f"How often. Default: {plan.MAX_REQUEUES}.",
+        help=f"How often. Default: {MAX_REQUEUES}.",
     ),
 ]
 
@@ -71,22 +73,34 @@ class _JobCommand(click.Command):
 
 
 def job_command(*, scheduled: bool) -> Callable[[Callable[..., None]], click.Command]:
-    slurm = [*map(_option, directives.SCHEDULING), *_BATCH] if scheduled else []
-    parameters = [*_ARGUMENTS, _option(directives.GPUS), *slurm, *_CONTAINER]
+    slurm = [*map(_option, options.SCHEDULING), *_BATCH] if scheduled else []
+    parameters = [*_ARGUMENTS, _option(options.GPUS), *slurm, *_CONTAINER]
     return click.command(cls=_JobCommand, params=parameters)
 
 
-def parse(site: str | None, extra: Sequence[str] = (), **values: Any) -> plan.Options:
+def parse(
+    site: str | None,
+    extra: Sequence[str] = (),
+    requeue: bool = False,
+    requeue_margin: int | None = None,
+    max_requeues: int | None = None,
+    **values: Any,
+) -> plan.Options:
     given = {}
-    for directive in (directives.GPUS, *directives.SCHEDULING):
+    for directive in (options.GPUS, *options.SCHEDULING):
         if (value := values.pop(directive.name.replace("-", "_"), None)) is not None:
             given[directive.name] = value
-    for name, value in map(directives.parse, extra):
+    for name, value in map(options.parse, extra):
         if given.setdefault(name, value) != value:
             raise UsageError(f"--{name} is given twice.", fix="give it once.")
-    return plan.Options(site=sites.find(site), directives=given, **values)
+    if requeue:
+        limit = MAX_REQUEUES if max_requeues is None else max_requeues
+        values["requeue"] = Requeue(requeue_margin, limit)
+    elif (requeue_margin, max_requeues) != (None, None):
+        raise UsageError("the job is not set to requeue.", fix="add --requeue.")
+    return plan.Options(site=sites.find(site), scheduling=given, **values)
 
 
-def _option(directive: directives.Directive) -> click.Option:
+def _option(directive: options.Directive) -> click.Option:
     names = [f"--{directive.name}", *filter(None, [directive.short])]
     return click.Option(names, help=directive.help)

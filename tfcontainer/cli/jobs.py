@@ -2,9 +2,9 @@
 
 import os
 import shlex
-import shutil
 import sys
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,72 +13,74 @@ import click
 from tfcontainer import apptainer, labels
 from tfcontainer.cli.job_options import SITE, job_command, parse
 from tfcontainer.errors import Error
-from tfcontainer.job import absent, inherited, local, log, modules, plan, refusals, sites, slurm
+from tfcontainer.job import absent, local, modules, plan, sites
 from tfcontainer.job.model import Container, Job
 from tfcontainer.job.script import render
+from tfcontainer.slurm import environment, follow, options, records
+from tfcontainer.slurm.records import Record
+from tfcontainer.slurm.submission import submit as submit_script
+
+_MOST_LINES = 10
 
 
 @job_command(scheduled=True)
-def script(**options: Any) -> None:
+def script(**given: Any) -> None:
     """Print a Slurm job script, to keep, edit and sbatch.
 
     \b
     Example:
       tfcontainer script --gpus 1 --time 2:00:00 tf.sif -- python train.py > train.sbatch
     """
-    job = plan.plan(parse(**options))
+    job = plan.plan(parse(**given))
     try:
         plan.require_files(job)
     except Error as error:
         _warn(error)
-    if doubt := absent.script(job):
-        _warn(doubt)
-    for folder in {path.parent for path in log.paths(job) if not path.parent.is_dir()}:
-        _warn(f"create {folder} first, or the job will fail with no log.")
-    if names := inherited.overriding(job.directives):
+    _warn_of_doubts(job)
+    assert job.request.logs
+    for folder in job.request.logs.folders_to_make():
+        _warn(f"create {folder} first. Before version 23.02, Slurm fails the job with no log.")
+    if names := job.request.overriding_variables:
         _warn(f"sbatch obeys your shell over the script. First: unset {' '.join(names)}")
     click.echo(render(job), nl=False)
 
 
 @job_command(scheduled=True)
 @click.option("--wait", "-W", is_flag=True, help="Wait for the job, and exit with its code.")
-def submit(wait: bool, **options: Any) -> None:
+def submit(wait: bool, **given: Any) -> None:
     """Submit a command to Slurm, to run in an image.
 
     \b
     Example:
       tfcontainer submit --gpus 1 --partition gpu tf.sif -- python train.py --epochs 10
     """
-    job = _ready(plan.plan(parse(**options)))
+    job = _ready(plan.plan(parse(**given)))
     text = render(job)
-    submission = slurm.submit(job, text)
-    where = f" on cluster {submission.cluster}" if submission.cluster else ""
-    click.echo(f"Submitted batch job {submission.job_id}{where}")
-    for title, path in zip(("Log", "Errors"), submission.logs(), strict=False):
-        click.echo(f"{title}: {path}")
+    submission = submit_script(text, job.request, job.container.site.rules)
+    lines = [f"Submitted batch job {submission.job}"]
+    for title, path in zip(("Log", "Errors"), submission.log_paths, strict=False):
+        lines.append(f"{title}: {path}")
     try:
-        click.echo(f"Script: {slurm.save(submission, text)}")
+        lines.append(f"Script: {submission.save(text)}")
     except OSError as error:
         _warn(f"the job is queued, but its script was not saved: {error}.")
+    _say("\n".join(lines))
     if wait:
-        click.echo("Waiting. Ctrl-C leaves the job running.", err=True)
-        sys.exit(_report(submission, slurm.wait(submission)))
-    reasons = {element.reason for element in slurm.look(submission)}
-    if problem := refusals.never_starts(submission.job_id, reasons):
-        raise problem
+        _tell("Waiting. Ctrl-C leaves the job running.")
+        sys.exit(_report(follow.wait(submission, _tell)))
+    follow.require_can_start(submission.job, _warn)
 
 
 @job_command(scheduled=False)
-def run(**options: Any) -> None:
+def run(**given: Any) -> None:
     """Run a command in an image, here and now, with a job's checks.
 
     \b
     Example:
       tfcontainer run --gpus 0 tf.sif -- python train.py
     """
-    job = _ready(plan.plan(parse(scheduled=False, **options)))
-    # Only a task that Slurm started has this variable. salloc's shell may be on the login node.
-    if shutil.which("sbatch") and "SLURMD_NODENAME" not in os.environ:
+    job = _ready(plan.plan(parse(scheduled=False, **given)))
+    if environment.is_login_node():
         _warn(
             "this looks like a login node, which others share. For real work, use submit or srun."
         )
@@ -119,39 +121,70 @@ def module(
             f"{modules.NAME}/{modulefile.name} ran another image until now. To have both, publish "
             "that one again, and give this one another --version."
         )
+    for problem in modules.unreadable(container, modulefile):
+        _warn(problem)
     click.echo(f"Wrote {modulefile}\nIt runs {container.image}, which must stay there.\n\nNext:")
     click.echo(f"  module use {shlex.quote(str(root.absolute()))}")
     click.echo(f"  module load {modules.NAME}/{modulefile.name}")
 
 
-def _report(submission: slurm.Submission, elements: list[slurm.Element]) -> int:
-    """Says how the job ended, and explains its first failure."""
+def _report(ended: list[Record]) -> int:
+    """Says how the job ended, explains its failures, and returns the first one's exit code."""
     from tfcontainer.job.explain import explain_job  # slow to import
 
-    for element in elements:
-        name = submission.job_id + f"_{element.index}" * element.index.isdecimal()
-        click.echo(f"Job {name}: {element.state}, exit code {element.exit_code}")
-    failed = next((element for element in elements if element.exit_code), None)
+    if len(ended) <= _MOST_LINES:
+        for record in ended:
+            _say(f"Job {record.job.number}: {_ending(record)}")
+    else:
+        array = ended[0].job.number.partition("_")[0]
+        for ending, group in groupby(sorted(ended, key=_ending), key=_ending):
+            indexes = [record.index for record in group if record.index is not None]
+            _say(f"Job {array}_[{options.array_spelling(indexes)}]: {ending}")
+    if any(record.state == records.UNKNOWN for record in ended):
+        _tell(
+            "Slurm has no record of how a job that is UNKNOWN ended. It was cancelled before it "
+            "started, or the site keeps no accounts and Slurm has forgotten it."
+        )
+    failed = [record for record in ended if record.exit_code]
     if not failed:
         return 0
-    logs = tuple(submission.logs(failed))
-    click.echo(f"\n{explain_job(f'JobState={failed.state}', logs)}", err=True)
-    return failed.exit_code
+    _tell(f"\n{explain_job(failed)}")
+    return failed[0].exit_code
+
+
+def _ending(record: Record) -> str:
+    return f"{record.state}, exit code {record.exit_code}"
 
 
 def _ready(job: Job) -> Job:
     plan.require_files(job)
-    if doubt := absent.script(job):
-        _warn(doubt)
+    _warn_of_doubts(job)
     return replace(job, container=_with_runtime(job.container))
 
 
+def _warn_of_doubts(job: Job) -> None:
+    for doubt in filter(None, [absent.script(job), *job.warnings]):
+        _warn(doubt)
+
+
 def _with_runtime(container: Container) -> Container:
-    site = container.site
-    if apptainer.site_runtime() or site.runtime or site.setup:
+    if container.site.has_runtime:
         return container
     return replace(container, fallback_runtime=apptainer.provision())
 
 
 def _warn(message: object) -> None:
-    click.echo(f"warning: {message}", err=True)
+    _tell(f"warning: {message}")
+
+
+def _tell(message: str) -> None:
+    _say(message, err=True)
+
+
+def _say(message: str, *, err: bool = False) -> None:
+    """Prints a line. If its reader has gone, as `head` does, the job is still seen through."""
+    try:
+        click.echo(message, err=err)
+    except BrokenPipeError:
+        stream = sys.stderr if err else sys.stdout
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from tfcontainer.errors import Error
-from tfcontainer.job import nearby
+from tfcontainer.job import auto_binds
 from tfcontainer.job.model import Job
 from tfcontainer.node.findings import Finding, error
 
@@ -32,7 +32,7 @@ def script(job: Job) -> Error | None:
         b.destination for b in job.binds + job.container.site.binds if b.source != b.destination
     ]
     in_image = not path.is_relative_to(job.folder) and (
-        not job.container.own_image or any(map(path.is_relative_to, nearby.SYSTEM))
+        not job.container.own_image or any(map(path.is_relative_to, auto_binds.SYSTEM))
     )
     if os.path.exists(path) or in_image or any(map(path.is_relative_to, moved)):
         return None
@@ -48,7 +48,7 @@ def settle(findings: list[Finding]) -> list[Finding]:
     named = re.search(r"'(/[^']+)'", quoted[-1])
     if not named or not os.path.isdir((path := Path(named[1])).parent):
         return findings
-    if any(map(path.is_relative_to, nearby.SYSTEM)):  # the image has its own
+    if any(map(path.is_relative_to, auto_binds.SYSTEM)):  # the image has its own
         return findings
     if os.path.exists(path):
         verdict = error("path-not-bound", *quoted, f"{path} exists on this machine now.")

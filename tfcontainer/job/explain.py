@@ -2,16 +2,19 @@
 
 import re
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
 from tfcontainer.errors import Error
-from tfcontainer.job import absent, history, refusals
+from tfcontainer.job import absent
 from tfcontainer.node.findings import Finding, finding, passed, worst_first
 from tfcontainer.node.logs.rank import rank
 from tfcontainer.node.logs.scan import BLOCK, Scan
+from tfcontainer.slurm import errors, records
+from tfcontainer.slurm.client import JobId
+from tfcontainer.slurm.records import Record
 
 
 @dataclass
@@ -34,15 +37,10 @@ class Explanation:
         return "\n\n".join(blocks)
 
 
-def explain(source: str) -> Explanation:
+def explain(source: str, clusters: str | None = None) -> Explanation:
     """`source` is a log's path, a job's id, or - for standard input."""
     if re.fullmatch(r"\d+(_\d+)?", source) and not Path(source).is_file():
-        record = history.find(source)
-        explanation = explain_job(record.ending, record.logs)
-        if record.waiting:
-            waiting = _why_waiting(source, record.waiting)
-            explanation.findings = worst_first([waiting, *explanation.findings])
-        return explanation
+        return _explain_id(source, clusters)
     scan = Scan()
     try:
         if source == "-":
@@ -59,7 +57,32 @@ def explain(source: str) -> Explanation:
     return Explanation(absent.settle(rank(scan.hits)), {name: count})
 
 
-def explain_job(ending: str, logs: tuple[Path, ...]) -> Explanation:
+def _explain_id(number: str, clusters: str | None) -> Explanation:
+    usual = Path(f"slurm-{number}.out")
+    try:
+        found = records.find(number, clusters)
+    except records.NoAnswer:
+        if not usual.exists():
+            raise
+        found = []
+    if not found:
+        if usual.exists():
+            return explain(str(usual))
+        raise Error(
+            f"there is no file {number}, and Slurm knows no such job.",
+            fix="name the job's log file.",
+        )
+    explanation = explain_job(found)
+    if pending := [record for record in found if record.is_pending]:
+        waiting = _why_waiting(JobId(number, found[0].job.cluster), pending)
+        explanation.findings = worst_first([waiting, *explanation.findings])
+    return explanation
+
+
+def explain_job(elements: Sequence[Record]) -> Explanation:
+    """Explains a job, or the elements of an array, from Slurm's records and their logs."""
+    ending = "\n".join(dict.fromkeys(record.ending for record in elements))
+    logs = list(dict.fromkeys(log for record in elements for log in record.logs))
     scan, explanation = Scan(), Explanation(ending=ending)
     for log in logs:
         try:
@@ -73,16 +96,13 @@ def explain_job(ending: str, logs: tuple[Path, ...]) -> Explanation:
     return explanation
 
 
-def _why_waiting(job_id: str, reasons: tuple[str, ...]) -> Finding:
-    if problem := refusals.never_starts(job_id, reasons):
+def _why_waiting(job: JobId, pending: Sequence[Record]) -> Finding:
+    if problem := errors.never_starts(job, pending):
         summary = f"J{problem.summary[1:]}"
         return finding("error", "job-never-starts", summary=summary, fix=problem.fix)
-    summary = f"Job {job_id} has not started. Slurm's reason: {', '.join(reasons)}."
-    fix = f"Wait. For Slurm's estimate: squeue --start --jobs {job_id}"
-    if "JobHeldUser" in reasons:
-        fix = f"scontrol release {job_id}"
-    elif "JobHeldAdmin" in reasons:
-        fix = "Ask support why it is held."
+    reasons = ", ".join(dict.fromkeys(record.reason for record in pending))
+    summary = f"Job {job} has not started. Slurm's reason: {reasons}."
+    fix = errors.how_to_go_on(replace(pending[0], job=job))
     return finding("info", "job-pending", summary=summary, fix=fix)
 
 

@@ -1,7 +1,9 @@
 """Runs a job here and now."""
 
+import logging
 import os
 import signal
+import tempfile
 from dataclasses import replace
 from typing import NoReturn
 
@@ -12,6 +14,8 @@ from tfcontainer.job.script import render
 from tfcontainer.node.causes import CAUSES
 from tfcontainer.node.logs.rank import settled_cause
 from tfcontainer.node.probes.files import text
+
+_log = logging.getLogger(__name__)
 
 _FUSE = "/dev/fuse"
 _NO_NAMESPACES = {
@@ -28,7 +32,13 @@ def run(job: Job) -> NoReturn:
     # Python ignores these two, and a program that it starts would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execvp("bash", ["bash", "-c", render(job), "tfcontainer"])
+    # As an argument, a script may be only 128 kB. This file has no name, so nothing is left behind.
+    with tempfile.TemporaryFile() as script:
+        script.write(os.fsencode(render(job)))
+        script.flush()
+        os.set_inheritable(script.fileno(), True)
+        _log.debug("running bash, on the script that 'tfcontainer script' prints")
+        os.execvp("bash", ["bash", f"/dev/fd/{script.fileno()}"])
 
 
 def _may_not_start(job: Job) -> bool:
@@ -44,7 +54,7 @@ def _may_not_start(job: Job) -> bool:
 
 def _require_start(job: Job) -> None:
     """Once we have become the script, nobody is left to explain the runtime's message."""
-    trial = process.run(["bash", "-c", render(replace(job, command=("true",), check="off"))])
+    trial = process.run(["bash"], stdin=render(replace(job, command=("true",), check="off")))
     lines = trial.output.strip().splitlines()
     cause = settled_cause(lines) if trial.status else None
     if cause not in ("sif-not-mountable", "userns-disabled"):

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from tfcontainer.job.binds import Bind
-from tfcontainer.job.resources import Shape
+from tfcontainer.job.binds import Bind, VariableBind
 from tfcontainer.job.sites import Site
+from tfcontainer.slurm.request import ResourceRequest
+
+Check = Literal["quick", "full", "off"]
 
 
 @dataclass(frozen=True)
@@ -19,24 +22,16 @@ class Container:
 
 
 @dataclass(frozen=True)
-class Requeue:
-    margin: int
-    """How many seconds before the time limit the program is asked to stop."""
-    limit: int
-
-
-@dataclass(frozen=True)
 class Job:
     container: Container
     command: tuple[str, ...]
     folder: Path
-    shape: Shape = field(default_factory=Shape)
-    check: str = "quick"
+    request: ResourceRequest = field(default_factory=ResourceRequest)
+    check: Check = "quick"
     python: str | None = None
     """The one to check, if the command does not use the image's."""
-    binds: tuple[Bind, ...] = ()
-    nearby: tuple[Bind, ...] = ()
+    binds: tuple[Bind | VariableBind, ...] = ()
+    auto_binds: tuple[Bind, ...] = ()
     """Binds that nobody asked for, so a node may lack them."""
     env: Mapping[str, str] = field(default_factory=dict)
-    directives: Mapping[str, str] = field(default_factory=dict)
-    requeue: Requeue | None = None
+    warnings: tuple[str, ...] = ()

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfcontainer import labels, paths
-from tfcontainer.errors import UsageError
+from tfcontainer import bash, labels, paths
+from tfcontainer.errors import Error, UsageError
+from tfcontainer.job import permissions
 from tfcontainer.job.model import Container
-from tfcontainer.job.script import shell, wrapper
+from tfcontainer.job.script import wrapper
 
 NAME = "TensorFlow"
 PROGRAMS = {
@@ -45,11 +46,13 @@ def write(
     version = version or held["tensorflow"] + "-cpu" * (not gpu)
     root = root.absolute()
     modulefile = root / NAME / version
-    _require_writable(root, modulefile, [version, *programs])
+    _require_publishable(root, modulefile, [version, *programs])
 
     # Module systems skip a hidden folder.
     wrappers = root / ".wrappers" / f"{NAME}-{version}"
-    earlier, image = wrappers / "python", f" {shell.quote(str(container.image))} "
+    for folder in (modulefile.parent, wrappers):
+        permissions.require_writable(folder)
+    earlier, image = wrappers / "python", f" {bash.quote(str(container.image))} "
     replaces = modulefile.exists() and earlier.exists() and image not in earlier.read_text("utf-8")
     chosen = PROGRAMS | {name: name for name in programs}
     for name, program in chosen.items():
@@ -61,7 +64,15 @@ def write(
     return modulefile, replaces
 
 
-def _require_writable(root: Path, modulefile: Path, words: Sequence[str]) -> None:
+def unreadable(container: Container, modulefile: Path) -> list[Error]:
+    """What the module needs, and other users cannot read."""
+    needed = [container.image, modulefile]
+    if container.fallback_runtime and not container.site.has_runtime:
+        needed.append(container.fallback_runtime)
+    return list(filter(None, map(permissions.closed_to_others, needed)))
+
+
+def _require_publishable(root: Path, modulefile: Path, words: Sequence[str]) -> None:
     for word in words:
         if not re.fullmatch(_WORD, word, re.ASCII):
             raise UsageError(
@@ -82,10 +93,7 @@ def _require_writable(root: Path, modulefile: Path, words: Sequence[str]) -> Non
 
 def _publish(path: Path, text: str, mode: int) -> None:
     """For all to read, whatever the umask. Jobs may be using it, so it is replaced in one step."""
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir()
-            folder.chmod(folder.stat().st_mode | 0o755)
+    permissions.make_folders(path.parent)
     with paths.scratch(path.parent, path.name) as scratch:
         (scratch / "new").write_text(text, encoding="utf-8")
         (scratch / "new").chmod(mode)

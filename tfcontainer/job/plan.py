@@ -9,15 +9,12 @@ from pathlib import Path
 
 from tfcontainer import apptainer, labels
 from tfcontainer.errors import Error, UsageError
-from tfcontainer.job import directives, inherited, log, nearby, resources
+from tfcontainer.job import auto_binds, binds, interpreter
 from tfcontainer.job.binds import Bind
-from tfcontainer.job.directives import Directives
-from tfcontainer.job.model import Container, Job, Requeue
+from tfcontainer.job.model import Check, Container, Job
 from tfcontainer.job.sites import Site
-
-MAX_REQUEUES = 10
-REQUEUE_MARGIN = 300
-_EARLY = 60  # Slurm may send a signal this many seconds before it is due
+from tfcontainer.slurm import request
+from tfcontainer.slurm.request import Requeue, ResourceRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,15 +22,14 @@ class Options:
     image: Path
     command: Sequence[str]
     site: Site = field(default_factory=Site)
-    directives: Mapping[str, str] = field(default_factory=dict)
+    scheduling: Mapping[str, str] = field(default_factory=dict)
+    """The options that are Slurm's, by their long names and as they were typed."""
     scheduled: bool = True
     """False for a run on this machine, which asks nothing of Slurm."""
-    check: str = "quick"
+    check: Check = "quick"
     binds: Sequence[str] = ()
     env: Sequence[str] = ()
-    requeue: bool = False
-    requeue_margin: int | None = None
-    max_requeues: int | None = None
+    requeue: Requeue | None = None
 
 
 def plan(options: Options) -> Job:
@@ -44,28 +40,34 @@ def plan(options: Options) -> Job:
             fix="put options before the --, and the command after.",
         )
     # A script may be written before its image is built.
-    held = labels.read(image).own if image.exists() else None
-    shape, chosen = _schedule(options, cpu_image=bool(held and "cuda" not in held))
-    requeue = _requeue(options, chosen)
-    binds = tuple(dict.fromkeys([Bind(str(folder), str(folder)), *map(Bind.parse, options.binds)]))
+    own_labels = labels.read(image).own if image.exists() else None
+    own_image = own_labels != {}
+    resources = _request(options, folder, cpu_image=bool(own_labels and "cuda" not in own_labels))
     env = dict(map(_variable, options.env))
-    asked = binds + options.site.binds
-    folders = nearby.binds(folder, [*command, *env.values()], asked, own_image=held != {})
-    job = Job(
-        container=container(image, options.site, own_image=held != {}),
+    python = interpreter.python_of(command, env, folder)
+
+    asked = (Bind(str(folder), str(folder)), *map(binds.parse, options.binds))
+    # A variable may have the same value here as in the job.
+    taken = [os.path.expandvars(bind.destination) for bind in asked + options.site.binds]
+    words = [*command, *env.values()]
+    words += [word for simple in interpreter.simple_commands(command) for word in simple]
+    if python and (environment := interpreter.environment_of(folder / python)):
+        words.append(str(environment))
+    search = auto_binds.search(folder, words, taken, own_image=own_image)
+    taken += [bind.destination for bind in search.binds]
+    certificates = auto_binds.certificates({**os.environ, **env}, taken)
+    return Job(
+        container=container(image, options.site, own_image=own_image),
         command=command,
         folder=folder,
-        shape=shape,
+        request=resources,
         check=options.check,
-        python=_own_python(command, env),
-        binds=binds,
-        nearby=folders + nearby.certificates({**os.environ, **env}, asked + folders),
+        python=python,
+        binds=tuple(dict.fromkeys(asked)),
+        auto_binds=search.binds + certificates,
         env=env,
-        directives=log.anchored({"job-name": _default_name(command), **chosen}, folder),
-        requeue=requeue,
+        warnings=search.warnings,
     )
-    log.require_sound(job)
-    return job
 
 
 def container(image: Path, site: Site, *, own_image: bool) -> Container:
@@ -93,67 +95,31 @@ def require_files(job: Job) -> None:
     """What must exist by the time the job starts."""
     require_runnable(job.container)
     for bind in job.binds:
-        bind.require_source()
-    if job.requeue and not os.access(job.folder, os.W_OK):
+        if isinstance(bind, Bind):
+            bind.require_source()
+    if job.request.requeue and not os.access(job.folder, os.W_OK):
         raise UsageError(
             f"--requeue tells the program to stop through a file in {job.folder}.",
             fix="submit from a folder that you can write in.",
         )
 
 
-def _schedule(options: Options, *, cpu_image: bool) -> tuple[resources.Shape, Directives]:
-    site = options.site
-    given = {name: directives.check(name, value) for name, value in options.directives.items()}
-    directives.require_no_rivals(given)
-    gpu = resources.wants_gpus(given, site.gpu)
+def _request(options: Options, folder: Path, *, cpu_image: bool) -> ResourceRequest:
+    given, rules = options.scheduling, options.site.rules
+    gpu = request.wants_gpus(given, rules)
     if gpu and cpu_image:
         raise Error(
             f"{options.image} has no CUDA, so the job would hold a GPU and train on the CPU.",
             fix="use a GPU image (tfcontainer build), or pass --gpus 0.",
         )
-    gpu = not cpu_image if gpu is None else gpu
+    if gpu is None:
+        gpu = not cpu_image
     if not options.scheduled:
-        return resources.arrange(given, Site().gpu, gpu=gpu)
-    defaults = directives.with_defaults(site.gpu.defaults if gpu else {}, site.defaults)
-    defaults = resources.unless_given(defaults, given)
-    # The site's default partition or constraint must not compete with a type that the user chose.
-    late = {name: defaults.pop(name) for name in ("partition", "constraint") if name in defaults}
-    shape, chosen = resources.arrange(directives.with_defaults(given, defaults), site.gpu, gpu=gpu)
-    chosen = directives.with_defaults(chosen, inherited.defaults() | late)
-    if missing := [f"--{name}" for name in site.required if name not in chosen]:
-        raise UsageError(f"the site {site.name} needs {' and '.join(missing)}.", fix="add it.")
-    return shape, chosen
-
-
-def _requeue(options: Options, chosen: Directives) -> Requeue | None:
-    """Adds the directives that requeueing needs."""
-    if not options.requeue:
-        if (options.requeue_margin, options.max_requeues) != (None, None):
-            raise UsageError("the job is not set to requeue.", fix="add --requeue.")
-        return None
-    if clash := next((n for n in ("no-requeue", "open-mode", "signal") if n in chosen), None):
-        raise UsageError(f"--requeue cannot go with --{clash}.", fix="leave one out.")
-    time = directives.seconds(chosen.get("time", ""))
-    margin = options.requeue_margin or min(REQUEUE_MARGIN, time // 4 if time else REQUEUE_MARGIN)
-    if time and time <= margin + _EARLY:
-        raise UsageError(
-            f"with --time {chosen['time']}, the job could be told to stop as soon as it starts.",
-            fix=f"give it more than {margin + _EARLY} seconds, or a smaller --requeue-margin.",
-        )
-    # B: only the script is signalled. A signal to all would end the SIF's FUSE mount too.
-    chosen |= {"requeue": "", "open-mode": "append", "signal": f"B:USR1@{margin}"}
-    return Requeue(margin, MAX_REQUEUES if options.max_requeues is None else options.max_requeues)
-
-
-def _own_python(command: Sequence[str], env: Mapping[str, str]) -> str | None:
-    """An environment that the command names may have another TensorFlow than the image's."""
-    if re.fullmatch(r".*/python[\d.]*", command[0]):
-        return command[0]
-    for text in (*command, env.get("PATH", "")):
-        for prefix in re.findall(r"([^\s=:;&|'\"]+)/bin\b", text):
-            if any(os.path.exists(f"{prefix}/{mark}") for mark in ("pyvenv.cfg", "conda-meta")):
-                return f"{prefix}/bin/python"
-    return None
+        return request.for_this_machine(given, gpu=gpu)
+    name = _default_name(options.command)
+    return request.for_the_queue(
+        given, rules, gpu=gpu, name=name, folder=folder, requeue=options.requeue
+    )
 
 
 def _default_name(command: Sequence[str]) -> str:

@@ -2,66 +2,106 @@
 
 import re
 
-from tfcontainer.job import directives
+from tfcontainer import bash
+from tfcontainer.bash import Lines, quote
 from tfcontainer.job.model import Job
-from tfcontainer.job.script import container, requeue, shell, tasks
-from tfcontainer.job.script.shell import Lines, quote
+from tfcontainer.job.script import binds, container
+from tfcontainer.slurm.script import node, requeue, tasks
+
+_NOT_STARTED = "The command was not started. To run it without the check, pass --check off."
 
 
 def render(job: Job) -> str:
-    header = [
-        "#!/bin/bash",
-        *(directives.line(name, value) for name, value in job.directives.items()),
-        "# Written by tfcontainer" + ", which it does not need to run." * job.container.own_image,
-        *[tasks.SHELLCHECK] * job.shape.several_tasks,
-    ]
-    command = shell.join(_command(job))
-    launch = f"on_each_task task {command}" if job.shape.several_tasks else f"task {command}"
-    return shell.text(
+    request = job.request
+    header = ["#!/bin/bash", *request.header()]
+    if job.container.own_image:
+        header.append("# Written by tfcontainer, which it does not need to run.")
+    else:
+        header.append("# Written by tfcontainer")
+
+    functions = {
+        binds.ADD_BIND: binds.definitions(job.container.site.binds + job.binds),
+        "container": _container(job),
+        "check_first": _check(job),
+        "task": _task(job),
+    }
+    launch = f"task {bash.join(_command(job))}"
+    launcher = []
+    if request.shape.several_tasks:
+        header.append(tasks.SHELLCHECK)
+        launcher = tasks.launcher([name for name, lines in functions.items() if lines])
+        launch = f"all_ranks {launch}"
+
+    trap = []
+    ending = ["# Keep this line last: the job's exit status is the command's.", launch]
+    if request.requeue:
+        trap = requeue.trap(request.requeue, job.folder)
+        ending = requeue.loop(launch, request.requeue)
+
+    return bash.text(
         header,
-        requeue.trap(job) if job.requeue else [],
+        trap,
+        requeue.restart(request) if request.logs else [],
         container.setup(job.container.site),
         ["set -euo pipefail", f"cd {quote(str(job.folder))}", *container.runtime(job.container)],
-        _container(job),
-        _task(job),
-        tasks.launcher() if job.shape.several_tasks else [],
-        requeue.loop(launch, job.requeue)
-        if job.requeue
-        else ["# Keep this line last: the job's exit status is the command's.", launch],
+        *functions.values(),
+        launcher,
+        ending,
     )
 
 
 def _container(job: Job) -> Lines:
-    gpu, settings = job.shape.gpus_per_task, [f"{name}={value}" for name, value in job.env.items()]
+    gpu = job.request.shape.gpus_per_task > 0
     body = [
-        *container.options(job.container),
-        *map(container.bind_if_there, job.nearby),
-        *map(container.bind, job.binds),
-        *["export CUDA_VISIBLE_DEVICES=''  # a CPU job; unset would mean every GPU"] * (not gpu),
-        container.become(job.container, settings, nv=bool(gpu)),
+        *container.options(job.container, gpu=gpu),
+        *map(binds.if_there, job.auto_binds),
+        *(line for bind in job.binds for line in binds.required(bind)),
+        *binds.scratch(),
     ]
-    return ["# Becomes a command in the image.", *shell.function("container", *body)]
+    if not gpu:
+        body.append("export CUDA_VISIBLE_DEVICES=''  # a CPU job; unset would mean every GPU")
+    settings = [f"{name}={value}" for name, value in job.env.items()]
+    body.append(container.become(job.container, settings, nv=gpu))
+    return ["# Becomes a command in the image.", *bash.function("container", *body)]
+
+
+def _is_checked(job: Job) -> bool:
+    return job.check != "off" and job.command[0] != "check"
+
+
+def _check(job: Job) -> Lines:
+    if not _is_checked(job):
+        return []
+    # By its full path, since --env may replace PATH.
+    words = ["/opt/tf/bin/check" if job.container.own_image else "check"]
+    if job.check == "quick":
+        words.append("--quick")
+    words += _devices(job)
+    if job.python:
+        words += ["--python", job.python]
+    body = [
+        f"(container {bash.join(words)}) >&2 </dev/null && return",
+        "local status=$?",
+        "((status > 2)) ||  # the container did not start, so the check never ran",
+        f'    echo "{_NOT_STARTED}" >&2',
+        'return "$status"',
+    ]
+    return [
+        "# A failed check ends the job, with the cause in the log.",
+        *bash.function("check_first", *body),
+    ]
 
 
 def _task(job: Job) -> Lines:
-    shape = job.shape
-    body = [*tasks.share(shape), *(tasks.configure() if shape.several_tasks else [])]
-    check = None
-    if job.check != "off" and job.command[0] != "check":
-        python = ["--python", job.python] if job.python else []
-        options = [*["--quick"] * (job.check == "quick"), *_devices(job), *python]
-        # By its full path, since --env may replace PATH.
-        program = "/opt/tf/bin/check" if job.container.own_image else "check"
-        check = f"(container {shell.join([program, *options])}) >&2 </dev/null"
-    body.append(container.INTRODUCTION)
+    shape = job.request.shape
+    steps = ["check_first", 'container "$@"'] if _is_checked(job) else ['container "$@"']
+    body = node.share(shape)
     if shape.several_tasks:
-        body += tasks.supervise(check, requeue=bool(job.requeue))
+        body += [*tasks.configure(), container.INTRODUCTION]
+        body += tasks.supervise(" && ".join(steps), requeue=bool(job.request.requeue))
     else:
-        body += (
-            ["# A failed check ends the job, with the cause in the log.", check] if check else []
-        )
-        body.append('container "$@"')
-    return shell.function("task", *body)
+        body += [container.INTRODUCTION, *steps]
+    return bash.function("task", *body)
 
 
 def _command(job: Job) -> list[str]:
@@ -71,4 +111,5 @@ def _command(job: Job) -> list[str]:
 
 
 def _devices(job: Job) -> list[str]:
-    return ["--gpus", str(job.shape.gpus_per_task)] if job.shape.gpus_per_task else ["--cpu"]
+    gpus = job.request.shape.gpus_per_task
+    return ["--gpus", str(gpus)] if gpus else ["--cpu"]

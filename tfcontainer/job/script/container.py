@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 
 from tfcontainer import apptainer, paths
+from tfcontainer.bash import Lines, join, quote
 from tfcontainer.job.binds import Bind
 from tfcontainer.job.model import Container
-from tfcontainer.job.script.shell import Lines, array, join, quote
+from tfcontainer.job.script import binds
 from tfcontainer.job.sites import Site
+from tfcontainer.slurm.script import node
 
 _ENTRYPOINT = "/opt/tf/bin/tfcontainer-entrypoint"
 _GUEST = Bind(str(paths.PACKAGE), "/.tfcontainer/tfcontainer", read_only=True)
@@ -51,15 +53,14 @@ def runtime(container: Container) -> Lines:
     ]
 
 
-def options(container: Container) -> Lines:
+def options(container: Container, *, gpu: bool) -> Lines:
+    """Starts the array `options` for the runtime, with the site's binds."""
     site = container.site
     lines = [
         "# These would drop or replace CUDA_VISIBLE_DEVICES, which says which GPUs are yours.",
         "unset {APPTAINER,SINGULARITY}{_CLEANENV,_CONTAINALL,_COMPAT,ENV_CUDA_VISIBLE_DEVICES}",
         f'options=({apptainer.NO_PRIVILEGES} --pwd "$(pwd -P)")',
-        r'if [[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]]; then options+=(--bind "$TMPDIR");',
-        "else unset TMPDIR; fi  # one that cannot be bound gives way to /tmp",
-        *map(bind_if_there, site.binds),
+        *map(binds.if_there, site.binds),
     ]
     if site.bind_command:
         lines += [
@@ -67,15 +68,11 @@ def options(container: Container) -> Lines:
             _fail("the site's bind-command failed.", 1),
             "options+=(${binds:+--bind \"${binds//$'\\n'/,}\"})",
         ]
-    return lines if container.own_image else [*lines, bind(_GUEST)]
-
-
-def bind(path: Bind) -> str:
-    return f"options+=({array(path.arguments())})"
-
-
-def bind_if_there(path: Bind) -> str:
-    return f"[[ ! -e {quote(path.source)} ]] || {bind(path)}"
+    if not container.own_image:
+        lines += binds.required(_GUEST)
+    if gpu:
+        lines += node.memory_growth()
+    return lines
 
 
 def become(container: Container, settings: Sequence[str] = (), *, nv: bool = False) -> str:
@@ -87,7 +84,8 @@ def become(container: Container, settings: Sequence[str] = (), *, nv: bool = Fal
     elif settings:
         before.append(_ENTRYPOINT)
     image = join([str(container.image), *before])
-    return f'exec "$runtime" exec {"--nv " * nv}"${{options[@]}}" {image} "$@"'
+    action = "exec --nv" if nv else "exec"
+    return f'exec "$runtime" {action} "${{options[@]}}" {image} "$@"'
 
 
 def _fail(reason: str, status: int) -> str:

@@ -3,19 +3,17 @@
 A shell function would not do: under srun and in shebangs, the host's program would run instead.
 """
 
-from tfcontainer.job import nearby
+from tfcontainer import bash
+from tfcontainer.job import auto_binds
 from tfcontainer.job.model import Container
-from tfcontainer.job.script import container, shell
+from tfcontainer.job.script import binds, container
+from tfcontainer.slurm.script import node
 
 
 def render(place: Container, program: str, *, gpu: bool) -> str:
-    system = " | ".join(f"{folder}/*" for folder in nearby.SYSTEM)
-    show = shell.function(
-        "show",
-        f"case $1/ in // | {system}) return ;; esac",
-        r"local field=${1//\"/\"\"}",
-        r'if [[ $1 != *[,:\"\\]* ]]; then options+=(--bind "$1");',
-        r'else options+=(--mount "type=bind,\"source=$field\",\"destination=$field\""); fi',
+    system = " | ".join(f"{folder}/*" for folder in auto_binds.SYSTEM)
+    show = bash.function(
+        "show", f"case $1/ in // | {system}) return ;; esac", f'{binds.ADD_BIND} "$1" "$1"'
     )
     folders = [
         'show "$(pwd -P)"',
@@ -27,16 +25,19 @@ def render(place: Container, program: str, *, gpu: bool) -> str:
     driver = [
         "if [[ -e /proc/driver/nvidia/version ]]; then",
         "    options+=(--nv)",
-        "elif [[ -n ${SLURM_STEP_GPUS:-${SLURM_JOB_GPUS-}} && -n ${SLURMD_NODENAME-} ]]; then",
+        f"elif {node.HAS_GPUS}; then",
         f'    echo "{no_driver}" >&2',
         "    exit 1",
         "fi",
     ]
-    return shell.text(
+    return bash.text(
         ["#!/bin/bash", f"# Written by tfcontainer. Runs {program} in an image."],
         container.setup(place.site),
-        ["set -euo pipefail", *container.runtime(place), *container.options(place)],
+        ["set -euo pipefail", *container.runtime(place)],
+        binds.add_bind(),
+        container.options(place, gpu=gpu),
         ["# Binds a host folder, unless it would hide the image's own.", *show, *folders],
+        binds.scratch(),
         driver if gpu else [],
-        [f'set -- {shell.quote(program)} "$@"', container.become(place)],
+        [f'set -- {bash.quote(program)} "$@"', container.become(place)],
     )

@@ -1,7 +1,7 @@
 """The sbatch options that the launcher takes: what they may hold, and how a script spells them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tfcontainer.errors import UsageError
@@ -80,6 +80,7 @@ _INSTEAD = {
     "gpus-per-socket": "use --gpus-per-node.",
     "ntasks-per-gpu": "use --gpus-per-task.",
     "tres-per-task": "use --gpus-per-task and --cpus-per-task.",
+    "quiet": "leave it out: the job's id is needed.",
     "requeue": "use --requeue itself.",
     "test-only": "pipe 'tfcontainer script' into 'sbatch --test-only'.",
     "wait": "use --wait itself.",
@@ -133,6 +134,25 @@ def seconds(time: str) -> int | None:
     units = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)
     total = int(days or 0) * 86400 + sum(p * unit for p, unit in zip(parts, units, strict=False))
     return -(-total // 60) * 60 or None  # Slurm rounds up to a minute
+
+
+def array_indexes(spelt: str) -> list[int]:
+    """The indexes of an --array, such as 1-9:2%4. Accounting lists waiting ones so too."""
+    indexes: set[int] = set()
+    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", spelt.partition("%")[0]):
+        indexes.update(range(int(first), int(last or first) + 1, int(step or 1)))
+    return sorted(indexes)
+
+
+def array_spelling(indexes: Iterable[int]) -> str:
+    """Indexes as --array takes them, such as 1-3,7."""
+    runs: list[list[int]] = []
+    for index in sorted(indexes):
+        if runs and runs[-1][-1] == index - 1:
+            runs[-1].append(index)
+        else:
+            runs.append([index])
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def line(name: str, value: str) -> str:

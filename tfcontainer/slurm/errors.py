@@ -1,12 +1,13 @@
 """Why Slurm refuses a job, or accepts one that it will never start."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 
-from tfcontainer import process
 from tfcontainer.errors import Error
-from tfcontainer.job import inherited
-from tfcontainer.job.sites import Site
+from tfcontainer.slurm import client
+from tfcontainer.slurm.client import JobId
+from tfcontainer.slurm.records import Record
+from tfcontainer.slurm.rules import SiteRules
 
 _ASSOCIATIONS = "sacctmgr show associations user=$USER format=account,partition,qos"
 _OFFER = "choose from what the partitions above offer."
@@ -28,7 +29,7 @@ _REFUSALS = (
         "ask for less, or wait for other jobs of yours; see: sacctmgr show qos",
     ),
     (
-        "--cluster|database",
+        "--cluster|database|no clusters can be reached",
         "it cannot reach the cluster given by --clusters",
         "check the name with 'sacctmgr show clusters'. A site with one cluster needs none.",
     ),
@@ -38,7 +39,7 @@ _REFUSALS = (
         "check the name and value of each --directive against 'man sbatch'.",
     ),
     (
-        "unable to contact|timed out|configuration source",
+        "unable to contact|timed out|configuration source|standby mode|zero bytes|connection fail",
         "its controller does not answer",
         "make sure that 'squeue --me' works and does not list the job, then try again.",
     ),
@@ -58,24 +59,28 @@ _REFUSALS = (
 # Reasons in the queue that waiting will not cure.
 _HOPELESS = {
     "DependencyNeverSatisfied": "a job that it depends on has ended the wrong way",
+    "InvalidAccount|InvalidQOS": "you cannot use that account or QOS",
+}
+_HOPELESS_IN_A_PARTITION = {
     "PartitionTimeLimit": "--time is beyond the partition's limit",
     "PartitionConfig": "it asks for more time or nodes than the partition allows",
+    "MaxMemPerLimit": "it asks for more memory than the partition allows",
     "BadConstraints": "no nodes meet its constraints",
-    r"(QOS|Assoc)Max\w+PerJob\w*|QOSMin\w+": "it is outside a limit of your account or QOS",
+    r"(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+": "it is outside a limit of your account or QOS",
 }
-
 
 # How sbatch speaks of an option, where it is not by the option's name.
 _SPOKEN_OF = {"constraint": "feature", "time": "time limit", "mem": "memory", "clusters": "cluster"}
 
 
-def explain(output: str, directives: Mapping[str, str], site: Site) -> Error:
+def refusal(output: str, directives: Mapping[str, str], rules: SiteRules) -> Error:
+    """What sbatch's output means, and what to change."""
     error = _meaning(output, directives)
     # An option that the user never typed is one that they would not think to look for.
     for name, value in directives.items():
-        if site.sets(name, value) and re.search(rf"(?i)\b{_SPOKEN_OF.get(name, name)}\b", output):
+        if rules.gives(name, value) and re.search(rf"(?i)\b{_SPOKEN_OF.get(name, name)}\b", output):
             setting = f'{name} = "{value}"' if value else name
-            source = f"the site profile {site.path} gives {setting}"
+            source = f"the site profile {rules.profile} gives {setting}"
             is_unknown = f"--{name}" in output
             rest = "; see 'man sbatch'." if is_unknown else f", or give --{name}: {error.fix}"
             error.fix = f"{source}. Correct it there{rest}"
@@ -94,21 +99,41 @@ def _meaning(output: str, directives: Mapping[str, str]) -> Error:
     return Error("Slurm refused the job.", evidence=evidence, fix=fix)
 
 
-def never_starts(job_id: str, reasons: Collection[str]) -> Error | None:
-    for pattern, meaning in _HOPELESS.items():
-        for reason in reasons:
-            if re.fullmatch(pattern, reason):
+def never_starts(job: JobId, records: Iterable[Record]) -> Error | None:
+    """Why the job, or an element of it, would wait for ever."""
+    for record in records:
+        hopeless = _HOPELESS
+        # Of a job in several partitions, the reason is that of whichever Slurm tried last.
+        if len(record.partitions) == 1:
+            hopeless = hopeless | _HOPELESS_IN_A_PARTITION
+        for pattern, meaning in hopeless.items():
+            if record.is_pending and re.fullmatch(pattern, record.reason):
                 return Error(
-                    f"job {job_id} is queued, but will not start: {meaning} ({reason}).",
-                    fix=f"run 'scancel {job_id}', and submit it again with that corrected.",
+                    f"job {job} is queued, but will not start: {meaning} ({record.reason}).",
+                    fix=f"run '{job.command('scancel')}', and submit it again with that corrected.",
                 )
     return None
 
 
+def is_held(record: Record) -> bool:
+    """Slurm also holds a job by itself, with a reason such as "launch failed requeued held"."""
+    return bool(re.search("held|hold", record.reason, re.IGNORECASE))
+
+
+def how_to_go_on(record: Record) -> str:
+    """What to do about a job that is waiting."""
+    if record.reason == "JobHeldAdmin":
+        return "Ask support why it is held."
+    if is_held(record):
+        return record.job.command("scontrol", "release")
+    return f"Wait. For Slurm's estimate: {record.job.command('squeue', '--start', '--jobs')}"
+
+
 def _offer(clusters: str | None) -> str:
+    """A table of the partitions."""
     columns = "--format=%16P %24G %6c %9m %12l %f"
-    command = ["sinfo", "--exact", columns, *[f"--clusters={clusters}"] * bool(clusters)]
-    rows = [
-        row.rstrip() for row in process.run(command, env=inherited.cleared()).output.split("\n")
-    ]
-    return "\n".join(rows[:_MOST_ROWS] + ["... and more: see sinfo"] * (len(rows) > _MOST_ROWS))
+    result = client.run("sinfo", "--exact", columns, *client.on_clusters(clusters))
+    rows = [row.rstrip() for row in result.output.splitlines()] if result else []
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS:] = ["... and more: see sinfo"]
+    return "\n".join(rows)

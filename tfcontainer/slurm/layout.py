@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfcontainer.errors import UsageError
-from tfcontainer.job.directives import GPU_REQUESTS, Directives
-from tfcontainer.job.sites import GpuRules
+from tfcontainer.slurm.options import GPU_REQUESTS, Directives
+from tfcontainer.slurm.rules import GpuRules
 
 _LAYOUT = ("nodes", "ntasks", "ntasks-per-node")
 

@@ -1,9 +1,10 @@
 """Finds the host paths that a command will look for outside its working folder."""
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from tfcontainer.job.binds import Bind
@@ -14,32 +15,48 @@ SYSTEM = (
     *("/dev", "/proc", "/run", "/sys"),
 )
 _TOO_WIDE = ("/", "/home", "/var", "/var/lib")
-# A parallel file system lists large folders slowly.
-_DEPTH, _ENTRIES = 3, 5000
+# A parallel file system lists large folders slowly. The working folder itself is listed whole.
+_DEPTH, _MOST_ENTRIES, _MOST_FOLDERS = 3, 250_000, 2_000
 _MOST_BINDS = 32
 _MOST_LINKS = 40  # Linux's own limit
 _BUNDLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-def binds(
-    folder: Path, words: Iterable[str], explicit: Sequence[Bind], *, own_image: bool = True
-) -> tuple[Bind, ...]:
-    """For the targets of `folder`'s symlinks, and for the words that are paths."""
-    named = (part for word in words for part in {word, word.partition("=")[2]})
+@dataclass(frozen=True)
+class Search:
+    binds: tuple[Bind, ...]
+    warnings: tuple[str, ...] = ()
+
+
+def search(
+    folder: Path, words: Iterable[str], bound: Sequence[str], *, own_image: bool = True
+) -> Search:
+    """Finds binds for the targets of `folder`'s symlinks, and for the words that are paths.
+
+    `bound` are the places in the container that other binds have taken.
+    """
+    named = {part for word in words for part in (word, word.partition("=")[2])}
     paths = [folder / text for text in named if text == ".." or "/" in text]
+    links, unfinished = _links(folder)
     shown = [folder, Path(os.path.expanduser("~"))]
-    taken = [str(folder), *SYSTEM, *(bind.destination for bind in explicit)]
+    taken = [str(folder), *SYSTEM, *bound]
+    places = {_folder_to_bind(path, shown, own_image) for path in [*_targets(links), *paths]}
     found = {
         place
-        for path in [*_links(folder), *paths]
-        if (place := _folder_to_bind(path, shown, own_image))
-        and not any(map(place.is_relative_to, taken))
-        and str(place).isprintable()
+        for place in places
+        if place and not any(map(place.is_relative_to, taken)) and str(place).isprintable()
     }
-    return tuple(Bind(str(place), str(place)) for place in _fewest(found))
+    binds = tuple(Bind(str(place), str(place)) for place in _fewest(found))
+    if not unfinished:
+        return Search(binds)
+    warning = (
+        f"there are too many files to search them all for symlinks; the search stopped in "
+        f"{unfinished}. If a link there leads out of the working folder, --bind its target."
+    )
+    return Search(binds, (warning,))
 
 
-def certificates(env: Mapping[str, str], bound: Sequence[Bind]) -> tuple[Bind, ...]:
+def certificates(env: Mapping[str, str], bound: Sequence[str]) -> tuple[Bind, ...]:
     """The bundles that `env` names. At the usual paths an image has its own, without a site's."""
     named = {os.path.normpath(env[name]) for name in _BUNDLES if env.get(name, "").startswith("/")}
     # Outside /etc, a link may be in a folder that the container sees, and cannot be mounted on.
@@ -49,7 +66,7 @@ def certificates(env: Mapping[str, str], bound: Sequence[Bind]) -> tuple[Bind, .
         )
         for path in filter(os.path.isfile, named)
     }
-    taken = ["/opt/tf", *(bind.destination for bind in bound)]
+    taken = ["/opt/tf", *bound]
     return tuple(
         Bind(str(place), str(place), read_only=True)
         for place in sorted(places)
@@ -57,24 +74,38 @@ def certificates(env: Mapping[str, str], bound: Sequence[Bind]) -> tuple[Bind, .
     )
 
 
-def _links(folder: Path) -> Iterator[Path]:
-    entries = islice(_breadth_first(folder), _ENTRIES)
-    return (Path(entry) for entry in entries if entry.is_symlink())
-
-
-def _breadth_first(top: Path) -> Iterator[os.DirEntry[str]]:
+def _links(top: Path) -> tuple[list[str], str | None]:
+    """The symlinks in `top` and below, and the folder where the search stopped, if it did."""
+    links: list[str] = []
     waiting = deque([(str(top), 1)])
+    entries_left, folders_left = _MOST_ENTRIES, _MOST_FOLDERS
     while waiting:
         folder, depth = waiting.popleft()
-        try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    yield entry
-                    hidden = entry.name.startswith(".")
-                    if depth < _DEPTH and not hidden and entry.is_dir(follow_symlinks=False):
-                        waiting.append((entry.path, depth + 1))
-        except OSError:
-            continue
+        with suppress(OSError), os.scandir(folder) as entries:
+            folders_left -= 1
+            for entry in entries:
+                if depth > 1:
+                    entries_left -= 1
+                if entries_left < 0 or folders_left < 0:
+                    return links, folder
+                if entry.is_symlink():
+                    links.append(entry.path)
+                elif depth < _DEPTH and entry.is_dir() and not entry.name.startswith("."):
+                    waiting.append((entry.path, depth + 1))
+    return links, None
+
+
+def _targets(links: Iterable[str]) -> Iterator[Path]:
+    """Where the links lead. A folder that many lead into stands for them, which saves time."""
+    by_folder = defaultdict(list)
+    for link in links:
+        with suppress(OSError):
+            target = os.path.join(os.path.dirname(link), os.readlink(link))
+            by_folder[os.path.dirname(target)].append(target)
+    for folder, targets in by_folder.items():
+        yield from map(Path, targets[:_MOST_BINDS])
+        if len(targets) > _MOST_BINDS:
+            yield Path(folder)
 
 
 def _folder_to_bind(path: Path, shown: Sequence[Path], own_image: bool) -> Path | None:

@@ -1,0 +1,104 @@
+"""The lines that add binds to `options`, the array of the runtime's arguments."""
+
+from collections.abc import Iterable
+
+from tfcontainer.bash import Lines, array, function, quote
+from tfcontainer.job.binds import IMAGE_FOLDERS, VARIABLE, Bind, VariableBind
+from tfcontainer.slurm.script import node
+
+ADD_BIND = "add_bind"
+
+# What sites call the scratch space of a job or a user.
+_SCRATCH_VARIABLES = (
+    *("TMPDIR", *node.SCRATCH_VARIABLES, "SCRATCH", "SCRATCHDIR", "JOBSCRATCH", "L_SCRATCH"),
+    *("LOCAL_SCRATCH", "LOCALSCRATCH", "SNIC_TMP", "VSC_SCRATCH_NODE", "PBS_JOBFS"),
+)
+
+
+def required(bind: Bind | VariableBind) -> Lines:
+    """A bind without which the job fails."""
+    if isinstance(bind, Bind):
+        return [_adding(bind)]
+    checks = [
+        f"[[ -n ${{{name}-}} ]] || "
+        + _fail(f"--bind needs {name}, which is not set in the job. [bind-source-missing]")
+        for name in bind.variables
+    ]
+    return [*checks, _adding(bind)]
+
+
+def if_there(bind: Bind | VariableBind) -> str:
+    """A bind that is skipped on a node that lacks its source."""
+    if isinstance(bind, Bind):
+        return f"[[ ! -e {quote(bind.source)} ]] || {_adding(bind)}"
+    unset = " || ".join(f"-z ${{{name}-}}" for name in bind.variables)
+    return f"[[ {unset} || ! -e {_expanded(bind.source)} ]] || {_adding(bind)}"
+
+
+def _adding(bind: Bind | VariableBind) -> str:
+    if isinstance(bind, Bind):
+        return f"options+=({array(bind.arguments())})"
+    mode = " ro" if bind.read_only else ""
+    return f"{ADD_BIND} {_expanded(bind.source)} {_expanded(bind.destination)}{mode}"
+
+
+def _expanded(path: str) -> str:
+    """One bash word, in which variables are expanded and all else stays text."""
+    # split() gives text, a bare name, a name in braces, and text again.
+    text, *rest = VARIABLE.split(path)
+    word = quote(text) if text else ""
+    for bare, braced, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        word += f'"${bare or braced}"'
+        word += quote(text) if text else ""
+    return word
+
+
+def _fail(reason: str) -> str:
+    """With the status that the runtime has for a bind that fails."""
+    return f'{{ echo "error: {reason}" >&2; exit 255; }}'
+
+
+def definitions(binds: Iterable[Bind | VariableBind]) -> Lines:
+    """The function that these binds need, if any."""
+    return add_bind() if any(isinstance(bind, VariableBind) for bind in binds) else []
+
+
+def add_bind() -> Lines:
+    missing = "cannot bind $source, which does not exist. [bind-source-missing]"
+    hiding = "the host's $source would hide the image's own $target. [container-start-failed]"
+    return [
+        "# Takes SOURCE TARGET [ro]. --bind would split a path at a comma or a colon.",
+        *function(
+            ADD_BIND,
+            "local source=$1 target=$2",
+            "[[ $source == /* ]] || source=$PWD/$source",
+            "[[ $target == /* ]] || target=$PWD/$target",
+            f"[[ -e $source ]] || {_fail(missing)}",
+            "case ${target%/}/ in",
+            f"{' | '.join(folder.rstrip('/') + '/' for folder in IMAGE_FOLDERS)})",
+            f"    {_fail(hiding)} ;;",
+            "esac",
+            r"if [[ $source$target != *[,:\"\\]* ]]; then",
+            '    options+=(--bind "$source:$target${3:+:ro}")',
+            "else",
+            r"    source=\"source=${source//\"/\"\"}\" target=\"destination=${target//\"/\"\"}\"",
+            '    options+=(--mount "type=bind,$source,$target${3:+,ro}")',
+            "fi",
+        ),
+    ]
+
+
+def scratch() -> Lines:
+    """Binds the node's scratch folders. These lines come last, as any other bind outranks them."""
+    half = len(_SCRATCH_VARIABLES) // 2
+    return [
+        r"[[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]] || unset TMPDIR  # unbindable, so use /tmp",
+        f"for scratch_name in {' '.join(_SCRATCH_VARIABLES[:half])} \\",
+        f"    {' '.join(_SCRATCH_VARIABLES[half:])}; do",
+        "    scratch_path=${!scratch_name-}",
+        "    [[ $scratch_path == /?* && -d $scratch_path ]] || continue",
+        r"    [[ $scratch_path == *[,:\"\\]* ]] ||",
+        r'        [[ " ${options[*]} " =~ [\ :,]"${scratch_path%/}"(:r[ow])?[\ ,] ]] ||',
+        '        options=(--bind "${scratch_path%/}" "${options[@]}")',
+        "done",
+    ]

@@ -1,0 +1,54 @@
+"""Slurm's variables in the shell that tfcontainer runs in."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+
+from tfcontainer.slurm import options
+
+# Users and sites set these on purpose. They are written into the script, where they can be seen.
+_DEFAULTS = {
+    "SBATCH_ACCOUNT": "account",
+    "SLURM_CLUSTERS": "clusters",
+    "SBATCH_CLUSTERS": "clusters",
+    "SBATCH_CONSTRAINT": "constraint",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_RESERVATION": "reservation",
+    "SBATCH_TIMELIMIT": "time",
+    "SBATCH_WCKEY": "wckey",
+}
+# Submitting from a job would hand its size, its GPUs and its restart count to the new one. The
+# others change what a query lists, and how.
+_OVERRIDING = re.compile(
+    r"(SBATCH|SRUN|SQUEUE|SACCT|SINFO|SLURMD|SLURM(?!_CONF|_JWT))_.*|CUDA_VISIBLE_DEVICES|TF_CONFIG"
+)
+
+
+def defaults() -> options.Directives:
+    """The directives that the shell's variables give."""
+    return {
+        name: options.check(name, os.environ[variable])
+        for variable, name in _DEFAULTS.items()
+        if os.environ.get(variable)
+    }
+
+
+def overriding(directives: Mapping[str, str]) -> list[str]:
+    """The variables that plain `sbatch` would obey in place of these directives."""
+    return [
+        name
+        for name, value in os.environ.items()
+        if name.startswith("SBATCH_") and value and directives.get(_DEFAULTS.get(name, "")) != value
+    ]
+
+
+def cleared() -> dict[str, str]:
+    """The environment for Slurm's commands."""
+    return {name: value for name, value in os.environ.items() if not _OVERRIDING.fullmatch(name)}
+
+
+def is_login_node() -> bool:
+    """Whether Slurm is here, and did not start us. salloc's shell is often on the login node."""
+    return bool(shutil.which("sbatch")) and "SLURMD_NODENAME" not in os.environ

@@ -1,0 +1,125 @@
+"""What a job asks of Slurm, made from the user's options, the site's rules and the shell."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfcontainer.errors import UsageError
+from tfcontainer.slurm import client, environment, layout, options
+from tfcontainer.slurm.layout import Shape
+from tfcontainer.slurm.logs import Logs
+from tfcontainer.slurm.options import Directives
+from tfcontainer.slurm.rules import GpuRules, SiteRules
+
+MAX_REQUEUES = 10
+REQUEUE_MARGIN = 300
+_EARLY = 60  # Slurm may send a signal this many seconds before it is due
+
+
+@dataclass(frozen=True)
+class Requeue:
+    margin: int | None = None
+    """How many seconds before the time limit the program is asked to stop. None: as fits --time."""
+    limit: int = MAX_REQUEUES
+
+
+@dataclass(frozen=True)
+class ResourceRequest:
+    shape: Shape = field(default_factory=Shape)
+    logs: Logs | None = None
+    """None for a run on this machine, which asks nothing of Slurm."""
+    requeue: Requeue | None = None
+    empties_log: bool = False
+    """Whether the script must empty a log that an earlier job of the same name has left."""
+    directives: Mapping[str, str] = field(default_factory=dict)
+    """All of it in sbatch's words. Only this package reads them."""
+
+    @property
+    def array_indexes(self) -> list[int]:
+        return options.array_indexes(self.directives.get("array", ""))
+
+    @property
+    def clusters(self) -> str | None:
+        return self.directives.get("clusters")
+
+    @property
+    def overriding_variables(self) -> list[str]:
+        """Those of this shell that plain `sbatch` would obey in place of the request."""
+        return environment.overriding(self.directives)
+
+    def header(self) -> list[str]:
+        """The script's #SBATCH lines."""
+        return [options.line(name, value) for name, value in self.directives.items()]
+
+
+def wants_gpus(given: Mapping[str, str], rules: SiteRules) -> bool | None:
+    """Whether the options ask for GPUs, or None if they do not say. This also checks them."""
+    for name, value in given.items():
+        options.check(name, value)
+    options.require_no_rivals(given)
+    return layout.wants_gpus(given, rules.gpu)
+
+
+def for_this_machine(given: Mapping[str, str], *, gpu: bool) -> ResourceRequest:
+    shape, _ = layout.arrange(given, GpuRules(), gpu=gpu)
+    return ResourceRequest(shape)
+
+
+def for_the_queue(
+    given: Mapping[str, str],
+    rules: SiteRules,
+    *,
+    gpu: bool,
+    name: str,
+    folder: Path,
+    requeue: Requeue | None = None,
+) -> ResourceRequest:
+    """The request of a job that is submitted from `folder`. `name` is the job's default name."""
+    shape, chosen = _with_defaults(given, rules, gpu=gpu)
+    directives = {"job-name": name, **chosen}
+    if requeue:
+        requeue = Requeue(_margin(requeue, directives), requeue.limit)
+        # B: only the script is signalled. A signal to all would end the SIF's FUSE mount too.
+        directives |= {"requeue": "", "signal": f"B:USR1@{requeue.margin}"}
+
+    logs = Logs.asked_for(directives, folder)
+    logs.require_sound(is_shared=directives.get("open-mode") == "append" or bool(requeue))
+    directives |= logs.directives()
+    # Slurm may requeue any job, as when its node fails, and would then empty its log.
+    empties_log = False
+    if "open-mode" not in directives and "no-requeue" not in directives:
+        directives["open-mode"] = "append"
+        if logs.may_exist_already and not requeue:
+            empties_log = client.setting("JobFileAppend", directives.get("clusters")) != "1"
+    return ResourceRequest(shape, logs, requeue, empties_log, directives)
+
+
+def _with_defaults(
+    given: Mapping[str, str], rules: SiteRules, *, gpu: bool
+) -> tuple[Shape, Directives]:
+    defaults = options.with_defaults(rules.gpu.defaults if gpu else {}, rules.defaults)
+    defaults = layout.unless_given(defaults, given)
+    # The site's default partition or constraint must not compete with a type that the user chose.
+    late = {name: defaults.pop(name) for name in ("partition", "constraint") if name in defaults}
+    shape, chosen = layout.arrange(options.with_defaults(given, defaults), rules.gpu, gpu=gpu)
+    chosen = options.with_defaults(chosen, environment.defaults() | late)
+    if missing := [f"--{name}" for name in rules.required if name not in chosen]:
+        site = rules.profile.stem
+        raise UsageError(f"the site {site} needs {' and '.join(missing)}.", fix="add it.")
+    return shape, chosen
+
+
+def _margin(requeue: Requeue, directives: Directives) -> int:
+    """The requeue's margin, if the job can be requeued with one."""
+    for clash in ("no-requeue", "open-mode", "signal"):
+        if clash in directives:
+            raise UsageError(f"--requeue cannot go with --{clash}.", fix="leave one out.")
+    time = options.seconds(directives.get("time", ""))
+    margin = requeue.margin or min(REQUEUE_MARGIN, time // 4 if time else REQUEUE_MARGIN)
+    if time and time <= margin + _EARLY:
+        raise UsageError(
+            f"with --time {directives['time']}, the job could be told to stop "
+            "as soon as it starts.",
+            fix=f"give it more than {margin + _EARLY} seconds, or a smaller --requeue-margin.",
+        )
+    return margin

@@ -1,0 +1,82 @@
+"""How one site wants Slurm to be asked, as its profile says."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfcontainer import tomlfile
+from tfcontainer.errors import UsageError
+from tfcontainer.slurm import options
+
+KEYS = {"required": list, "defaults": dict, "gpu": dict}
+_GPU_KEYS = {"request": str, "type": str, "default-type": str, "names": dict, "defaults": dict}
+_REQUESTS = ("gpus", "gpus-per-node", "gres", "partition")
+_TYPES = ("inline", "constraint", "partition")
+
+
+@dataclass(frozen=True)
+class GpuRules:
+    request: str | None = None
+    """The option that asks for GPUs. None leaves it as the user wrote it."""
+    type: str = "inline"
+    """Where their type goes."""
+    default_type: str = ""
+    names: Mapping[str, str] = field(default_factory=dict)
+    defaults: Mapping[str, str] = field(default_factory=dict)
+
+    def name(self, kind: str) -> str:
+        """What the site calls a type of GPU."""
+        kind = kind or self.default_type
+        return self.names.get(tomlfile.plain(kind), kind)
+
+
+@dataclass(frozen=True)
+class SiteRules:
+    profile: Path = Path("generic.toml")
+    """The file that they came from."""
+    required: tuple[str, ...] = ()
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    gpu: GpuRules = field(default_factory=GpuRules)
+
+    def gives(self, name: str, value: str) -> bool:
+        """Whether a job's directive is one that the profile gives."""
+        is_type = name == self.gpu.type and value in (self.gpu.name(""), *self.gpu.names.values())
+        return is_type or value in (self.defaults.get(name), self.gpu.defaults.get(name))
+
+
+def read(table: dict[str, Any], profile: Path) -> SiteRules:
+    """The rules in a site profile's table. Raises UsageError for a value that cannot be used."""
+    tomlfile.check_keys(table.get("gpu", {}), _GPU_KEYS, profile)
+    return SiteRules(
+        profile,
+        required=tuple(name.strip(" -").lower() for name in table.get("required", ())),
+        defaults=_directives(table.get("defaults", {})),
+        gpu=_gpu_rules(table.get("gpu", {})),
+    )
+
+
+def _gpu_rules(table: dict[str, Any]) -> GpuRules:
+    request = tomlfile.one_of(table, "request", _REQUESTS)
+    place = tomlfile.one_of(table, "type", _TYPES) or (
+        "partition" if request == "partition" else "inline"
+    )
+    if (request, place) == ("partition", "inline"):
+        raise UsageError("a request by partition has no inline type.", fix="remove the type.")
+    names = {kind: str(name) for kind, name in table.get("names", {}).items()}
+    for name in filter(None, [*names.values(), table.get("default-type")]):
+        options.check(*(("gpus", f"{name}:1") if place == "inline" else (place, name)))
+    defaults = _directives(table.get("defaults", {}))
+    return GpuRules(request, place, table.get("default-type", ""), names, defaults)
+
+
+def _directives(table: dict[str, Any]) -> options.Directives:
+    for name, value in table.items():
+        if value is False or not isinstance(value, str | int):
+            raise UsageError(f"{name} has a wrong value.", fix="quote it; for a flag, write true.")
+        is_request = name in options.GPU_REQUESTS or (name == "gres" and "gpu" in str(value))
+        if is_request and re.search(r"(^|:)0+(,|$)", str(value)):
+            raise UsageError(f"{name} would put GPU jobs on the CPU.", fix="remove that default.")
+    texts = {name: "" if value is True else str(value).strip() for name, value in table.items()}
+    return {name: options.check(name, text) for name, text in texts.items()}

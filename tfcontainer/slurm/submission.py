@@ -1,0 +1,60 @@
+"""Submits a job's script, and keeps a copy of it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcontainer.errors import Error
+from tfcontainer.slurm import client, errors
+from tfcontainer.slurm.client import JobId
+from tfcontainer.slurm.logs import Ids, Logs
+from tfcontainer.slurm.request import ResourceRequest
+from tfcontainer.slurm.rules import SiteRules
+
+
+@dataclass(frozen=True)
+class Submission:
+    job: JobId
+    logs: Logs
+    array_indexes: list[int]
+
+    @property
+    def log_paths(self) -> list[Path]:
+        """With the patterns left in that are known only once the job starts."""
+        number = self.job.number
+        return self.logs.paths(Ids(number, None if self.logs.is_array else number))
+
+    def save(self, script: str) -> Path:
+        """Keeps the script beside the log, and returns its path."""
+        folder = self.logs.folders()[0]
+        if folder == Path("/dev"):
+            folder = self.logs.folder
+        path = folder / f"slurm-{self.job.number}.sbatch"
+        path.touch(mode=0o600)  # --env may have put a secret in it
+        path.write_text(script, encoding="utf-8")
+        return path
+
+
+def submit(script: str, request: ResourceRequest, rules: SiteRules) -> Submission:
+    """Sends the script to sbatch. `rules` only serve to explain a refusal."""
+    assert request.logs
+    if not client.is_installed():
+        raise Error(
+            "sbatch is not on PATH, so there is no Slurm to submit to.",
+            fix="submit from the cluster's login node, or run here with 'tfcontainer run'.",
+        )
+    request.logs.prepare()
+    result = client.run("sbatch", "--parsable", stdin=script)
+    assert result
+    if result.status:
+        raise errors.refusal(result.output, request.directives, rules)
+    # Sites print notices around the id.
+    ids = re.findall(r"^(\d+)(?:;(\S+))?$", result.output, re.MULTILINE)
+    if not ids:
+        raise Error(
+            "sbatch gave no job id.", evidence=result.output, fix="look for the job: squeue --me"
+        )
+    number, cluster = ids[-1]
+    # Only slurmdbd knows clusters by name, and without --clusters there may be none.
+    job = JobId(number, cluster if request.clusters and cluster else None)
+    return Submission(job, request.logs, request.array_indexes)
