@@ -3,9 +3,12 @@
 import contextlib
 import ctypes
 import functools
+import logging
 import os
+import shlex
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +16,8 @@ from pathlib import Path
 from tfcontainer.errors import Error
 from tfcontainer.node.causes import CAUSES
 from tfcontainer.node.logs.rank import settled_cause
+
+_log = logging.getLogger(__name__)
 
 Command = Sequence[str | Path]
 _PR_SET_PDEATHSIG = 1
@@ -52,7 +57,8 @@ def run(
     on_start: Callable[[int], object] | None = None,
 ) -> Result:
     """Runs a program to its end. If we are interrupted, it and its children end first."""
-    lines = []
+    lines, started = [], time.monotonic()
+    _log.debug("running %s", shlex.join(map(str, command)))
     with subprocess.Popen(
         command,
         env=env,
@@ -76,7 +82,9 @@ def run(
                 lines.append(line)
                 if on_line:
                     on_line(line.strip())
-            return Result(process.wait(), "".join(lines))
+            status, seconds = process.wait(), time.monotonic() - started
+            _log.debug("%s exited with %d after %.1f s", Path(command[0]).name, status, seconds)
+            return Result(status, "".join(lines))
         except BaseException:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """The host's command line: parse, call, print."""
 
 import errno
+import logging
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ import click
 from tfcontainer import __version__
 from tfcontainer.cli import catalogue, diagnose, images, jobs
 from tfcontainer.errors import Error
+from tfcontainer.node.findings import without_secrets
 
 
 @click.group(
@@ -32,7 +34,8 @@ from tfcontainer.errors import Error
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="tfcontainer")
-def tfcontainer() -> None:
+@click.option("--verbose", "-v", is_flag=True, help="Log each program that is run, and each retry.")
+def tfcontainer(verbose: bool) -> None:
     """Gets TensorFlow onto a cluster's GPU at the first try, or says exactly why not.
 
     \b
@@ -40,6 +43,19 @@ def tfcontainer() -> None:
       tfcontainer build
       tfcontainer submit --gpus 1 tf.sif -- python train.py
     """
+    if verbose:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_WithoutSecrets("%(asctime)s %(message)s", "%H:%M:%S"))
+        logger = logging.getLogger("tfcontainer")
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+
+
+class _WithoutSecrets(logging.Formatter):
+    """Verbose output is pasted into tickets, and a command may hold an index's password."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
