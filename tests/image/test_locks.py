@@ -78,6 +78,14 @@ def test_resolving_gives_the_committed_files(downloads):
     assert lock.pypi == tuple(package for package in committed.pypi if package.name == "numpy")
 
 
-def test_pins_that_conflict_are_named(downloads):
-    with pytest.raises(Error, match="numpy"):
-        resolve(Pins(("python 3.12.*",), ("numpy<1.20", "numpy>2")))
+@pytest.mark.parametrize(
+    "pins",
+    [
+        Pins(("python 3.12.*",), ("numpy<1.20", "numpy>2")),
+        Pins(("python 3.12.*", "numpy <1.20")),
+    ],
+    ids=["pypi", "conda"],
+)
+def test_pins_that_conflict_are_named_and_the_network_is_not_blamed(downloads, pins):
+    with pytest.raises(Error, match=r"(?s)numpy.*Fix: correct, loosen or drop"):
+        resolve(pins)

@@ -1,6 +1,7 @@
 """Resolves and installs conda packages, through py-rattler."""
 
 import asyncio
+import errno
 import json
 import os
 import shutil
@@ -77,10 +78,13 @@ def solve(
             )
             records = asyncio.run(solving)
     except _UNSOLVABLE as error:
+        fix = "correct, loosen or drop a requirement named above."
+        if isinstance(error, exceptions.GatewayError):
+            fix = _fix_for_full_disk(error) or "check the network, and the channel named above."
         raise Error(
             "cannot resolve the conda packages.",
             evidence="\n".join(str(error).splitlines()[:30]),
-            fix="check the network, and loosen any pin named above.",
+            fix=fix,
         ) from error
     return {record.name.normalized: _solved(record, names) for record in records}
 
@@ -114,7 +118,7 @@ def install(
         except exceptions.InstallerError as error:
             # rattler tries again only if a download fails before its first byte.
             if not (tries_left and "body" in str(error)):
-                fix = f"check the network, https_proxy and the space in {paths.cache()}; run again."
+                fix = _fix_for_full_disk(error) or "check the network and https_proxy; run again."
                 summary = "cannot install the locked conda packages."
                 raise Error(summary, evidence=str(error), fix=fix) from error
     claims = dict(_claims(folder / "conda-meta"))
@@ -122,6 +126,13 @@ def install(
     shutil.rmtree(folder / "conda-meta")
     (folder / "CACHEDIR.TAG").unlink(missing_ok=True)  # backups would skip a folder image
     return claims
+
+
+def _fix_for_full_disk(error: Exception) -> str | None:
+    """None unless the cache's disk or quota is full. rattler tells that only in its message."""
+    if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+        return f"free some space in {paths.cache()}, or put TFCONTAINER_CACHE on scratch."
+    return None
 
 
 def _claims(records: Path) -> Iterator[tuple[str, Claim]]:

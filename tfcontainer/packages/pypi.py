@@ -62,10 +62,11 @@ def resolve(problem: Problem, target: Target) -> tuple[Package, ...]:
     with paths.scratch(paths.cache_folder("tmp"), "resolve") as folder:
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
-        _uv([*arguments, "--output-file=pylock.toml", "--quiet"], target, folder).require(
-            "cannot resolve the Python packages.",
-            fix="check the network, and loosen any pin named above.",
-        )
+        result = _uv([*arguments, "--output-file=pylock.toml", "--quiet"], target, folder)
+        fix = "check the network, and any package named above."
+        if "No solution found" in result.output:
+            fix = "correct, loosen or drop a requirement named above."
+        result.require("cannot resolve the Python packages.", fix=fix)
         entries = tomlfile.read(folder / "pylock.toml", fix="reinstall tfcontainer's uv.")
         return tuple(_package(entry, folder, problem) for entry in entries.get("packages", ()))
 
@@ -100,7 +101,7 @@ def _install(lines: list[str], options: list[str], target: Target, report: Repor
                 break
     result.require(
         "cannot install the locked Python packages.",
-        fix=f"check the network, https_proxy and the space in {paths.cache()}; run again.",
+        fix="check the network and https_proxy; run again.",
     )
 
 
