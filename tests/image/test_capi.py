@@ -1,12 +1,14 @@
-"""Programs in C and Pascal, linked on the host and run in the image."""
+"""Programs in C and Pascal, linked on the host and run in the image; `check --library`."""
 
 import re
 
 import pytest
 
 from tests.support.commands import ROOT, TFCONTAINER, need, run
+from tests.support.reports import CASES, SITE_PACKAGES, causes
 
 EXAMPLES = ROOT / "singularity/examples"
+LIBTENSORFLOW = f"{SITE_PACKAGES}/tensorflow/libtensorflow_cc.so.2"
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +59,21 @@ def test_a_program_linked_against_the_official_library_runs(linked, inside, gpu_
     run("gcc", *options.split(), input="".join(f"void {n}(){{}}" for n in names), cwd=linked)
     run("gcc", "devices.c", "-Isdk/include", "official.so", "-o", "earlier", cwd=linked)
     assert devices(inside, gpu_image, driver, linked / "earlier") == ["CPU:0", "GPU:0"]
+
+
+def test_the_c_api_computes_on_the_cpu(check):
+    report = check("--cpu", "--library", LIBTENSORFLOW)
+    assert report["ok"]
+    assert [c["name"] for c in report["facts"]["run"]["computations"]] == CASES[:3]
+
+
+def test_the_c_api_names_a_missing_library(check, scratch):
+    options = ["--bind", f"{scratch}:{SITE_PACKAGES}/nvidia/cudnn/lib"]
+    assert (
+        "libcudnn.so.9"
+        in check("--library", LIBTENSORFLOW, options=options)["findings"][0]["summary"]
+    )
+
+
+def test_the_c_api_of_a_cpu_build(check, cpu_image):
+    assert causes(check("--library", LIBTENSORFLOW, image=cpu_image)) == ["cpu-only-build"]
