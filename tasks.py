@@ -87,7 +87,7 @@ def lock(c: Context, stack: list[str]) -> None:
 @task(
     help={
         "quick": "Leave out the tests that build images.",
-        "slow": "Run only the long forms of tests, which CI has no time for.",
+        "slow": "Run the usual tests, which include the long forms, even with --environments.",
         "environments": "Run only the large tests of `check` on pip environments.",
         "keyword": "As pytest's -k.",
     }
@@ -100,11 +100,15 @@ def test(
     keyword: str = "",
 ) -> None:
     """Run the tests. Those that lack a system package skip, and say what to install."""
-    usual = "not environments and not stacks and not slow" + " and not image" * quick
-    asked = " or ".join(["slow"] * slow + ["environments"] * environments)
-    # Two at once, since many tests wait for Slurm or for one core.
-    workers = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
-    _run("pytest", *workers, "-m", asked or usual, "-k", keyword)
+    usual = "not environments and not stacks"
+    if quick:
+        usual += " and not image"
+    chosen = usual
+    if environments:
+        chosen = f"environments or ({usual})" if slow else "environments"
+    # Many tests wait, for Slurm or for an image, so two cores keep four workers busy.
+    workers = ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
+    _run("pytest", *workers, "--durations=20", "-m", chosen, "-k", keyword)
 
 
 @task(help={"keyword": "As pytest's -k: 2.18, say."})

@@ -1,3 +1,4 @@
+import collections
 import fcntl
 import os
 import subprocess
@@ -15,16 +16,11 @@ from tests.support.driver import SimulatedDriver
 from tfcontainer import apptainer, paths
 from tfcontainer.packages import conda
 
-pytest_plugins = ["tests.support.slurm"]
+pytest_plugins = ["tests.support.reports", "tests.support.slurm"]
 
 SHARED = "TFCONTAINER_TESTS"
-# Builds on one cache take turns, so the files that build are spread among those that do not.
-ORDER = [
-    *("test_build", "those without images", "test_base", "test_installed"),
-    *("test_docker", "test_check_in_image", "test_slurm", "test_requeue"),
-    *("test_faults", "test_workers", "test_registry", "test_contents"),
-    *("test_additions", "the rest"),
-]
+# The first two files start the real builds. The others are long, and need neither image.
+FIRST_FILES = ["test_check_in_image", "test_contents", "test_signals", "test_docker"]
 
 settings.register_profile(
     "seeded",
@@ -55,11 +51,17 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "downloads" in item.fixturenames:
             item.add_marker("image")
-    files = {item.path for item in items if item.get_closest_marker("image")}
+    fixtures = collections.defaultdict(set)
+    for item in items:
+        fixtures[item.path].update(item.fixturenames)
 
     def turn(item):
-        kind = "the rest" if item.path in files else "those without images"
-        return ORDER.index(item.path.stem if item.path.stem in ORDER else kind)
+        """Slurm's waits should pass beside other work, and quick files should fill the end."""
+        if item.path.stem in FIRST_FILES:
+            return 0, FIRST_FILES.index(item.path.stem)
+        if any("cluster" in name for name in fixtures[item.path]):
+            return 1, 0
+        return (2, 0) if "downloads" in fixtures[item.path] else (3, 0)
 
     items.sort(key=turn)
 
@@ -199,6 +201,18 @@ def debian(store, downloads):
     """The root tree of a small Debian, with its own Python."""
     with _alone(store / "debian") as root:
         return bootstrap(root)
+
+
+@pytest.fixture(scope="session")
+def small_debian(store, debian):
+    """The same without what only its own programs need, as a base that is quick to move about."""
+    unneeded = ["usr/share/*", "var/cache/*", "var/lib/apt", "usr/lib/python3*"]
+    unneeded += [f"usr/lib/*-gnu/{name}*" for name in ("gconv", "perl", "libapt", "libdb")]
+    with _alone(store / "small-debian") as root:
+        if not root.exists():
+            run("cp", "--archive", "--link", debian, root)
+            run("sh", "-c", f"rm -r {' '.join(unneeded)}", cwd=root)
+    return root
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import ssl
 import pytest
 
 from tests.support import servers
-from tests.support.commands import ROOT, TFCONTAINER, run, tfcontainer
+from tests.support.commands import ROOT, TFCONTAINER, answer, run, tfcontainer
 from tests.support.images import folder_image
 from tfcontainer import cli
 from tfcontainer.image import stack
@@ -43,9 +43,26 @@ def test_a_command_is_understood_and_a_job_becomes_a_script(words, tmp_path, mon
         assert capsys.readouterr().out.startswith("#!/bin/bash\n#SBATCH")
 
 
+def options_of_check():
+    """Click passes them on unread: from `tfcontainer check`, and from a job's `-- check`."""
+    for words in commands():
+        command = words[words.index("--") + 1 :] if "--" in words else words
+        if command[0] == "check" and command[1:]:
+            yield command[1:]
+
+
+@pytest.mark.parametrize("options", list(options_of_check()), ids=" ".join)
+def test_the_options_of_check_are_understood(options, tmp_path):
+    for stand_in in (tmp_path / "venv/bin/python", tmp_path / "lib/libtensorflow.so"):
+        stand_in.parent.mkdir(parents=True)
+        stand_in.touch(0o755)
+    options = [option.replace("~", str(tmp_path)) for option in options]
+    assert "Name a working" in tfcontainer("check", *options, status=1).stdout  # wrong usage is 2
+
+
 @pytest.mark.parametrize("name", HELPS)
-def test_each_help_has_an_example(name):
-    assert re.search(rf"Example:\s+tfcontainer {name}", tfcontainer(name, "--help").stdout)
+def test_each_help_has_an_example(name, capsys):
+    assert re.search(rf"Example:\s+tfcontainer {name}", answer(capsys, name, "--help"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -64,8 +81,8 @@ def test_the_example_profile_and_stack_are_valid(tmp_path):
         assert read(tmp_path / "a.toml").name == "a"
 
 
-def test_the_table_of_stacks_is_what_the_command_prints():
-    assert tfcontainer("stacks").stdout in blocks("text", ROOT / "docs/stacks.md")
+def test_the_table_of_stacks_is_what_the_command_prints(capsys):
+    assert answer(capsys, "stacks") in blocks("text", ROOT / "docs/stacks.md")
 
 
 def test_the_python_examples_run(inside, gpu_image, driver, scratch):
@@ -89,20 +106,19 @@ def test_the_quick_trial_runs_on_slurm(cluster, cpu_image, scratch):
     cluster.run("bash", "-ec", define + submit.replace("submit", "submit --wait"), cwd=scratch)
 
 
-@pytest.mark.slow
-def test_the_commands_that_build_move_and_publish_run(cpu_image, scratch):
-    """As written, but with the small stack, and a registry that has no TLS."""
+def test_the_commands_that_build_move_and_publish_run(toy_stack, toy_image, scratch):
+    """As written, but with the toy stack, a small package, and a registry that has no TLS."""
     pages = [ROOT / f"docs/{name}.md" for name in ("building", "registries", "sites")]
     lines = "".join(blocks("sh", *pages)).splitlines()
     wanted = r"tfcontainer (build|inspect|push|pull|module|cache )(?!.*(docker|--clean))"
     define = f"""tfcontainer() {{
         case $1 in
-        build) set -- "$@" --stack=2.22-cpu ;;
+        build) set -- "$@" --stack={shlex.quote(str(toy_stack))} ;;
         push | pull) set -- "$@" --plain-http ;;
         esac
         {shlex.join(TFCONTAINER)} "$@"
     }}"""
-    shutil.copy(ROOT / "singularity/examples/requirements.txt", scratch)
+    (scratch / "requirements.txt").write_text("tqdm")
     with servers.registry(scratch / "registry") as host:
         script = "\n".join([define, *(line for line in lines if re.match(wanted, line))])
         script = script.replace("registry.example.org", host)

@@ -8,10 +8,17 @@ import shutil
 import pytest
 
 from tests.support import packages, servers
-from tests.support.commands import ROOT, run, tfcontainer
+from tests.support.commands import ROOT, refusal, run, tfcontainer
+from tfcontainer.image import stack
 
 EXAMPLES = ROOT / "singularity/examples"
-BUILD = ["build", "--stack=2.22-cpu"]
+NCCL = stack.find("2.22").lock().version("nvidia-nccl-cu12")
+USE_THE_EXAMPLES = """
+python -c 'import pandas; from sklearn.linear_model import LinearRegression as L
+print(L().fit(pandas.DataFrame([1, 2]), [2, 4]).coef_[0].round(6))'
+jq -n '6 * 7'
+pip check
+"""
 
 
 def versions(image):
@@ -19,21 +26,22 @@ def versions(image):
     return {package["name"]: package["version"] for package in listed}
 
 
-def test_the_examples_work_and_their_lock_is_reused(cpu_image, inside, scratch):
+def test_the_examples_work_and_their_lock_is_reused(cpu_image, cache_of, inside, scratch):
     files = ["-r", EXAMPLES / "requirements.txt", "--environment", EXAMPLES / "environment.yml"]
-    built = tfcontainer(*BUILD, *files, cwd=scratch)
+    command, env = ["build", "--stack=2.22-cpu", *files], cache_of("2.22-cpu")
+    built = tfcontainer(*command, env=env, cwd=scratch)
     assert "Copying the packed stack" in built.stderr
     assert "takes the place" not in built.stderr
     assert "locked in tf.lock" in built.stdout
-    printed = inside(scratch / "tf.sif", "bash", "-ec", packages.USE_THE_EXAMPLES).stdout
+    printed = inside(scratch / "tf.sif", "bash", "-ec", USE_THE_EXAMPLES).stdout
     assert printed.splitlines() == ["2.0", "42", "No broken requirements found."]
     assert "://" not in (scratch / "tf.lock").read_text()
 
-    again = tfcontainer(*BUILD, *files, cwd=scratch)
+    again = tfcontainer(*command, env=env, cwd=scratch)
     assert ("Resolving" in again.stderr, "Up to date" in again.stdout) == (False, True)
 
 
-def test_packages_from_everywhere_and_no_secret_kept(cpu_image, inside, scratch):
+def test_packages_from_everywhere_and_no_secret_kept(toy_stack, toy_image, inside, scratch):
     packages.project(scratch / "my project", "local")
     packages.wheel(scratch / "wheels", "linked", needs=["tensorflow-gpu>=2"])
     packages.index(scratch / "served/simple", "indexed")
@@ -62,13 +70,14 @@ def test_packages_from_everywhere_and_no_secret_kept(cpu_image, inside, scratch)
             termcolor==1.1.0  # only as source, and older than the stack's
         """)
         (scratch / "env.yml").write_text(f"dependencies:\n- {url}/lab::labtool\n- cowpy\n- six")
-        built = tfcontainer(*BUILD, "-rrequirements.txt", "--environment=env.yml", cwd=scratch)
+        files = ["-rrequirements.txt", "--environment=env.yml"]
+        built = tfcontainer("build", f"--stack={toy_stack}", *files, cwd=scratch)
 
     image, names = scratch / "tf.sif", ["indexed", "linked", "direct", "local", "packed", "cloned"]
     script = "".join(f"env {name}; " for name in names)
     script += "cat /opt/tf/share/labtool; python -c 'import cowpy'"
     assert inside(image, "bash", "-ec", script).stdout.split() == [*names, "labtool"]
-    assert {versions(image)[name] for name in names} == {"1.0"}
+    assert versions(image).items() >= {(name, "1.0") for name in names}
     listed = inside(image, "bash", "-c", "ls -d /opt/tf/lib/python3.12/site-packages/termcolor*")
     assert [path.rpartition("/")[2] for path in listed.stdout.split()] == [
         "termcolor-1.1.0.dist-info",
@@ -81,28 +90,46 @@ def test_packages_from_everywhere_and_no_secret_kept(cpu_image, inside, scratch)
     inside(image, "bash", "-c", f"grep -r {servers.PASSWORD} {places}", status=1)
 
 
+@pytest.fixture
+def refused(scratch, monkeypatch, capsys):
+    """Gives the message of a build with one requirement, which must fail and leave nothing."""
+
+    def refused(line, *options, **env):
+        monkeypatch.chdir(scratch)
+        for name, value in env.items():
+            monkeypatch.setenv(name, str(value))
+        (scratch / "requirements.txt").write_text(line)
+        status, printed = refusal(capsys, "build", "-rrequirements.txt", *options)
+        assert (status, list(scratch.glob("*tf.*"))) == (1, []), printed
+        return printed
+
+    return refused
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("tensorflow==2.18.1", "line 1 asks for tensorflow==2.18.1.*--stack 2.18;"),
         ("tensorflow-text==2.19.0", "need tensorflow.*the stack has 2.22.0.*--stack 2.19;"),
         ("nvidia-cublas-cu11", "nvidia-cublas-cu11 .* would change"),
-        ("nvidia-nccl-cu12==2.21.5", "nvidia-nccl-cu12"),
+        ("nvidia-nccl-cu12==2.21.5", f"==2.21.5 and nvidia-nccl-cu12=={NCCL}.*Fix: correct"),
         ("numpy<1.20", "cannot resolve.*numpy"),
         (f"tqdm==4.66.5 --hash=sha256:{'0' * 64}", "no file of tqdm 4.66.5"),
-        ("./usurper-1.0-py3-none-any.whl", "would replace /opt/tf/.*tensorflow/__init__.py"),
     ],
 )
-def test_what_would_change_the_stack_is_refused(gpu_image, scratch, line, message):
-    packages.wheel(scratch, "usurper", files={"tensorflow/__init__.py": "pass"})
-    (scratch / "requirements.txt").write_text(line)
-    printed = tfcontainer("build", "-rrequirements.txt", cwd=scratch, status=1).stderr
+def test_what_would_change_the_stack_is_refused(gpu_image, cache_of, refused, line, message):
+    printed = refused(line, **cache_of("2.22"))
     assert re.search(message, printed, re.DOTALL), printed
-    assert not list(scratch.glob("*tf.*"))
 
 
-def test_another_tools_lock_is_not_overwritten(downloads, tmp_path):
-    (tmp_path / "requirements.txt").write_text("tqdm")
-    (tmp_path / "poetry.lock").write_text("theirs")
-    result = tfcontainer(*BUILD, "-rrequirements.txt", "-opoetry.sif", cwd=tmp_path, status=1)
-    assert "is not a lock of tfcontainer's" in result.stderr
+def test_a_package_may_not_replace_a_file_of_tensorflows(toy_stack, toy_image, refused, scratch):
+    wheel = packages.wheel(scratch, "usurper", files={"tensorflow/__init__.py": "pass"})
+    printed = refused(f"./{wheel.name}", f"--stack={toy_stack}")
+    assert re.search("usurper would replace /opt/tf/.*tensorflow/__init__.py", printed), printed
+
+
+def test_another_tools_lock_is_not_overwritten(refused, scratch):
+    (scratch / "poetry.lock").write_text("theirs")
+    printed = refused("tqdm", "-opoetry.sif", TFCONTAINER_CACHE=scratch / "cache")
+    assert "is not a lock of tfcontainer's" in printed
+    assert (scratch / "poetry.lock").read_text() == "theirs"

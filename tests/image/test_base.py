@@ -15,11 +15,12 @@ def unpack(base, work):
     return foreign.unpack(str(base), work, stack.find("2.22").lock(), plain_http=False)
 
 
-def test_a_folder_and_a_sif_give_the_same_glibc(debian, runtime, scratch):
+def test_a_folder_and_a_sif_give_the_same_glibc(small_debian, runtime, scratch):
     quick = "--mksquashfs-args=-Xcompression-level 1"
-    run(runtime, "build", quick, scratch / "base.sif", debian, env={"APPTAINER_TMPDIR": scratch})
-    version = run("chroot", debian, "getconf", "GNU_LIBC_VERSION").stdout
-    for number, base in enumerate([debian, scratch / "base.sif"]):
+    env = {"APPTAINER_TMPDIR": scratch}
+    run(runtime, "build", quick, scratch / "base.sif", small_debian, env=env)
+    version = run("chroot", small_debian, "getconf", "GNU_LIBC_VERSION").stdout
+    for number, base in enumerate([small_debian, scratch / "base.sif"]):
         assert f"glibc 2.{unpack(base, scratch / str(number)).glibc}\n" == version
 
 

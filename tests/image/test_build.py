@@ -4,14 +4,13 @@ import subprocess
 
 import pytest
 
-from tests.support.commands import TFCONTAINER, tfcontainer
+from tests.support.commands import TFCONTAINER, answer, refusal, tfcontainer
 from tests.support.images import folder_image
+from tests.support.reports import SITE_PACKAGES
 from tfcontainer import apptainer
 from tfcontainer.errors import Error
 from tfcontainer.image.output import replacing
 from tfcontainer.image.verify import verify_file
-
-NVIDIA = "/opt/tf/lib/python3.12/site-packages/nvidia"
 
 
 def test_the_summary_says_what_was_built_verified_and_comes_next(gpu_image):
@@ -26,30 +25,46 @@ def test_the_summary_says_what_was_built_verified_and_comes_next(gpu_image):
         assert part in summary
 
 
-@pytest.mark.parametrize(
-    ("hidden", "reason"),
-    [
-        (f"{NVIDIA}/cusolver/lib", "GPU libraries do not all load"),
-        (f"{NVIDIA}/cuda_nvcc/nvvm/libdevice", "XLA does not find"),
-        (f"{NVIDIA}/../numpy", "does not compute on the CPU"),
-    ],
-)
-def test_verification_fails_on_a_broken_image(gpu_image, scratch, monkeypatch, hidden, reason):
+@pytest.fixture
+def verify_without(toy_image, scratch, monkeypatch):
+    """Verifies an image with one of its folders hidden."""
     call = apptainer.call
     (scratch / "empty").mkdir()
 
-    def call_with_a_folder_hidden(runtime, arguments, **options):
-        at = arguments.index("exec") + 1
-        bind = f"--bind={scratch}/empty:{hidden}"
-        return call(runtime, [*arguments[:at], bind, *arguments[at:]], **options)
+    def verify_without(image, hidden):
+        def call_with_the_folder_hidden(runtime, arguments, **options):
+            at = arguments.index("exec") + 1
+            if image != toy_image and "--cpu" in arguments:  # CUDA has no part in this half
+                arguments = [toy_image if word == image else word for word in arguments]
+            else:
+                arguments = [*arguments[:at], f"--bind={scratch}/empty:{hidden}", *arguments[at:]]
+            return call(runtime, arguments, **options)
 
-    monkeypatch.setattr(apptainer, "call", call_with_a_folder_hidden)
+        monkeypatch.setattr(apptainer, "call", call_with_the_folder_hidden)
+        verify_file(image, work=scratch)
+
+    return verify_without
+
+
+@pytest.mark.parametrize(
+    ("hidden", "reason"),
+    [
+        ("cusolver/lib", "GPU libraries do not all load"),
+        ("cuda_nvcc/nvvm/libdevice", "XLA does not find"),
+    ],
+)
+def test_verification_fails_on_a_broken_cuda(verify_without, gpu_image, hidden, reason):
     with pytest.raises(Error, match=reason):
-        verify_file(gpu_image, work=scratch)
+        verify_without(gpu_image, f"{SITE_PACKAGES}/nvidia/{hidden}")
 
 
-def test_an_unchanged_image_is_left_alone_and_a_changed_one_is_not(cpu_image, scratch):
-    command, image = ["build", "--stack=2.22.0-cpu"], scratch / "tf.sif"
+def test_verification_fails_on_a_broken_tensorflow(verify_without, toy_image):
+    with pytest.raises(Error, match="does not compute on the CPU"):
+        verify_without(toy_image, f"{SITE_PACKAGES}/numpy")
+
+
+def test_an_unchanged_image_is_left_alone_and_a_changed_one_is_not(toy_stack, toy_image, scratch):
+    command, image = ["build", f"--stack={toy_stack}"], scratch / "tf.sif"
     assert "Copying the packed stack" in tfcontainer(*command, cwd=scratch).stderr
     before = image.stat()
     assert "Up to date: tf.sif" in tfcontainer(*command, cwd=scratch).stdout
@@ -67,14 +82,14 @@ def test_an_unchanged_image_is_left_alone_and_a_changed_one_is_not(cpu_image, sc
     assert image.stat().st_ino != before.st_ino
 
 
-def test_a_folder_image_is_replaced_only_on_success(tmp_path):
+def test_a_folder_image_is_replaced_only_on_success(tmp_path, capsys):
     output = folder_image(tmp_path / "tf", stack="earlier")
     with pytest.raises(KeyboardInterrupt), replacing(output, folder=True):
         raise KeyboardInterrupt
-    assert "earlier" in tfcontainer("inspect", output).stdout
+    assert "earlier" in answer(capsys, "inspect", output)
     with replacing(output, folder=True) as new:
         folder_image(new, stack="later")
-    assert "later" in tfcontainer("inspect", output).stdout
+    assert "later" in answer(capsys, "inspect", output)
     assert list(tmp_path.iterdir()) == [output]
 
 
@@ -93,20 +108,22 @@ def test_a_folder_image_is_replaced_only_on_success(tmp_path):
         (["--stack=2.22cpu"], "choose 2.22-cpu"),
     ],
 )
-def test_a_wrong_request_loses_nothing(tmp_path, arguments, message):
+def test_a_wrong_request_loses_nothing(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text("mine")
     folder_image(tmp_path / "image")
     before = sorted(tmp_path.rglob("*"))
-    assert message in tfcontainer("build", *arguments, cwd=tmp_path, status=2).stderr
+    status, printed = refusal(capsys, "build", *arguments)
+    assert (status, message in printed) == (2, True), printed
     assert (sorted(tmp_path.rglob("*")), (tmp_path / "train.py").read_text()) == (before, "mine")
 
 
-def test_the_cache_is_shown_and_cleaned(tmp_path):
+def test_the_cache_is_shown_and_cleaned(tmp_path, monkeypatch, capsys):
     for folder in ("uv", "stacks", "apptainer-1"):
         for place in (tmp_path / folder, tmp_path / "tfcontainer" / folder):
             place.mkdir(parents=True)
             (place / "file").write_bytes(bytes(10**7))
-    env = {"TFCONTAINER_CACHE": tmp_path}
+    monkeypatch.setenv("TFCONTAINER_CACHE", str(tmp_path))
     for options, left in (([], "0.03"), (["--clean"], "0.01"), (["--clean", "--all"], "0.00")):
-        assert tfcontainer("cache", *options, env=env).stdout.endswith(f"{left} GB\n")
+        assert answer(capsys, "cache", *options).endswith(f"{left} GB\n")
     assert len(list(tmp_path.glob("*/file"))) == 3  # the user's own

@@ -5,19 +5,19 @@ import shutil
 
 import pytest
 
-from tests.support.commands import ROOT, refusal, tfcontainer
+from tests.support.commands import ROOT, answer, refusal
 from tfcontainer.image import locks, stack
 from tfcontainer.node import catalogue
 
 
-def listed(*options):
-    return [entry["name"] for entry in json.loads(tfcontainer("stacks", "--json", *options).stdout)]
+def listed(capsys, *options):
+    return [entry["name"] for entry in json.loads(answer(capsys, "stacks", "--json", *options))]
 
 
-def test_every_release_is_there_the_newest_first():
+def test_every_release_is_there_the_newest_first(capsys):
     recent = [f"2.{minor}" for minor in range(21, 13, -1)]
     older = ["2.7", "2.6", "2.5", "2.4", "2.3", "2.1", "1.15"]
-    assert listed() == ["2.22", "2.22-cpu", *recent, *older]
+    assert listed(capsys) == ["2.22", "2.22-cpu", *recent, *older]
 
 
 def test_the_catalogue_that_check_reads_is_fresh():
@@ -34,8 +34,8 @@ def test_the_catalogue_that_check_reads_is_fresh():
         ("--gpu=3.7", "2.14", "1.15"),
     ],
 )
-def test_only_those_that_fit_are_listed(options, newest, oldest):
-    names = listed(*options.split())
+def test_only_those_that_fit_are_listed(capsys, options, newest, oldest):
+    names = listed(capsys, *options.split())
     assert (names[0], names[-1], "2.22-cpu" in names) == (newest, oldest, False)
 
 
@@ -71,7 +71,8 @@ def test_refusals(capsys, option, status, message):
 
 
 @pytest.mark.parametrize(
-    ("choice", "name"), [("latest", "2.22"), ("2.18.1", "2.18"), ("2.1", "2.1")]
+    ("choice", "name"),
+    [("latest", "2.22"), ("2.18.1", "2.18"), ("2.1", "2.1"), ("2.22.0-cpu", "2.22-cpu")],
 )
 def test_other_names(choice, name):
     assert stack.find(choice).name == name

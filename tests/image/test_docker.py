@@ -8,11 +8,10 @@ import docker
 import pytest
 
 from tests.support import packages, servers
-from tests.support.commands import ROOT, TFCONTAINER, run, tfcontainer
+from tests.support.commands import run, tfcontainer
 from tfcontainer import labels
 
-BUILD = ["build", "--stack=2.22-cpu", "--format=docker"]
-TAG = "tfcontainer:2.22-cpu"
+TAG = "tfcontainer:toy"
 ENVIRONMENT = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 
 
@@ -26,8 +25,13 @@ def engine(big, downloads):
 
 
 @pytest.fixture(scope="module")
-def image(engine, cpu_image):
-    assert "computes correctly" in tfcontainer(*BUILD).stdout
+def build(toy_stack):
+    return ["build", f"--stack={toy_stack}"]
+
+
+@pytest.fixture(scope="module")
+def image(engine, build):
+    assert "computes correctly" in tfcontainer(*build, "--format=docker").stdout
     return engine.images.get(TAG)
 
 
@@ -49,9 +53,9 @@ def pushed(image, host, login):
 
 
 @pytest.fixture(scope="module")
-def base(engine, host, login, debian):
+def base(engine, host, login, small_debian):
     """The address of a small Debian."""
-    run("sh", "-c", 'tar -C "$0" -c . | docker import - debian', debian)
+    run("sh", "-c", 'tar -C "$0" -c . | docker import - debian', small_debian)
     address = f"docker://{host}/debian:12"
     assert "Digest: sha256:" in tfcontainer("push", "debian", address, env=login).stdout
     return address
@@ -61,13 +65,13 @@ def docker_run(*arguments, **options):
     return run("docker", "run", "--rm", "--network=none", *arguments, **options)
 
 
-def test_it_has_the_sifs_files_and_environment(image, cpu_image, inside):
-    sif = labels.read(cpu_image)
+def test_it_has_the_sifs_files_and_environment(image, toy_image, inside):
+    sif = labels.read(toy_image)
     assert image.labels == {k: v for k, v in sif.labels.items() if "label-schema" not in k}
     listing = ["bash", "-c", "cd /opt/tf; find . -type f -printf '%p %s %m %T@\\n' | sort"]
-    assert docker_run(TAG, *listing).stdout == inside(cpu_image, *listing).stdout
+    assert docker_run(TAG, *listing).stdout == inside(toy_image, *listing).stdout
     ours = json.loads(docker_run(TAG, *ENVIRONMENT).stdout)
-    theirs = json.loads(inside(cpu_image, *ENVIRONMENT, options=["--cleanenv"]).stdout)
+    theirs = json.loads(inside(toy_image, *ENVIRONMENT, options=["--cleanenv"]).stdout)
     names = ours.keys() - {"HOME", "HOSTNAME", "PWD", "SHLVL", "_"}
     assert {name: ours[name] for name in names} == {name: theirs[name] for name in names}
 
@@ -82,19 +86,19 @@ def test_advice_is_in_dockers_terms(image):
     assert "docker run --gpus all" in docker_run(TAG, "check", "--gpus=1", status=1).stdout
 
 
-@pytest.mark.slow
-def test_packages_are_a_layer_of_their_own(engine, image, scratch):
-    examples = ROOT / "singularity/examples"
-    files = ["-r", examples / "requirements.txt", "--environment", examples / "environment.yml"]
-    built = tfcontainer(*BUILD, "--tag=mine", *files, cwd=scratch)
+def test_packages_are_a_layer_of_their_own(engine, build, image, scratch):
+    (scratch / "requirements.txt").write_text(str(packages.wheel(scratch, "wheeled")))
+    packages.channel(scratch / "lab", "labtool")
+    (scratch / "env.yml").write_text(f"dependencies:\n- {scratch.as_uri()}/lab::labtool")
+    files = ["-rrequirements.txt", "--environment=env.yml"]
+    built = tfcontainer(*build, "--format=docker", "--tag=mine", *files, cwd=scratch)
     assert re.findall("Building the (.*) layer", built.stderr) == ["packages", "tfcontainer"]
     before, after = (engine.images.get(tag).attrs["RootFS"]["Layers"] for tag in (TAG, "mine"))
     assert (len(after), after[:2]) == (len(before) + 1, before[:2])
-    printed = docker_run("mine", "bash", "-ec", packages.USE_THE_EXAMPLES).stdout
-    assert printed.split()[:2] == ["2.0", "42"]
+    printed = docker_run("mine", "bash", "-ec", "wheeled; cat /opt/tf/share/labtool").stdout
+    assert printed.split() == ["wheeled", "labtool"]
 
 
-@pytest.mark.slow
 def test_pull_gives_a_sif_that_keeps_arguments(host, login, pushed, image, inside, scratch):
     command = ["pull", "--plain-http", f"docker://{host}/lab/tf:1"]
     printed = tfcontainer(*command, cwd=scratch, env=login).stdout
@@ -105,7 +109,6 @@ def test_pull_gives_a_sif_that_keeps_arguments(host, login, pushed, image, insid
     assert echoed == "$(id) '\"\n"
 
 
-@pytest.mark.slow
 def test_apptainers_own_conversion_works(host, login, pushed, runtime, inside, scratch):
     env = {"APPTAINER_TMPDIR": scratch, "APPTAINER_DISABLE_CACHE": "true"}
     source = [
@@ -133,7 +136,7 @@ def test_failures_are_named(host, login, base, scratch, tmp_path):
     assert "refuses the login" in failure("push", "debian", f"docker://{host}/lab/tf:2", env=wrong)
     assert "has no image absent" in failure("push", "absent", f"docker://{host}/lab/tf:2")
     assert "has no" in failure("pull", "--plain-http", f"docker://{host}/lab/tf:9")
-    with servers.relay(host, limit=10**7) as relay:
+    with servers.relay(host, limit=10**6) as relay:
         env = servers.logged_in(tmp_path / "relay", relay)
         assert "broke off" in failure(
             "pull", "--plain-http", f"docker://{relay}/debian:12", env=env
@@ -146,11 +149,9 @@ def test_an_image_that_others_built_is_pulled(base, login, inside, scratch):
     assert "dpkg" in inside(scratch / "tf.sandbox", "dpkg", "--version").stdout
 
 
-@pytest.mark.parametrize(
-    "form", ["--format=sandbox", pytest.param("--compression=zstd", marks=pytest.mark.slow)]
-)
-def test_a_base_from_a_registry(base, login, inside, scratch, form):
-    command = ["build", "--stack=2.22-cpu", form, "--output=tf", "--plain-http", f"--base={base}"]
+@pytest.mark.parametrize("form", ["--format=sandbox", "--compression=zstd"])
+def test_a_base_from_a_registry(build, base, login, inside, scratch, form):
+    command = [*build, form, "--output=tf", "--plain-http", f"--base={base}"]
     assert "computes correctly" in tfcontainer(*command, cwd=scratch, env=login).stdout
     script = ". /etc/os-release; echo $ID; dpkg -s libc6 >/dev/null; command -v python3"
     assert inside(scratch / "tf", "sh", "-ec", script).stdout == "debian\n/opt/tf/bin/python3\n"
@@ -158,7 +159,8 @@ def test_a_base_from_a_registry(base, login, inside, scratch, form):
 
 def test_without_an_engine_the_sif_is_suggested():
     env = {"DOCKER_HOST": "unix:///nonexistent"}
-    assert "A SIF needs no engine" in run(*TFCONTAINER, *BUILD, env=env, status=1).stderr
+    printed = tfcontainer("build", "--format=docker", env=env, status=1).stderr
+    assert "A SIF needs no engine" in printed
 
 
 @pytest.mark.stacks

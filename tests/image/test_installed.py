@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import uv
 
-from tests.support.commands import ROOT, need, run
+from tests.support.commands import ROOT, TFCONTAINER, need, run
 from tfcontainer import labels
 
 UV = [uv.find_uv_bin(), "--quiet", "--system-certs"]
@@ -59,29 +59,29 @@ def install(requirement, folder, home, user):
     return lambda *arguments: run("tfcontainer", *arguments, cwd=home, env=env, **user)
 
 
-def test_a_wheel_builds_a_sif(repository, scratch, home, user, cpu_image):
+def test_a_wheel_builds_a_sif(repository, scratch, home, user, toy_stack, toy_image):
     run(*UV, "build", f"--out-dir={scratch}", repository)  # through the source distribution
     tfcontainer = install(next(scratch.glob("*.whl")), scratch / "venv", home, user)
 
-    summary = tfcontainer("build", "--stack", "2.22-cpu").stdout
+    summary = tfcontainer("build", "--stack", toy_stack).stdout
 
     can_mount = run("test", "-w", "/dev/fuse", status=None, **user).returncode == 0
     assert ("Verified:" if can_mount else "Verified in its unpacked tree:") in summary
     assert "TensorFlow 2.22.0" in tfcontainer("inspect", "tf.sif").stdout
+    assert tfcontainer("stacks", "--json").stdout == run(*TFCONTAINER, "stacks", "--json").stdout
     assert "--partition=gpu" in tfcontainer("script", "--site=sheffield", "a.sif", "--", "a").stdout
     image = home / "tf.sif"
     # From another empty cache, at another path and time, as another user with another umask.
-    assert labels.read(image).own == labels.read(cpu_image).own
+    assert labels.read(image).own == labels.read(toy_image).own
     assert image.stat().st_mode & 0o444 == 0o444
     assert labels.read(image).compression == "gzip"
     assert image.samefile(next(home.glob(".cache/*/stacks/*/gzip.data")))  # it costs quota once
 
 
-@pytest.mark.slow
-def test_a_git_url_builds_a_folder(repository, scratch, home, user):
+def test_a_git_url_builds_a_folder(repository, scratch, home, user, toy_stack):
     tfcontainer = install(f"git+file://{repository}", scratch / "venv", home, user)
 
-    summary = tfcontainer("build", "--stack", "2.22-cpu", "--format", "sandbox").stdout
+    summary = tfcontainer("build", "--stack", toy_stack, "--format", "sandbox").stdout
 
     assert "Verified:" in summary
     assert tfcontainer("run", "tf.sandbox", "--", "id", "-u").stdout.strip() != "0"

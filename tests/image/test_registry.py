@@ -49,7 +49,6 @@ def test_it_comes_back_by_digest_with_apptainers_login(host, pushed, runtime, cp
     assert filecmp.cmp(scratch / "tf.sif", cpu_image.with_suffix(".sif"), shallow=False)
 
 
-@pytest.mark.slow
 def test_it_comes_back_as_a_folder_that_runs(host, pushed, scratch, tmp_path):
     command = ["pull", "--plain-http", "--format=sandbox", f"oras://{host}/lab/tf:1"]
     printed = tfcontainer(*command, cwd=scratch, env=servers.logged_in(tmp_path, host)).stdout

@@ -94,8 +94,13 @@ def test_a_mangled_file_is_read_or_clearly_refused(tmp_path, kind, data):
         insert = data.draw(TEXT | st.sampled_from(["\n-", "\0", "@", " @ ./", "://", "[", ": "]))
         text = text[:at] + insert + text[at + cut :]
     (tmp_path / "file").write_bytes(text.encode("utf-8", "surrogateescape"))
-    with contextlib.suppress(Error):
-        assert read(tmp_path / "file") is not None
+    try:
+        read(tmp_path / "file")
+    except Error as error:  # any other exception would reach the user as a traceback
+        refusal = str(error)
+    else:
+        return
+    assert str(tmp_path / "file") in refusal
 
 
 def test_what_a_requirements_file_says(tmp_path):

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TFCONTAINER = [sys.executable, "-m", "tfcontainer"]
 
 
-def run(*command, env=None, status=0, timeout=900, input="", **options):
+def run(*command, env=None, status=0, timeout=300, input="", **options):
     """Runs a command with `env` added, and requires its exit status unless that is None."""
     result = subprocess.run(
         command,
@@ -41,8 +41,8 @@ def need(*programs, install):
         pytest.skip(f"needs {', '.join(missing)}: apt-get install {install}")
 
 
-def refusal(capsys, *arguments):
-    """The exit status and message of a command that fails. It runs in this process, for speed."""
+def _in_process(capsys, arguments):
+    """Runs tfcontainer in this process, for speed. Returns its exit status and what it printed."""
     from tfcontainer import cli
 
     with (
@@ -51,9 +51,21 @@ def refusal(capsys, *arguments):
         pytest.raises(SystemExit) as exit,
     ):
         cli.main([str(argument) for argument in arguments])
-    printed = capsys.readouterr()
+    return exit.value.code, capsys.readouterr()
+
+
+def answer(capsys, *arguments):
+    """The output of a command that succeeds."""
+    status, printed = _in_process(capsys, arguments)
+    assert status == 0, printed.err
+    return printed.out
+
+
+def refusal(capsys, *arguments):
+    """The exit status and message of a command that fails."""
+    status, printed = _in_process(capsys, arguments)
     assert printed.out == ""
-    return exit.value.code, printed.err
+    return status, printed.err
 
 
 def until(condition):

@@ -84,12 +84,3 @@ def channel(folder, name):
     (folder / "linux-64/repodata.json").write_text(json.dumps({"packages": {path.name: record}}))
     (folder / "noarch/repodata.json").write_text('{"packages": {}}')
     return Package(name, "1.0", "linux-64/0.tar.bz2", record["sha256"])
-
-
-USE_THE_EXAMPLES = """
-python -c 'import pandas; from sklearn.linear_model import LinearRegression as L
-print(L().fit(pandas.DataFrame([1, 2]), [2, 4]).coef_[0].round(6))'
-jq -n '6 * 7'
-pip check
-"""
-"""A script that needs the example requirements.txt and environment.yml."""

@@ -1,0 +1,86 @@
+"""Builds that are interrupted, or that meet. Each leaves the earlier image, or a whole new one."""
+
+import os
+import select
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import caches, packages
+from tests.support.commands import TFCONTAINER, run
+from tests.support.signals import SIGNALS, interrupt
+from tfcontainer import apptainer, paths
+
+
+def test_signals_while_apptainer_is_installed(toy_stack, scratch, monkeypatch):
+    monkeypatch.setenv("TFCONTAINER_CACHE", str(scratch / "cache"))
+    image = scratch / "output/tf.sif"
+    image.parent.mkdir()
+    image.write_text("earlier")
+    build = [*TFCONTAINER, "build", f"--stack={toy_stack}"]
+    for number in SIGNALS:
+        interrupt(build, "Installing Apptainer", number, image.parent)
+    assert image.read_text() == "earlier"
+    assert run(apptainer.provision(), "--version").stdout.startswith("apptainer version")
+
+
+def test_every_signal_at_every_stage_and_then_two_builds_at_once(
+    toy_stack, runtime, scratch, tmp_path, monkeypatch
+):
+    caches.with_shared_downloads(scratch / "cache")  # in which nothing is packed yet
+    monkeypatch.setenv("TFCONTAINER_CACHE", str(scratch / "cache"))
+    (tmp_path / "more.txt").write_text(str(packages.wheel(tmp_path, "more")))
+    build = [*TFCONTAINER, "build", f"--stack={toy_stack}"]
+    folder = scratch / "output"
+    folder.mkdir()
+
+    def interrupt_at(*stages, options=()):
+        (folder / "tf.sif").write_text("earlier")
+        for stage in stages:
+            for number in SIGNALS:
+                interrupt([*build, *options], stage, number, folder)
+        assert (folder / "tf.sif").read_text() == "earlier"
+
+    def build_twice_at_once():
+        with subprocess.Popen(build, stdout=subprocess.PIPE, text=True, cwd=folder) as other:
+            said = [run(*build, cwd=folder).stdout, other.stdout.read()]
+        assert sorted(text.split()[0] for text in said) == ["Built", "Up"]
+        assert [path.name for path in folder.iterdir()] == ["tf.sif"]
+        assert not list(paths.cache().glob("*/.*.partial"))
+
+    interrupt_at("Resolving", options=[f"--requirements={tmp_path}/more.txt"])
+    interrupt_at("Adding", "Installing TensorFlow", "Compiling", "Linking", "Packing")
+    build_twice_at_once()
+    (folder / "tf.sif").unlink()  # it shares its data with the cache
+    interrupt_at("Copying", "Writing", "Verifying")
+    build_twice_at_once()
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "os.register_at_fork(after_in_parent=signal_now)",
+        "weakref.finalize(set(), signal_now)",
+    ],
+    ids=["fork", "finalizer"],
+)
+def test_a_signal_is_not_lost_where_python_drops_exceptions(place):
+    program = f"""if True:
+        import os, signal, weakref
+        from tfcontainer import cli, process
+        def signal_now(): signal.raise_signal(signal.SIGTERM)
+        with cli.reporting_errors():
+            {place}
+            process.run(["sleep", "20"])
+    """
+    assert run(sys.executable, "-c", program, status=143).stderr == "error: interrupted.\n"
+
+
+def test_a_child_does_not_outlive_a_killed_build():
+    program = "from tfcontainer import process; process.run(['sleep', '600'], on_start=print)"
+    with subprocess.Popen([sys.executable, "-uc", program], stdout=subprocess.PIPE) as parent:
+        child = os.pidfd_open(int(parent.stdout.readline()))
+        parent.kill()
+    with open(child) as ending:
+        assert select.select([ending], [], [], 60)[0]
