@@ -65,14 +65,21 @@ def push(c: Context, image: str, ref: str, plain_http: bool = False) -> None:
         "ref": "oras://... or docker://...",
         "output": "The image to write (default: tf.sif).",
         "format": "sif (the default), or sandbox for a folder.",
+        "arch": "x86_64 or aarch64, where the address has several images.",
         **_PLAIN_HTTP,
     }
 )
 def pull(
-    c: Context, ref: str, output: str = "", format: str = "", plain_http: bool = False
+    c: Context,
+    ref: str,
+    output: str = "",
+    format: str = "",
+    plain_http: bool = False,
+    arch: str = "",
 ) -> None:
     """Fetch an image, as `tfcontainer pull` does."""
-    _tfcontainer("pull", *_options(output=output, format=format, plain_http=plain_http), "--", ref)
+    options = _options(output=output, format=format, arch=arch, plain_http=plain_http)
+    _tfcontainer("pull", *options, "--", ref)
 
 
 @task(help={"stack": "Renew only this stack's lock. Repeatable."}, iterable=["stack"])

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tfcontainer import paths, process, progress
@@ -12,6 +12,7 @@ PARTS = {
     "Apptainer": ("apptainer-*",),  # first, as it shares its files with the downloads
     "downloads": ("conda", "uv", "repodata"),
     "packed stacks": ("stacks", "receipts"),
+    "unfinished pulls": ("pulls-*",),
     "temporary files": ("tmp",),
 }
 """The folder `locks` is no part: it is tiny, and the same versions could not be had again."""
@@ -35,10 +36,14 @@ def sizes() -> dict[str, int]:
     seen: set[int] = set()
 
     def size(path: str) -> int:
-        status = os.lstat(path)
-        is_new = status.st_ino not in seen
+        try:
+            status = os.lstat(path)
+        except FileNotFoundError:  # a build or a pull is at work
+            return 0
+        if status.st_ino in seen:
+            return 0
         seen.add(status.st_ino)
-        return status.st_blocks * 512 * is_new
+        return status.st_blocks * 512
 
     return {
         part: sum(
@@ -52,10 +57,39 @@ def sizes() -> dict[str, int]:
 
 
 def clean(parts: Iterable[str]) -> None:
+    """Empties these parts, but for what a pull is using. Builds are waited for."""
     with exclusively():
+        temporary = list(paths.cache_folder("tmp").iterdir())
+        in_use = [folder for folder in temporary if paths.may_be_in_use(folder)]
+        for folder in in_use:
+            progress.note(f"Leaving {folder}, which a pull may be using.")
         for part in parts:
-            for folder in _folders(part):
-                paths.remove(folder)
+            if part == "temporary files":
+                for path in set(temporary).difference(in_use):
+                    _remove(path)
+            elif part == "unfinished pulls":
+                for folder in _folders(part):
+                    forget_pulled(folder.glob("*"))
+            elif part == "Apptainer" and in_use:
+                progress.note("Leaving Apptainer, which a pull may be using.")
+            else:
+                for folder in _folders(part):
+                    paths.remove(folder)
+
+
+def pulls() -> Path:
+    """The folder of this user's unfinished pulls. It is private, even in a shared cache."""
+    folder = paths.cache_folder(f"pulls-{os.getuid()}")
+    folder.chmod(0o700)  # fails if another user made it
+    return folder
+
+
+def forget_pulled(files: Iterable[Path]) -> None:
+    """Deletes files of unfinished pulls, but for those that a pull has locked."""
+    for path in files:
+        with suppress(OSError), path.open("r+b") as file:
+            if paths.try_lock(file):
+                path.unlink()
 
 
 def forget_downloads(owners: Iterable[str]) -> None:
@@ -70,6 +104,13 @@ def forget_downloads(owners: Iterable[str]) -> None:
         for path in paths.cache_folder("conda").glob(f"{name}-*"):
             if path.name.rsplit("-", 2)[0] == name and path.is_dir():
                 paths.remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        paths.remove(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _folders(part: str) -> list[Path]:

@@ -82,10 +82,12 @@ def push(name: str, credentials: dict[str, str] | None) -> Iterator[dict[str, An
 
 def _checked(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """The SDK reports a failure in the stream, not by raising."""
-    for event in events:
-        if "error" in event:
-            raise DockerException(event["error"])
+    failure = None
+    for event in events:  # to the end, which frees the connection
+        failure = failure or event.get("error")
         yield event
+    if failure:
+        raise DockerException(failure)
 
 
 @contextmanager

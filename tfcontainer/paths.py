@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -72,12 +73,31 @@ def sweep(parent: Path) -> None:
             remove(folder)
 
 
+def may_be_in_use(folder: Path) -> bool:
+    """Whether a process may be working in a folder that `scratch` made.
+
+    Only this host's locks prove that it has ended. Without that proof, a day must have passed.
+    """
+    try:
+        with suppress(FileNotFoundError), (folder / _IN_USE).open("r+") as marker:
+            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if folder.name.endswith(_partial()):
+                return False
+    except BlockingIOError:
+        return True
+    except OSError:  # no locks here, or another user's folder
+        pass
+    with suppress(FileNotFoundError):
+        return folder.suffix == ".partial" and time.time() - folder.stat().st_mtime < 24 * 3600
+    return False
+
+
 def _partial() -> str:
     """Some parallel file systems keep locks to each node, so a host sweeps only its own."""
     return f".{os.uname().nodename}.partial"
 
 
-def try_lock(file: IO[str]) -> bool:
+def try_lock(file: IO[str] | IO[bytes]) -> bool:
     """False if another process has the lock. A file system with no locks lets everyone in."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -35,6 +35,14 @@ def is_sif(path: Path) -> bool:
         return file.read(_HEADER.size)[32:].startswith(_MAGIC)
 
 
+def arch_of(start: bytes) -> str | None:
+    """The processor that a SIF is for, from its first bytes."""
+    if len(start) < _HEADER.size:
+        return None
+    magic, arch, *_ = _HEADER.unpack_from(start)
+    return _ARCHES.get(arch) if magic == _MAGIC else None
+
+
 class Sif:
     """Raises ValueError or struct.error if the file is damaged."""
 

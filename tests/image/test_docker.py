@@ -136,11 +136,6 @@ def test_failures_are_named(host, login, base, scratch, tmp_path):
     assert "refuses the login" in failure("push", "debian", f"docker://{host}/lab/tf:2", env=wrong)
     assert "has no image absent" in failure("push", "absent", f"docker://{host}/lab/tf:2")
     assert "has no" in failure("pull", "--plain-http", f"docker://{host}/lab/tf:9")
-    with servers.relay(host, limit=10**6) as relay:
-        env = servers.logged_in(tmp_path / "relay", relay)
-        assert "broke off" in failure(
-            "pull", "--plain-http", f"docker://{relay}/debian:12", env=env
-        )
     assert [(path.name, path.read_text()) for path in scratch.iterdir()] == [("tf.sif", "earlier")]
 
 

@@ -57,8 +57,8 @@ def docker_engine(folder):
 
 
 @contextmanager
-def registry(folder):
-    """Yields its host. It needs a password."""
+def registry(folder, auth=None):
+    """Yields its host. It needs a password, unless `auth` has other settings."""
     need("docker-registry", install="docker-registry")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
@@ -68,7 +68,7 @@ def registry(folder):
         "version": "0.1",
         "storage": {"filesystem": {"rootdirectory": f"{folder}/data"}},
         "http": {"addr": "{}:{}".format(*address), "relativeurls": True},
-        "auth": {"htpasswd": {"realm": "tests", "path": f"{folder}/users"}},
+        "auth": auth or {"htpasswd": {"realm": "tests", "path": f"{folder}/users"}},
     }
     (folder / "settings.yml").write_text(json.dumps(settings))
     command = ["docker-registry", "serve", "settings.yml"]
@@ -85,9 +85,9 @@ def logged_in(folder, *hosts, password=PASSWORD):
 
 
 @contextmanager
-def _serving(server):
+def serving(server):
     server.daemon_threads = True
-    thread = threading.Thread(target=server.serve_forever, args=[0.05])
+    thread = threading.Thread(target=server.serve_forever, args=[0.01])
     thread.start()
     with server:
         try:
@@ -119,7 +119,7 @@ def relay(host, *, limit, then=None):
                 threading.Thread(target=pass_on, args=[far, self.request], daemon=True).start()
                 pass_on(self.request, far)
 
-    return _serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
+    return serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
 
 
 def mirror(folder, *, requests, drops=0, tls=None):
@@ -146,4 +146,4 @@ def mirror(folder, *, requests, drops=0, tls=None):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
-    return _serving(server)
+    return serving(server)

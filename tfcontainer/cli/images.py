@@ -107,9 +107,18 @@ def push(image: str, reference: str, plain_http: bool) -> None:
     show_default=True,
     help="One file; or a folder, for machines that cannot mount a SIF.",
 )
+@click.option(
+    "--arch",
+    type=click.Choice(stack.ARCHES),
+    help="The nodes' processors, where the address has several images.  [default: this machine's]",
+)
 @_plain_http
-def pull(reference: str, output: Path | None, form: str, plain_http: bool) -> None:
+def pull(
+    reference: str, output: Path | None, form: str, arch: str | None, plain_http: bool
+) -> None:
     """Fetch an image from oras:// or docker://, by tag or digest, as a SIF or a folder.
+
+    A pull that is cut or killed goes on from where it stopped when you run it again.
 
     \b
     Example:
@@ -118,7 +127,7 @@ def pull(reference: str, output: Path | None, form: str, plain_http: bool) -> No
     from tfcontainer.image.publish import pull  # slow to import
 
     output = output or Path(f"tf.{form}")
-    pulled = pull(reference, output, plain_http=plain_http, folder=form == "sandbox")
+    pulled = pull(reference, output, plain_http=plain_http, folder=form == "sandbox", arch=arch)
     held = labels.read(output).own
     click.echo(f"\nPulled {summary.describe(output, held)}\nDigest: {pulled.reference.version}\n")
     if pulled.verification:

@@ -1,10 +1,9 @@
 """Finds what `docker login`, `podman login` or `apptainer registry login` has stored."""
 
-import base64
 import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from docker import auth
 from docker.errors import DockerException
@@ -12,35 +11,47 @@ from docker.errors import DockerException
 from tfcontainer.errors import Error
 
 
-class Login(NamedTuple):
-    username: str
-    password: str
+@dataclass(frozen=True, repr=False)
+class Login:
+    username: str = ""
+    password: str = ""
+    identity_token: str = ""
+    """An OAuth refresh token, as `az acr login` stores. It stands for the other two."""
 
-    def write_file(self, host: str, folder: Path) -> Path:
-        """For Apptainer's --authfile."""
-        secret = base64.b64encode(":".join(self).encode()).decode()
-        hosts = [host, *[auth.INDEX_URL] * (host == auth.INDEX_NAME)]
-        path = folder / "auth.json"
-        path.touch(mode=0o600)
-        path.write_text(json.dumps({"auths": {name: {"auth": secret} for name in hosts}}), "utf-8")
-        return path
+    def __str__(self) -> str:
+        return (
+            "the stored identity token" if self.identity_token else f"the login of {self.username}"
+        )
 
 
 def find(host: str) -> Login | None:
+    """The login in the environment, or else the stored one."""
     for prefix in ("APPTAINER", "SINGULARITY"):
         if password := os.getenv(f"{prefix}_DOCKER_PASSWORD"):
             return Login(os.getenv(f"{prefix}_DOCKER_USERNAME", ""), password)
+    return stored(host)
+
+
+def stored(host: str) -> Login | None:
     for path in filter(os.path.isfile, map(os.path.expanduser, _files())):
         try:
-            config = auth.AuthConfig.load_config(path, json.loads(Path(path).read_bytes()))
-            found = {key.lower(): v for key, v in (config.resolve_authconfig(host) or {}).items()}
+            settings = json.loads(Path(path).read_bytes(), object_hook=_without_empty_token)
+            entry = auth.AuthConfig.load_config(path, settings).resolve_authconfig(host) or {}
+            fields = {key.lower(): value for key, value in entry.items()}
         except (DockerException, ValueError, AttributeError) as error:
             raise Error(
                 f"cannot take a login from {path}.", fix=f"log in to {host} again."
             ) from error
-        if found.get("password"):
-            return Login(found["username"], found["password"])
+        if fields.get("identitytoken"):
+            return Login(identity_token=fields["identitytoken"])
+        if fields.get("password"):
+            return Login(fields["username"], fields["password"])
     return None
+
+
+def _without_empty_token(entry: dict[str, object]) -> dict[str, object]:
+    """Docker's SDK drops the password beside an identity token, even an empty one."""
+    return {key: value for key, value in entry.items() if value or key != "identitytoken"}
 
 
 def _files() -> list[str]:

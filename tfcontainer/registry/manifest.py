@@ -1,104 +1,190 @@
-"""Asks a registry what an address names. Apptainer does not say: not its digest, nor its size."""
+"""What an address names: a SIF, a Docker image, or an index of them for several processors."""
 
 import hashlib
+import json
 import re
-import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import requests
-from requests.auth import HTTPBasicAuth
-
-from tfcontainer import apptainer
+from tfcontainer import engine, sif
 from tfcontainer.errors import Error
-from tfcontainer.registry import credentials
-from tfcontainer.registry.reference import DOCKER_HUB, Reference
+from tfcontainer.registry import failures
+from tfcontainer.registry.client import Client
+from tfcontainer.registry.retry import persist
 
-_TYPES = (
-    "application/vnd.oci.image.manifest.v1+json",
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+SIF_CONFIG = "application/vnd.sylabs.sif.config.v1+json"
+SIF_LAYER = "application/vnd.sylabs.sif.layer.v1.sif"
+_TITLE = "org.opencontainers.image.title"
+_ACCEPTED = (
+    OCI_MANIFEST,
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
-_TIMEOUT_SECONDS = 60
+_ARCHES = {go_name: arch for arch, go_name in engine.ARCHES.items()}
+
+
+def digest_of(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
 @dataclass(frozen=True)
-class Manifest:
-    digest: str
+class Descriptor:
+    """Points at a blob or a manifest."""
+
+    media_type: str
     size: int
-    """Of its layers. 0 for a list of images."""
-    sif: str | None
-    """The digest of the SIF, if it is one."""
+    digest: str
+    title: str = ""
+    platform: str = ""
+    """In an index, such as linux/x86_64 or linux/aarch64/v8."""
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> "Descriptor":
+        if not re.fullmatch("sha256:[0-9a-f]{64}", fields["digest"]):  # it becomes a file's name
+            raise ValueError(f"{fields['digest']!r} is not a SHA-256 digest")
+        if int(fields["size"]) < 0:
+            raise ValueError(f"{fields['size']} is not a size")
+        title = str((fields.get("annotations") or {}).get(_TITLE, ""))
+        platform = _platform(fields.get("platform") or {})
+        return cls(str(fields["mediaType"]), int(fields["size"]), fields["digest"], title, platform)
+
+    @property
+    def hex(self) -> str:
+        return self.digest.removeprefix("sha256:")
+
+    def as_json(self) -> dict[str, object]:
+        fields = {"mediaType": self.media_type, "size": self.size, "digest": self.digest}
+        return {**fields, "annotations": {_TITLE: self.title}} if self.title else fields
 
 
-def fetch(reference: Reference, *, plain_http: bool) -> Manifest:
-    response = _get(reference, f"{reference.repository}/manifests/{reference.version}", plain_http)
+@dataclass(frozen=True)
+class Image:
+    manifest: bytes
+    media_type: str
+    config: Descriptor
+    layers: list[Descriptor]
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.manifest)
+
+    @property
+    def sif(self) -> Descriptor | None:
+        """Its SIF, if it is one. The `oras` command marks a SIF by its title alone."""
+        sifs = (x for x in self.layers if ".sif" in x.media_type or x.title.endswith(".sif"))
+        return next(sifs, None)
+
+    @property
+    def blobs(self) -> list[Descriptor]:
+        """What a pull downloads. A layer may be listed twice, and is downloaded once."""
+        if self.sif:
+            return [self.sif]
+        return list({blob.digest: blob for blob in (self.config, *self.layers)}.values())
+
+    @property
+    def size(self) -> int:
+        return sum(blob.size for blob in self.blobs)
+
+
+@dataclass(frozen=True)
+class Index:
+    digest: str
+    entries: list[Descriptor]
+
+
+def fetch(client: Client, version: str) -> Image | Index:
+    """`version` is a tag or a digest."""
+    reference, headers = client.reference.at(version), {"Accept": ", ".join(_ACCEPTED)}
+    response = persist(
+        lambda: client.request("GET", f"manifests/{version}", headers=headers, expect=(200, 404))
+    )
     if response.status_code == 404:
         name = reference.name.removeprefix(f"{reference.host}/")
         raise Error(f"{reference.host} has no {name}.", fix="check the name and the tag.")
-    try:
-        response.raise_for_status()
-        layers: list[dict[str, Any]] = response.json().get("layers", [])
-        sif = next((layer["digest"] for layer in layers if ".sif" in layer["mediaType"]), None)
-        size = sum(layer["size"] for layer in layers)
-    except (requests.RequestException, AttributeError, KeyError, TypeError) as error:
-        summary = f"{reference.host} does not answer as a registry does."
-        raise Error(summary, evidence=str(error), fix="check the address.") from error
-    return Manifest(f"sha256:{hashlib.sha256(response.content).hexdigest()}", size, sif)
+    digest = digest_of(response.content)
+    with _parsing(client):
+        fields = json.loads(response.content)
+        if fields["schemaVersion"] == 1:
+            fix = "pull it with Docker and push it again, which converts it."
+            raise Error(f"{reference} is in Docker's first, obsolete format.", fix=fix)
+        if reference.is_pinned and digest != version:
+            raise Error(
+                f"{reference.host} gave another manifest than the one asked for.",
+                evidence=f"Asked for {version}\nGot       {digest}",
+                fix="try again. If it happens again, tell those who run the registry.",
+            )
+        if "manifests" in fields:
+            return Index(digest, [Descriptor.parse(entry) for entry in fields["manifests"]])
+        config, *layers = map(Descriptor.parse, [fields["config"], *fields["layers"]])
+        return Image(response.content, fields.get("mediaType", OCI_MANIFEST), config, layers)
 
 
-def require_access(reference: Reference, *, plain_http: bool) -> None:
-    """Before gigabytes are read."""
-    _get(reference, "", plain_http)
-
-
-def denied(reference: Reference, evidence: str = "") -> Error:
-    login = credentials.find(reference.host)
-    problem = f"refuses the login of {login.username}" if login else "needs a login"
-    fix = "set APPTAINER_DOCKER_USERNAME and APPTAINER_DOCKER_PASSWORD, or use 'docker login'"
-    if runtime := apptainer.command():
-        fix += f", or: {runtime} registry login --username NAME oras://{reference.host}"
-    return Error(
-        f"{reference.host} {problem} for {reference.repository}, or has no such repository.",
-        evidence=evidence,
-        fix=fix,
+def choose(client: Client, listed: Image | Index, arch: str) -> Image:
+    """The image for this processor. The Error names the processors that there are images for."""
+    others = set()
+    for platform, candidate in _candidates(client, listed):
+        if platform.split("/")[:2] == ["linux", arch]:
+            if isinstance(candidate, Image):
+                return candidate
+            chosen = fetch(client, candidate.digest)
+            return chosen if isinstance(chosen, Image) else choose(client, chosen, arch)
+        others.add(platform.removeprefix("linux/"))
+    others -= {"", "unknown/unknown"}  # signatures and attestations
+    raise Error(
+        f"{client.reference.name} has no image for {arch}.",
+        evidence=f"It has: {', '.join(sorted(others)) or 'none for a known processor'}.",
+        fix="choose another image, or pull one of those with --arch.",
     )
 
 
-def _get(reference: Reference, path: str, plain_http: bool) -> requests.Response:
-    host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
-    url = f"{'http' if plain_http else 'https'}://{host}/v2/{path}"
-    login, headers = credentials.find(reference.host), {"Accept": ", ".join(_TYPES)}
-    basic = HTTPBasicAuth(login.username.encode(), login.password.encode()) if login else None
+def _candidates(client: Client, listed: Image | Index) -> Iterator[tuple[str, Image | Descriptor]]:
+    """Each image with its platform. A plain one comes before a variant, such as x86_64/v3."""
+    if isinstance(listed, Image):
+        yield _own_platform(client, listed), listed
+        return
+    for entry in sorted(listed.entries, key=lambda entry: (not entry.platform, entry.platform)):
+        if entry.platform:
+            yield entry.platform, entry
+        else:  # Apptainer 1.4 gives a SIF an empty config, so an index of those may name none.
+            yield from _candidates(client, fetch(client, entry.digest))
+
+
+def _own_platform(client: Client, image: Image) -> str:
+    """From a SIF's header, or a Docker image's config."""
+    if image.sif:
+        arch = sif.arch_of(_first_block(client, image.sif))
+        return f"linux/{arch}" if arch else ""
+    config = persist(lambda: client.request("GET", f"blobs/{image.config.digest}"))
+    with _parsing(client):
+        return _platform(config.json())
+
+
+def _first_block(client: Client, blob: Descriptor) -> bytes:
+    def attempt() -> bytes:
+        headers = {"Range": "bytes=0-4095", "Accept-Encoding": "identity"}
+        with client.request(
+            "GET", f"blobs/{blob.digest}", headers=headers, stream=True, expect=(200, 206)
+        ) as response:
+            return next(client.blocks(response), b"")
+
+    return persist(attempt)
+
+
+def _platform(fields: dict[str, str]) -> str:
+    if not (arch := fields.get("architecture")):
+        return ""
+    parts = (fields.get("os") or "linux", _ARCHES.get(arch, arch), fields.get("variant"))
+    return "/".join(filter(None, parts))
+
+
+@contextmanager
+def _parsing(client: Client) -> Iterator[None]:
     try:
-        response = requests.get(url, headers=headers, **_options())
-        challenge = response.headers.get("WWW-Authenticate", "")
-        if response.status_code == 401 and challenge.lower().startswith("bearer"):
-            fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-            answer = requests.get(fields.pop("realm", url), fields, auth=basic, **_options())
-            token = answer.ok and (answer.json().get("token") or answer.json().get("access_token"))
-            headers["Authorization"] = f"Bearer {token}"
-            response = requests.get(url, headers=headers, **_options())
-        elif response.status_code == 401 and basic:
-            response = requests.get(url, headers=headers, auth=basic, **_options())
-    except requests.RequestException as error:
-        fix = "check the address, the network and https_proxy."
-        if isinstance(error, requests.exceptions.SSLError):
-            fix = "if it has no TLS, add --plain-http. If it has a site's own, set SSL_CERT_FILE."
-        raise Error(f"cannot reach {reference.host}.", evidence=_reason(error), fix=fix) from error
-    if response.status_code in (401, 403):
-        raise denied(reference)
-    return response
-
-
-def _options() -> dict[str, Any]:
-    """The certificates that Apptainer will trust too, not those bundled with requests."""
-    system = ssl.get_default_verify_paths()
-    return {"timeout": _TIMEOUT_SECONDS, "verify": system.cafile or system.capath or True}
-
-
-def _reason(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return str(error)
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        evidence = f"Its description of the image is malformed: {error!r:.200}"
+        raise failures.not_a_registry(client.reference.host, evidence) from error

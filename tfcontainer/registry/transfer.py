@@ -1,105 +1,153 @@
-"""Has Apptainer move an image's bytes, while its progress is watched."""
+"""Pulls an image: finds it, downloads its blobs, and has Apptainer unpack a Docker image's."""
 
-import os
-import re
-import signal
-import threading
-import time
+import json
+import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from tfcontainer import apptainer, paths, progress
+from tfcontainer import apptainer, labels, paths, progress
 from tfcontainer.errors import Error
-from tfcontainer.registry import credentials, manifest
-from tfcontainer.registry.manifest import Manifest
+from tfcontainer.registry import blobs, credentials, manifest, mirrors
+from tfcontainer.registry.client import Client
+from tfcontainer.registry.manifest import Descriptor, Image
 from tfcontainer.registry.reference import Reference
 
-STALL_SECONDS = 300
-"""Apptainer would wait for a silent registry for ever."""
 
+@dataclass(frozen=True)
+class Source:
+    """An image in a registry, ready to be downloaded."""
 
-def upload(image: Path, reference: Reference, *, work: Path, plain_http: bool) -> None:
-    arguments = ["push", "--allow-unsigned", str(image.absolute()), str(reference)]
-    _move(f"Pushing {image.name}", arguments, reference, image.stat().st_size, work, plain_http)
+    reference: Reference
+    digest: str
+    """Of what the address names, which may be an index."""
+    image: Image
+    client: Client
 
+    @property
+    def missing_bytes(self) -> int:
+        return self.image.size - blobs.kept_bytes(self.image.blobs)
 
-def download(
-    reference: Reference, found: Manifest, image: Path, *, work: Path, plain_http: bool
-) -> None:
-    """A SIF, as it was pushed."""
-    source = Reference("oras", reference.host, reference.repository, found.digest)
-    arguments = ["pull", "--disable-cache", str(image), str(source)]
-    _move(f"Pulling {reference.name}", arguments, reference, found.size, work, plain_http)
-    if f"sha256:{paths.sha256(image)}" != found.sif:
-        raise Error(f"{reference} arrived damaged.", fix="pull it again.")
+    def download_sif(self, destination: Path, *, link: bool) -> None:
+        """`link` allows a hard link into the cache, for a file that is private and temporary."""
+        self._download(lambda _: destination, link=link)
+        try:
+            labels.read(destination)
+        except Error as error:
+            blobs.forget(self.image.blobs)
+            raise Error(
+                f"{self.reference.name} arrived as it was pushed, but is not a sound SIF.",
+                fix="check the name and the tag, or have it pushed again.",
+            ) from error
 
-
-def unpack(address: str, folder: Path, *, work: Path, plain_http: bool) -> None:
-    """The files of a SIF or a Docker image."""
-    reference = Reference.parse(address)
-    found = manifest.fetch(reference, plain_http=plain_http)
-    if found.sif:
-        download(reference, found, work / "pulled.sif", work=work, plain_http=plain_http)
-        apptainer.unpack(work / "pulled.sif", folder)
-        return
-    source = Reference("docker", reference.host, reference.repository, found.digest)
-    options = ["--sandbox", "--fix-perms", "--disable-cache"]
-    arguments = ["build", *options, str(folder), str(source)]
-    # It writes each layer, then its files, which are about twice the size.
-    _move(f"Pulling {reference.name}", arguments, reference, 3 * found.size, work, plain_http)
-
-
-def failure(reference: Reference, output: str) -> Error:
-    evidence = "\n".join(output.strip().splitlines()[-5:])
-    if re.search(
-        r"(?i)unauthorized|denied(?<!permission denied)|no basic auth|\b40[13]\b", evidence
-    ):
-        return manifest.denied(reference, evidence)
-    if re.search(r"(?i)no space|quota", evidence):
-        fix = "free some space, or set TFCONTAINER_CACHE to a folder on scratch."
-        return Error("a disk or quota is full.", evidence=evidence, fix=fix)
-    fix = "check the network and the registry, then try again."
-    return Error(f"the transfer of {reference.name} broke off.", evidence=evidence, fix=fix)
-
-
-def _move(
-    title: str, arguments: list[str], reference: Reference, size: int, work: Path, plain_http: bool
-) -> None:
-    builder, login = apptainer.provision(), credentials.find(reference.host)
-    options = ["--no-https"] * plain_http
-    options += [f"--authfile={login.write_file(reference.host, work)}"] if login else []
-    with (
-        progress.step(title) as report,
-        _watching(lambda done: report(min(done, size), size)) as watch,
-    ):
-        result = apptainer.call(
-            builder, [arguments[0], *options, *arguments[1:]], work=work, on_start=watch
-        )
-        if result.status:
-            stalled = f"It was killed, as when nothing moves for {STALL_SECONDS} s." * (
-                result.status == -signal.SIGKILL
+    def unpack(self, folder: Path, *, work: Path) -> None:
+        """Makes `folder`, with the files of a SIF or a Docker image."""
+        if self.image.sif:
+            self.download_sif(work / "pulled.sif", link=True)
+            with progress.step("Unpacking the image"):
+                apptainer.unpack(work / "pulled.sif", folder)
+            (work / "pulled.sif").unlink()
+            return
+        # Apptainer copies a layout into its cache, which is here. So it finds nothing to copy.
+        layout = work / "cache/blob"
+        store = _start_layout(layout, self.image)
+        self._download(lambda blob: store / blob.hex, link=True)
+        with progress.step("Unpacking the image"):
+            source = f"oci:{layout.relative_to(work)}"
+            build = ["build", "--sandbox", "--fix-perms", str(folder), source]
+            apptainer.call(apptainer.provision(), build, work=work).require(
+                f"Apptainer cannot unpack {self.reference.name}.",
+                fix="check that it is a container image for Linux.",
             )
-            raise failure(reference, f"{result.output}{stalled}")
+        paths.remove(layout)
+
+    def _download(self, destination: Callable[[Descriptor], Path], *, link: bool) -> None:
+        total, done = self.image.size, 0
+        if kept := blobs.kept_bytes(self.image.blobs):
+            progress.note(f"Resuming: {_share(kept, total)} is here from an earlier pull.")
+        try:
+            with progress.step(f"Pulling {self.reference.name}") as report:
+
+                def report_blob(position: int) -> None:
+                    report(done + position, total)
+
+                for blob in self.image.blobs:
+                    blobs.download(self.client, blob, destination(blob), report_blob, link=link)
+                    done += blob.size
+        except Error as error:
+            if kept := blobs.kept_bytes(self.image.blobs):
+                resume = f"{_share(kept, total)} is kept, and the same command goes on from there."
+                error.evidence = f"{error.evidence}\n{resume}".strip()
+            raise
 
 
 @contextmanager
-def _watching(report: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
-    """Gives a function that follows how much a process writes, and ends it if it stalls."""
-    over = threading.Event()
+def pulling(reference: Reference, *, plain_http: bool, arch: str | None = None) -> Iterator[Source]:
+    """Finds an image. What is downloaded of it stays in the cache unless the block succeeds.
 
-    def follow(pid: int) -> None:
-        moved, since = 0, time.monotonic()
-        with suppress(OSError, ValueError):
-            while not over.wait(0.2):
-                read, written = map(int, Path(f"/proc/{pid}/io").read_text().split()[1:4:2])
-                report(written)
-                if read + written > moved + 65536:  # an idle Go program ticks over
-                    moved, since = read + written, time.monotonic()
-                elif time.monotonic() - since > STALL_SECONDS:
-                    os.killpg(pid, signal.SIGKILL)
+    With no `arch`, an index gives this machine's image, and a lone image is taken as it is.
+    """
+    with ExitStack() as cleanup:
+        client = cleanup.enter_context(closing(Client(reference, plain_http=plain_http)))
+        listed = manifest.fetch(client, reference.version)
+        if isinstance(listed, Image) and not arch:
+            image = listed
+        else:
+            image = manifest.choose(client, listed, arch or platform.machine())
+        if not image.sif:
+            _require_layers(reference, image)
+            client = _mirror_with(image, reference, cleanup) or client
+        yield Source(reference, listed.digest, image, client)
+        blobs.forget(image.blobs)
 
-    try:
-        yield lambda pid: threading.Thread(target=follow, args=[pid], daemon=True).start()
-    finally:
-        over.set()
+
+def unpack(address: str, folder: Path, *, work: Path, plain_http: bool) -> None:
+    """Makes `folder`, with the files of the SIF or the Docker image at an address."""
+    with pulling(Reference.parse(address), plain_http=plain_http) as source:
+        source.unpack(folder, work=work)
+
+
+def _require_layers(reference: Reference, image: Image) -> None:
+    kinds = {layer.media_type for layer in image.layers}
+    if not kinds or not all(".image." in kind and ".tar" in kind for kind in kinds):
+        raise Error(
+            f"{reference.name} is neither a SIF nor a Docker image.",
+            evidence=f"It holds: {', '.join(sorted(kinds)) or 'nothing'}.",
+            fix="check the name and the tag.",
+        )
+
+
+def _mirror_with(image: Image, reference: Reference, cleanup: ExitStack) -> Client | None:
+    """The first of the site's mirrors that has the image."""
+    for mirror in mirrors.find(reference):
+        # The login in the environment is meant for the registry that the user named.
+        client = Client(
+            mirror.reference, plain_http=mirror.plain_http, find_login=credentials.stored
+        )
+        cleanup.callback(client.close)
+        try:
+            manifest.fetch(client, image.digest)
+        except Error as error:
+            progress.note(f"Not using the mirror: {error.summary}")
+        else:
+            return client
+    return None
+
+
+def _start_layout(layout: Path, image: Image) -> Path:
+    """Writes an OCI image layout but for its blobs, and returns the folder for those."""
+    store = layout / "blobs/sha256"
+    layout.parent.mkdir(mode=0o700, exist_ok=True)  # Apptainer warns of any other mode
+    store.mkdir(parents=True, exist_ok=True)
+    entry = Descriptor(image.media_type, len(image.manifest), image.digest)
+    (store / entry.hex).write_bytes(image.manifest)
+    index = {"schemaVersion": 2, "manifests": [entry.as_json()]}
+    (layout / "index.json").write_text(json.dumps(index), "utf-8")
+    (layout / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}), "utf-8")
+    return store
+
+
+def _share(part: int, whole: int) -> str:
+    size = f"{whole / 1e9:.2f} GB" if whole >= 1e9 else f"{whole / 1e6:.0f} MB"
+    return f"{100 * part // whole}% of {size}"

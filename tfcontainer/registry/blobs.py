@@ -1,0 +1,176 @@
+"""Downloads blobs through the cache, where what has arrived outlives a cut or a killed process.
+
+A blob's file is named by its digest, and locked while a pull uses it. Bytes are written at their
+own offsets, so two pulls do each other no harm even where the file system has no locks.
+"""
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import requests
+
+from tfcontainer import cache, paths, progress
+from tfcontainer.errors import Error
+from tfcontainer.registry import failures
+from tfcontainer.registry.client import BLOCK_BYTES, Client
+from tfcontainer.registry.manifest import Descriptor
+from tfcontainer.registry.retry import FEW_TRIES, TemporaryError, persist
+
+KEPT_DAYS = 14
+
+
+def download(
+    client: Client,
+    blob: Descriptor,
+    destination: Path,
+    report: Callable[[int], None],
+    *,
+    link: bool = False,
+) -> None:
+    """Puts a blob at `destination`, with its digest checked. It stays kept until `forget`.
+
+    `link` allows a hard link, for a destination that is private and never changed.
+    """
+    with _naming_a_full_disk(paths.cache()), _locked(_path(blob)) as file:
+        _complete(client, blob, file, report)
+        if link:
+            with suppress(OSError):
+                os.link(_path(blob), destination)
+                if os.path.samestat(destination.stat(), os.fstat(file.fileno())):
+                    return
+                destination.unlink()
+        _copy(file, destination)
+
+
+def kept_bytes(blobs: Iterable[Descriptor]) -> int:
+    total = 0
+    for blob in blobs:
+        with suppress(FileNotFoundError):
+            total += min(_path(blob).stat().st_size, blob.size)
+    return total
+
+
+def forget(blobs: Iterable[Descriptor]) -> None:
+    """Deletes these from the cache, and those of pulls that were given up long ago."""
+    cache.forget_pulled(map(_path, blobs))
+    for path in cache.pulls().iterdir():
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > KEPT_DAYS * 24 * 3600:
+                cache.forget_pulled([path])
+
+
+def _path(blob: Descriptor) -> Path:
+    return cache.pulls() / blob.hex
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[BinaryIO]:
+    with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b") as file:
+        if not paths.try_lock(file):
+            progress.note("Waiting for another pull, which is downloading the same data.")
+            while not paths.try_lock(file):
+                time.sleep(0.2)
+        yield file
+
+
+def _complete(
+    client: Client, blob: Descriptor, file: BinaryIO, report: Callable[[int], None]
+) -> None:
+    """Downloads what the file lacks. If its digest is then wrong, downloads it all once more."""
+    for is_last in (False, True):
+        persist(lambda: _fetch_rest(client, blob, file, report), moved=lambda: _size(file))
+        if (digest := _digest(file)) == blob.digest:
+            return
+        file.truncate(0)
+        if not is_last:
+            progress.note("The download does not match its digest. Starting it again.")
+    raise Error(
+        f"{client.reference} arrived damaged, twice.",
+        evidence=f"Asked for {blob.digest}\nGot       {digest}",
+        fix="push it again under a new name, or tell those who run the registry or the proxy.",
+    )
+
+
+def _fetch_rest(
+    client: Client, blob: Descriptor, file: BinaryIO, report: Callable[[int], None]
+) -> None:
+    """One try. It asks the registry anew, since a link to its blob store soon expires."""
+    if (have := _size(file)) >= blob.size:
+        return
+    headers = {"Accept-Encoding": "identity"}
+    if have:
+        headers["Range"] = f"bytes={have}-"
+    with client.request(
+        "GET", f"blobs/{blob.digest}", headers=headers, stream=True, expect=(200, 206, 416)
+    ) as response:
+        host, start = failures.host_of(response.url), _start(response, blob)
+        if start is None or start > have:
+            file.truncate(0)
+            raise failures.cut(host, "The server cannot go on from where the download stopped.")
+        if have and not start:
+            progress.note(f"{host} cannot resume a download, so it starts again.")
+        file.seek(start)
+        for block in client.blocks(response):
+            file.write(block)
+            file.flush()
+            report(min(file.tell(), blob.size))
+            if file.tell() > blob.size:  # the digest will not match
+                break
+    if file.tell() < blob.size:
+        raise failures.cut(host, f"It ended after {file.tell()} of {blob.size} bytes.")
+
+
+def _start(response: requests.Response, blob: Descriptor) -> int | None:
+    """The offset of a response's body in the blob. None if the server refuses the range."""
+    if response.status_code != 200:
+        span = re.match(r"bytes (\d{1,18})-", response.headers.get("Content-Range", ""))
+        return int(span[1]) if span else None
+    if (length := response.headers.get("Content-Length", str(blob.size))) != str(blob.size):
+        raise TemporaryError(  # before a proxy's page of apology overwrites what is kept
+            f"{failures.host_of(response.url)} sends something other than the image's data.",
+            evidence=f"It has {length!r} bytes, where the manifest says {blob.size}.",
+            fix="tell those who run the registry or the proxy.",
+            tries=FEW_TRIES,
+        )
+    return 0
+
+
+def _size(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _digest(file: BinaryIO) -> str:
+    hashed = hashlib.sha256()
+    file.seek(0)
+    while block := file.read(BLOCK_BYTES):
+        hashed.update(block)
+    return f"sha256:{hashed.hexdigest()}"
+
+
+def _copy(file: BinaryIO, destination: Path) -> None:
+    """From the open file, whose name another pull may have deleted."""
+    file.seek(0)
+    with _naming_a_full_disk(destination.parent.parent), destination.open("wb") as copy:
+        shutil.copyfileobj(file, copy, BLOCK_BYTES)
+
+
+@contextmanager
+def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise Error(
+            f"the disk or quota of {folder} is full.",
+            evidence=str(error.strerror),
+            fix="free some space, or put --output and TFCONTAINER_CACHE on scratch.",
+        ) from error

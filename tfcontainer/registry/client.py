@@ -1,0 +1,165 @@
+"""Makes requests of one repository, and logs in whenever the registry asks."""
+
+import base64
+import re
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import urljoin
+
+import requests
+import urllib3
+from requests.utils import parse_list_header
+
+from tfcontainer.errors import Error
+from tfcontainer.registry import credentials, failures
+from tfcontainer.registry.credentials import Login
+from tfcontainer.registry.reference import DOCKER_HUB, Reference
+from tfcontainer.registry.session import Session, origin
+
+STALL_SECONDS = 60.0
+UPLOAD_STALL_SECONDS = 300.0
+"""A registry says nothing while it hashes and stores gigabytes."""
+BLOCK_BYTES = 1 << 18
+_CONNECT_SECONDS = 20.0
+
+
+class Client:
+    """Each call is one try, and raises an Error that names the cause. See `retry.persist`."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        *,
+        plain_http: bool,
+        push: bool = False,
+        find_login: Callable[[str], Login | None] = credentials.find,
+    ) -> None:
+        self.reference = reference
+        host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
+        self._url = f"{'http' if plain_http else 'https'}://{host}/v2/{reference.repository}/"
+        self._scope = f"repository:{reference.repository}:{'pull,push' if push else 'pull'}"
+        self._plain_http = plain_http
+        self._find_login = find_login
+        self._login: Login | None = None
+        self._has_answered = False
+        self._session = Session()
+
+    def close(self) -> None:
+        self._session.close()
+
+    def request(
+        self, method: str, path: str, *, expect: Container[int] = (200,), **options: Any
+    ) -> requests.Response:
+        """`path` is within the repository, or a whole URL. A body may be sent twice."""
+        url = urljoin(self._url, path)
+        response = self._send(method, url, **options)
+        if response.status_code == 401 and self._log_in(response):  # also when a token has expired
+            response = self._send(method, url, **options)
+        if response.status_code not in expect:
+            raise self.failure(response)
+        return response
+
+    def failure(self, response: requests.Response) -> Error:
+        with response, self._naming_failures(response.url, STALL_SECONDS):
+            return failures.of_response(response, self.reference, self._login)
+
+    def blocks(self, response: requests.Response) -> Iterator[bytes]:
+        """The body of a streamed response, exactly as it was sent."""
+        with self._naming_failures(response.url, STALL_SECONDS):
+            yield from response.raw.stream(BLOCK_BYTES, decode_content=False)
+
+    def _send(self, method: str, url: str, **options: Any) -> requests.Response:
+        timeout = (_CONNECT_SECONDS, STALL_SECONDS)
+        if method in ("PATCH", "PUT"):  # urllib3 applies the first figure to sending, too
+            timeout = (UPLOAD_STALL_SECONDS, UPLOAD_STALL_SECONDS)
+        with self._naming_failures(url, timeout[1]):
+            response = self._session.request(method, url, timeout=timeout, **options)
+        self._has_answered = True
+        return response
+
+    @contextmanager
+    def _naming_failures(self, url: str, timeout: float) -> Iterator[None]:
+        try:
+            yield
+        except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
+            raise failures.of_exception(
+                error, url, timeout=timeout, has_answered=self._has_answered
+            ) from error
+
+    def _log_in(self, refusal: requests.Response) -> bool:
+        """Answers the challenge in a 401. False if there is nothing to answer it with."""
+        login = None
+        if origin(refusal.url) == origin(self._url):  # a host that we were sent on to gets no login
+            # Looked up each time, since a credential helper's answer is short-lived too.
+            login = self._login = self._find_login(self.reference.host)
+        challenge = bearer_challenge(refusal.headers.get("WWW-Authenticate", ""))
+        if "realm" in challenge:
+            refusal.close()
+            self._session.authorize(refusal.url, f"Bearer {self._fetch_token(challenge, login)}")
+            return True
+        if login and login.password:
+            refusal.close()
+            self._session.authorize(refusal.url, _basic(login))
+            return True
+        return False
+
+    def _fetch_token(self, challenge: dict[str, str], login: Login | None) -> str:
+        realm = challenge["realm"]
+        if login and not (self._plain_http or realm.lower().startswith("https://")):
+            raise Error(
+                f"{self.reference.host} asks for your login at an address with no TLS.",
+                evidence=realm,
+                fix="ask those who run it to give its token service an https address.",
+            )
+        # Ours comes first: some services read only one scope.
+        scopes = list(dict.fromkeys([self._scope, *challenge.get("scope", "").split()]))
+        service = challenge.get("service")
+        if login and login.identity_token:
+            form = {
+                "grant_type": "refresh_token",
+                "refresh_token": login.identity_token,
+                "client_id": "tfcontainer",
+                "service": service,
+                "scope": " ".join(scopes),
+            }
+            response = self._send("POST", realm, data=form, auth=_only(None))
+            if response.status_code == 400:  # OAuth's status for a token that has expired
+                raise failures.denied(self.reference, login, failures.describe(response))
+        else:
+            query = {"service": service, "scope": scopes}
+            response = self._send("GET", realm, params=query, auth=_only(login))
+        if not response.ok:
+            raise self.failure(response)
+        with suppress(ValueError, AttributeError, TypeError):
+            token = response.json().get("token") or response.json().get("access_token")
+            if re.fullmatch("[!-~]+", token):
+                return str(token)
+        raise failures.not_a_registry(failures.host_of(realm), "Its token service gave no token.")
+
+
+def bearer_challenge(header: str) -> dict[str, str]:
+    """The fields of a WWW-Authenticate header's Bearer challenge. There may be others beside it."""
+    challenges: dict[str, dict[str, str]] = {}
+    scheme = ""
+    for item in parse_list_header(header):
+        if field := re.fullmatch(r'(?:(\w+) +)?(\w+) *= *"?(.*?)"?', item):
+            scheme = (field[1] or scheme).lower()
+            challenges.setdefault(scheme, {})[field[2].lower()] = field[3]
+    return challenges.get("bearer", {})
+
+
+def _basic(login: Login) -> str:
+    secret = f"{login.username}:{login.password}".encode(errors="surrogateescape")
+    return f"Basic {base64.b64encode(secret).decode()}"
+
+
+def _only(login: Login | None) -> Callable[[requests.PreparedRequest], requests.PreparedRequest]:
+    """Sends this login or none, in place of the session's token."""
+
+    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if login:
+            request.headers["Authorization"] = _basic(login)
+        return request
+
+    return authorize

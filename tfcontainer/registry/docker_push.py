@@ -1,0 +1,95 @@
+"""Has the engine push a Docker image. It gives a failure only in words, with no Retry-After."""
+
+import logging
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from tfcontainer import engine, progress
+from tfcontainer.errors import Error
+from tfcontainer.registry import credentials, failures
+from tfcontainer.registry.credentials import Login
+from tfcontainer.registry.reference import Reference
+from tfcontainer.registry.retry import persist
+
+_log = logging.getLogger(__name__)
+
+
+def push(image: str, reference: Reference) -> str:
+    """Returns the manifest's digest. A further try sends only the layers that are missing."""
+    engine.tag(image, reference.name)
+    with progress.step(f"Pushing {image}") as report:
+
+        def attempt() -> str:
+            login = credentials.find(reference.host)
+            _log.debug("asking the engine to push %s", reference.name)
+            try:
+                digest = follow(engine.push(reference.name, _for_engine(login)), report)
+            except Error as error:
+                raise failure(error.evidence, reference, login) or error from None
+            if not digest:
+                raise failures.cut(reference.host, "The engine gave no digest.")
+            return digest
+
+        return persist(attempt)
+
+
+def follow(events: Iterable[dict[str, Any]], report: progress.Report) -> str | None:
+    """Reports a push's progress, and returns its digest. An event omits any field that is zero."""
+    digest, has_retried = None, False
+    sent: dict[str, int] = {}
+    sizes: dict[str, int] = {}
+    for event in events:
+        status = event.get("status") or ""
+        if status.startswith("Retrying"):
+            _log.debug("the engine says of layer %s: %s", event.get("id"), status)
+            if not has_retried:
+                progress.note("A layer did not get through. The engine is trying it again.")
+            has_retried = True
+        in_words = re.search(r"digest: (\S+)", status)  # all that Podman gives
+        digest = (event.get("aux") or {}).get("Digest") or (in_words[1] if in_words else digest)
+        detail, layer = event.get("progressDetail") or {}, event.get("id", "")
+        if size := detail.get("total"):
+            sent[layer], sizes[layer] = min(detail.get("current") or 0, size), size
+            report(sum(sent.values()), sum(sizes.values()))
+    return digest
+
+
+def failure(message: str, reference: Reference, login: Login | None) -> Error | None:
+    """The cause in an engine's message. None if it names none that is the registry's."""
+    host, evidence = reference.host, "\n".join(message.strip().splitlines()[-5:])
+    # A repository may be called lab/quota-503.
+    words = re.sub(r"\w+://\S+", "", evidence).replace(f"/{reference.repository}", "")
+
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, words, re.IGNORECASE))
+
+    if says("HTTP response to HTTPS"):
+        fix = f"add {host} to the engine's insecure-registries."
+        return Error(f"{host} has no TLS.", evidence=evidence, fix=fix)
+    if says("x509:"):
+        fix = f"give the engine your site's authority: /etc/docker/certs.d/{host}/ca.crt"
+        return Error(f"cannot trust the TLS certificate of {host}.", evidence=evidence, fix=fix)
+    if says(r"too ?many ?requests|(HTTP|status|code):? 429\b"):
+        return failures.rate_limited(host, login, evidence)
+    if says("no space left on device"):  # the engine's own disk
+        return None
+    if failures.FULL.search(words):
+        return failures.registry_full(host, evidence)
+    if says(r"(HTTP|status|code):? 50[0234]\b|service unavailable|bad gateway"):
+        return failures.outage(host, evidence)
+    if says(r"unauthorized|denied(?<!permission denied)|no basic auth|(?<![:.])\b40[13]\b"):
+        return failures.denied(reference, login, evidence)
+    if says("dial tcp|no such host|proxyconnect"):
+        return failures.unreachable(host, evidence)
+    if says(r"\bEOF\b|connection reset|broken pipe|closed network connection|timeout|timed out"):
+        return failures.cut(host, evidence)
+    return None
+
+
+def _for_engine(login: Login | None) -> dict[str, str] | None:
+    if not login:
+        return None
+    if login.identity_token:
+        return {"identitytoken": login.identity_token}
+    return {"username": login.username, "password": login.password}

@@ -1,0 +1,168 @@
+"""Names the cause of a failed request, and says whether it may pass."""
+
+import re
+import ssl
+import sys
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import requests
+import urllib3
+
+from tfcontainer import apptainer
+from tfcontainer.errors import Error
+from tfcontainer.node.findings import without_secrets
+from tfcontainer.registry.credentials import Login
+from tfcontainer.registry.reference import Reference
+from tfcontainer.registry.retry import FEW_TRIES, TRIES, TemporaryError
+
+# Harbor and Quay answer a full quota with 403, as they do a wrong login. Harbor says "upper limit".
+FULL = re.compile(r"quota|upper limit|no space left|insufficient storage", re.IGNORECASE)
+_LASTING_SERVER_ERRORS = (501, 505, 511)
+_CHECK_NETWORK = "check the network and the registry, then try again."
+
+
+def denied(reference: Reference, login: Login | None, evidence: str = "") -> Error:
+    problem = f"refuses {login}" if login else "needs a login"
+    fix = "set APPTAINER_DOCKER_USERNAME and APPTAINER_DOCKER_PASSWORD, or use 'docker login'"
+    if runtime := apptainer.command():
+        fix += f", or: {runtime} registry login --username NAME oras://{reference.host}"
+    return Error(
+        f"{reference.host} {problem} for {reference.repository}, or has no such repository.",
+        evidence=evidence,
+        fix=fix,
+    )
+
+
+def rate_limited(host: str, login: Login | None, evidence: str, retry_after: float = 0) -> Error:
+    fix = "try again later."
+    if not login:
+        fix = "log in, since all without a login share this address's limit; or try again later."
+    summary = f"{host}'s rate limit is reached."
+    return TemporaryError(summary, evidence=evidence, fix=fix, retry_after=retry_after)
+
+
+def outage(host: str, evidence: str, retry_after: float = 0) -> Error:
+    fix = "try again later, or ask those who run it. The fault is not on your side."
+    summary = f"{host} is out of service."
+    return TemporaryError(summary, evidence=evidence, fix=fix, retry_after=retry_after)
+
+
+def cut(host: str, evidence: str) -> Error:
+    summary = f"the connection to {host} broke off."
+    return TemporaryError(summary, evidence=evidence, fix=_CHECK_NETWORK)
+
+
+def unreachable(host: str, evidence: str, *, tries: int = FEW_TRIES) -> Error:
+    fix = "check the address, the network and https_proxy. Compute nodes often have no internet."
+    return TemporaryError(f"cannot reach {host}.", evidence=evidence, fix=fix, tries=tries)
+
+
+def registry_full(host: str, evidence: str) -> Error:
+    fix = "delete old images there, or ask those who run it for more room."
+    return Error(f"{host} has no room for the image.", evidence=evidence, fix=fix)
+
+
+def not_a_registry(host: str, evidence: str) -> Error:
+    summary = f"{host} does not answer as a registry does."
+    return Error(summary, evidence=evidence, fix="check the address.")
+
+
+def of_response(response: requests.Response, reference: Reference, login: Login | None) -> Error:
+    """For an unwanted status from the registry, its token service or its blob store."""
+    status, host, evidence = response.status_code, host_of(response.url), describe(response)
+    if status == 429:
+        return rate_limited(host, login, evidence, _retry_after(response))
+    if response.request.method not in ("GET", "HEAD") and FULL.search(evidence):
+        return registry_full(host, evidence)
+    if status == 408 or (status >= 500 and status not in _LASTING_SERVER_ERRORS):
+        return outage(host, evidence, _retry_after(response))
+    if status == 407:
+        return _proxy_failure(host, evidence, FEW_TRIES)
+    if response.history and urlsplit(response.url).query and "/blobs/" in response.history[0].url:
+        return TemporaryError(  # Signed links expire, and the next try gets a new one.
+            f"{host} refuses the link that {reference.host} gave for the image's data.",
+            evidence=evidence,
+            fix=f"ask whether your site's firewall or proxy lets {host} through.",
+            tries=FEW_TRIES,
+        )
+    if status in (401, 403):
+        return denied(reference, login, evidence)
+    if status == 413:
+        fix = "ask those who run it to raise its limit on uploads, or its proxy's."
+        return Error(f"{host} takes no file of this size.", evidence=evidence, fix=fix)
+    if status == 400 and re.search("HTTP request (was sent )?to (an )?HTTPS", response.text):
+        return Error(f"{host} uses TLS.", evidence=evidence, fix="leave --plain-http out.")
+    if _registry_errors(response):
+        fix = "see its reason above, or ask those who run it."
+        return Error(f"{host} refuses {reference.name}.", evidence=evidence, fix=fix)
+    return not_a_registry(host, evidence)
+
+
+def of_exception(error: Exception, url: str, *, timeout: float, has_answered: bool) -> Error:
+    """For a request that got no answer, or half of one. `has_answered` is of earlier requests."""
+    host = host_of(getattr(getattr(error, "request", None), "url", None) or url)
+    causes = _chain(error)
+    evidence, tries = _printable(str(causes[-1])), TRIES if has_answered else FEW_TRIES
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(cause, kinds) for cause in causes)
+
+    if caused_by(ssl.SSLCertVerificationError):
+        fix = "if a site's own authority signed it, set SSL_CERT_FILE to that one's certificate."
+        return Error(f"cannot trust the TLS certificate of {host}.", evidence=evidence, fix=fix)
+    if caused_by(requests.exceptions.ProxyError):
+        return _proxy_failure(host, evidence, tries)
+    if caused_by(urllib3.exceptions.ConnectTimeoutError):  # also a refusal, or an unknown name
+        return unreachable(host, evidence, tries=tries)
+    if caused_by(TimeoutError):
+        summary = f"{host} has fallen silent: nothing moves for {timeout:g} s."
+        return TemporaryError(summary, evidence=evidence, fix=_CHECK_NETWORK, tries=tries)
+    if caused_by(ssl.SSLError) and not (caused_by(ssl.SSLEOFError) or has_answered):
+        fix = "if it has no TLS, add --plain-http."
+        return Error(f"cannot agree on TLS with {host}.", evidence=evidence, fix=fix)
+    if isinstance(error, ValueError | requests.TooManyRedirects):  # such as a malformed redirect
+        return not_a_registry(host, evidence)
+    return cut(host, evidence)
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def describe(response: requests.Response) -> str:
+    """The status and the server's reason. Never a whole body: blob stores echo signatures."""
+    reasons = _registry_errors(response) or re.findall("<Message>(.*?)</Message>", response.text)
+    return _printable(": ".join([f"HTTP {response.status_code} {response.reason}", *reasons]))
+
+
+def _registry_errors(response: requests.Response) -> list[str]:
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        return [str(error.get("message") or error["code"]) for error in response.json()["errors"]]
+    return []
+
+
+def _retry_after(response: requests.Response) -> float:
+    """The seconds that a server asks us to wait, or 0."""
+    with suppress(KeyError, ValueError, urllib3.exceptions.InvalidHeader):
+        parser = urllib3.Retry(retry_after_max=sys.maxsize)
+        return parser.parse_retry_after(response.headers["Retry-After"])
+    # Docker Hub's limit on pulls gives only the length of its window.
+    window = re.match(r"0;w=(\d{1,9})", response.headers.get("RateLimit-Remaining", ""))
+    return int(window[1]) if window else 0
+
+
+def _proxy_failure(host: str, evidence: str, tries: int) -> Error:
+    fix = "check https_proxy and http_proxy, with their logins; or add the host to no_proxy."
+    summary = f"cannot reach {host} through the proxy."
+    return TemporaryError(summary, evidence=evidence, fix=fix, tries=tries)
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """The error and its causes, the root cause last."""
+    inner = error.__cause__ or error.__context__
+    return [error, *_chain(inner)] if inner else [error]
+
+
+def _printable(text: str) -> str:
+    return without_secrets("".join(c if c.isprintable() else " " for c in text[:500]))

@@ -1,0 +1,53 @@
+"""A site's mirrors of Docker registries, from the registries.conf that Apptainer reads."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import tomli
+
+from tfcontainer import progress
+from tfcontainer.registry.reference import Reference
+
+_SYSTEM = Path("/etc/containers")
+
+
+@dataclass(frozen=True)
+class Mirror:
+    reference: Reference
+    plain_http: bool
+
+
+def find(reference: Reference) -> list[Mirror]:
+    """The mirrors of the longest prefix that matches. A later file overrides an earlier one."""
+    name = f"{reference.host}/{reference.repository}"
+    matches: dict[str, list[Mirror]] = {}
+    for path in _files():
+        try:
+            for registry in tomli.loads(path.read_text("utf-8")).get("registry", []):
+                prefix = registry.get("prefix") or registry["location"]
+                if f"{name}/".startswith(f"{prefix}/"):
+                    matches[prefix] = [
+                        Mirror(
+                            _renamed(reference, mirror["location"] + name.removeprefix(prefix)),
+                            plain_http=bool(mirror.get("insecure")),
+                        )
+                        for mirror in registry.get("mirror", [])
+                    ]
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            progress.note(f"Cannot read the mirrors in {path}: {error!r}")
+    return matches[max(matches, key=len)] if matches else []
+
+
+def _renamed(reference: Reference, name: str) -> Reference:
+    host, _, repository = name.partition("/")
+    return replace(reference, host=host, repository=repository)
+
+
+def _files() -> list[Path]:
+    """A user's own registries.conf hides the system's settings."""
+    user = Path(os.path.expanduser("~/.config/containers"))
+    folders = [user] if os.path.isfile(user / "registries.conf") else [_SYSTEM, user]
+    drop_ins = (sorted(folder.glob("registries.conf.d/*.conf")) for folder in folders)
+    files = [folders[0] / "registries.conf", *(path for found in drop_ins for path in found)]
+    return [path for path in files if os.path.isfile(path)]

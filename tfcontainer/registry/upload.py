@@ -1,0 +1,164 @@
+"""Pushes a SIF, with the very manifest that `apptainer push` would give it."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import urljoin
+
+import requests
+
+from tfcontainer import paths, progress
+from tfcontainer.errors import Error
+from tfcontainer.registry import failures, manifest
+from tfcontainer.registry.client import BLOCK_BYTES, Client
+from tfcontainer.registry.manifest import Descriptor
+from tfcontainer.registry.reference import Reference
+from tfcontainer.registry.retry import FEW_TRIES, TemporaryError, persist
+
+_CONFIG = b"{}"
+_BINARY = {"Content-Type": "application/octet-stream"}
+
+
+def push_sif(image: Path, reference: Reference, *, plain_http: bool) -> str:
+    """Returns the manifest's digest. The tag moves last, so a failed push changes nothing."""
+    config = Descriptor(manifest.SIF_CONFIG, len(_CONFIG), manifest.digest_of(_CONFIG))
+    with (
+        closing(Client(reference, plain_http=plain_http, push=True)) as client,
+        image.open("rb") as file,
+        progress.step(f"Pushing {image.name}") as report,
+    ):
+        # First, so that a wrong login or address shows before gigabytes are read.
+        _Upload(client, config, io.BytesIO(_CONFIG), lambda position: None).run()
+        size, digest = file.seek(0, io.SEEK_END), f"sha256:{paths.sha256(image)}"
+        layer = Descriptor(manifest.SIF_LAYER, size, digest, title=image.name)
+        _Upload(client, layer, file, lambda position: report(position, size)).run()
+        return _put_manifest(client, config, layer)
+
+
+def _put_manifest(client: Client, config: Descriptor, layer: Descriptor) -> str:
+    fields = {
+        "schemaVersion": 2,
+        "mediaType": manifest.OCI_MANIFEST,
+        "config": config.as_json(),
+        "layers": [layer.as_json()],
+    }
+    body = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    path, headers = f"manifests/{client.reference.version}", {"Content-Type": manifest.OCI_MANIFEST}
+    persist(lambda: client.request("PUT", path, data=body, headers=headers, expect=(200, 201, 202)))
+    return manifest.digest_of(body)
+
+
+@dataclass
+class _Upload:
+    """Sends a blob in one request, as Docker does: registries disagree on the size of chunks.
+
+    After a cut it asks how much has arrived, and goes on from there if the registry allows.
+    """
+
+    client: Client
+    blob: Descriptor
+    file: BinaryIO
+    report: Callable[[int], None]
+    location: str | None = None
+    """Of the upload that is under way."""
+    stored: int = 0
+    """How much of it the registry has confirmed."""
+
+    def run(self) -> None:
+        persist(self._attempt, moved=lambda: self.stored)
+
+    def _attempt(self) -> None:
+        # A refusal has no reason here, since the answer to HEAD has no body. The next one will.
+        present = self.client.request(
+            "HEAD", f"blobs/{self.blob.digest}", expect=(200, 400, 401, 403, 404)
+        )
+        if present.status_code == 200 or self._resumed():
+            return
+        self.location, self.stored = None, 0
+        self._follow(self.client.request("POST", "blobs/uploads/", expect=(202,)))
+        self._finish()
+
+    def _resumed(self) -> bool:
+        """Finishes an upload that was cut. False if there is none, or it cannot be finished."""
+        if not self.location:
+            return False
+        try:
+            if self.stored < self.blob.size:
+                self._ask_how_much_is_stored()
+            if self.stored:
+                self._finish()
+                return True
+        except TemporaryError as error:
+            if error.retry_after or self.stored:
+                raise
+        except Error:
+            pass  # A new upload either works, or meets the same refusal and reports it.
+        progress.note(f"{self.client.reference.host} cannot resume the upload, so it starts again.")
+        return False
+
+    def _ask_how_much_is_stored(self) -> None:
+        self.stored = 0
+        status = self.client.request("GET", str(self.location), expect=(204,))
+        # "0-0" stands for an empty upload.
+        if last := re.fullmatch(r"(?:bytes=)?0-([1-9]\d{0,17})", status.headers.get("Range", "")):
+            self.stored = min(int(last[1]) + 1, self.blob.size)
+        with suppress(Error):
+            self._follow(status)
+
+    def _finish(self) -> None:
+        if self.stored < self.blob.size:
+            headers = dict(_BINARY)
+            if self.stored:
+                headers["Content-Range"] = f"{self.stored}-{self.blob.size - 1}"
+            body = _Body(self.file, self.stored, self.blob.size, self.report)
+            self._follow(self._send("PATCH", data=body, headers=headers))
+            self.stored = self.blob.size
+        # A request of its own, since the token may have expired while the data were sent.
+        self._send("PUT", params={"digest": self.blob.digest}, headers=_BINARY)
+
+    def _send(self, method: str, **options: object) -> requests.Response:
+        expect = (201, 202, 204, 400, 404)
+        response = self.client.request(method, str(self.location), expect=expect, **options)
+        if response.ok:
+            return response
+        if not re.search("DIGEST_INVALID|BLOB_UPLOAD_(UNKNOWN|INVALID)", response.text):
+            raise self.client.failure(response)
+        self.location = None
+        raise TemporaryError(
+            f"{self.client.reference.host} lost the upload, or it arrived damaged.",
+            evidence=failures.describe(response),
+            fix="check that nothing writes to the image while it is pushed, then try again.",
+            tries=FEW_TRIES,
+        )
+
+    def _follow(self, response: requests.Response) -> None:
+        if "Location" not in response.headers:
+            raise failures.not_a_registry(self.client.reference.host, "It gave no place to upload.")
+        self.location = urljoin(response.url, response.headers["Location"])
+
+
+@dataclass(frozen=True)
+class _Body:
+    """A span of a file, which requests can send more than once."""
+
+    file: BinaryIO
+    start: int
+    end: int
+    report: Callable[[int], None]
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    def __iter__(self) -> Iterator[bytes]:
+        position = self.file.seek(self.start)
+        while position < self.end:
+            if not (block := self.file.read(min(BLOCK_BYTES, self.end - position))):
+                raise Error("the image shrank while it was pushed.", fix="push it again.")
+            yield block
+            position += len(block)
+            self.report(position)
