@@ -107,10 +107,12 @@ def forget_downloads(owners: Iterable[str]) -> None:
 
 
 def _remove(path: Path) -> None:
+    """As much of a file or a folder as can be. In a shared cache it may be another user's."""
     if path.is_dir() and not path.is_symlink():
         paths.remove(path)
     else:
-        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            path.unlink()
 
 
 def _folders(part: str) -> list[Path]:

@@ -93,6 +93,9 @@ def test_a_rate_limit_suggests_a_login_only_to_those_without(pull, front, user):
         ("/manifests/", Reply(200, body=b'{"schemaVersion": 1}'), "obsolete format", 1),
         ("/manifests/", error(412, message="it has \x1b[31mflaws"), "refuses .*flaws", 1),
         ("/manifests/", Reply(302, {"Location": "/v2/a/manifests/b"}), "30 redirects", 1),
+        ("/manifests/", Reply(302, {"Location": "http://[x"}), "does not answer as", 1),
+        ("/manifests/", Reply(401, {"WWW-Authenticate": 'Bearer realm="//[x"'}), "does not", 1),
+        ("/manifests/", Reply(400, body=b"HTTP request to an HTTPS server"), "leave --plain", 1),
         ("/manifests/", Reply(407), "through the proxy", retry.FEW_TRIES),
         ("/blobs/", error(404, "BLOB_UNKNOWN", "blob unknown"), "refuses .*blob unknown", 1),
         ("^store", registries.EXPIRED_LINK, "refuses the link.*has expired", retry.FEW_TRIES),
@@ -142,10 +145,28 @@ def test_a_push_that_gets_further_each_time_never_gives_up(push, front):
     push()
 
 
-def test_a_push_starts_again_if_the_rest_is_refused(push, front):
-    """GHCR takes at most 4 MiB in a request that has a Content-Range."""
-    front.fail("PATCH", None, cut_upload(0.5, kept=True), error(416, message="too large"))
-    assert "cannot resume the upload" in push().err
+@pytest.mark.parametrize(
+    ("step", "faults"),
+    [
+        ("PATCH", [error(416, message="GHCR takes 4 MiB at most with a Content-Range")]),
+        ("PATCH", [hang_up] * (retry.FEW_TRIES + 1)),
+        ("GET .*/uploads/", [Reply(500)] * retry.FEW_TRIES),
+        ("GET .*/uploads/", [Reply(204, {"Range": "0-99999999"})]),
+    ],
+    ids=["refused", "dropped", "unsupported", "overstated"],
+)
+def test_a_push_starts_again_if_it_cannot_go_on(push, front, step, faults):
+    front.fail("PATCH", None, cut_upload(0.5, kept=True))
+    front.fail(step, *faults)
+    push()
+    assert len(front.seen("POST")) == 3  # the config, and the SIF twice
+
+
+def test_a_rate_limit_after_a_cut_costs_a_push_nothing(push, front, small_sif):
+    front.fail("PATCH", None, cut_upload(0.5, kept=True))
+    front.fail("GET .*/uploads/", LIMIT)
+    push()
+    assert front.uploaded == len(b"{}") + small_sif.stat().st_size
 
 
 def test_an_upload_is_not_repeated_when_only_its_receipt_is_lost(push, front, small_sif):

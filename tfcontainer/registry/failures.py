@@ -127,7 +127,8 @@ def of_exception(error: Exception, url: str, *, timeout: float, has_answered: bo
 
 
 def host_of(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2]
+    """With its port, and without a login. The URL may be malformed."""
+    return re.split("[/?#]", url.split("://", 1)[-1])[0].rpartition("@")[2]
 
 
 def describe(response: requests.Response) -> str:

@@ -62,7 +62,7 @@ class _Adapter(HTTPAdapter):
         url = urlsplit(str(request.url))
         # A signed link's secret is in its query or its path. The registry's own paths hold none.
         path = url.path if url.path.startswith("/v2/") else "/..."
-        line = f"{request.method} {url.scheme}://{host_of(url.geturl())}{path}"
+        line = f"{request.method} {url.scheme}://{host_of(str(request.url))}{path}"
         if part := request.headers.get("Range") or request.headers.get("Content-Range"):
             line += f" ({part!s})"
         options["verify"] = ssl.get_default_verify_paths().cafile or True

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -68,6 +68,7 @@ class _Upload:
     """Of the upload that is under way."""
     stored: int = 0
     """How much of it the registry has confirmed."""
+    fruitless_resumes: int = 0
 
     def run(self) -> None:
         persist(self._attempt, moved=lambda: self.stored)
@@ -79,7 +80,7 @@ class _Upload:
         )
         if present.status_code == 200 or self._resumed():
             return
-        self.location, self.stored = None, 0
+        self.location, self.stored, self.fruitless_resumes = None, 0, 0
         self._follow(self.client.request("POST", "blobs/uploads/", expect=(202,)))
         self._finish()
 
@@ -87,28 +88,32 @@ class _Upload:
         """Finishes an upload that was cut. False if there is none, or it cannot be finished."""
         if not self.location:
             return False
+        if self.stored == self.blob.size:
+            self._finish()
+            return True
         try:
-            if self.stored < self.blob.size:
-                self._ask_how_much_is_stored()
-            if self.stored:
+            if self.fruitless_resumes < FEW_TRIES and self._ask_how_much_is_stored():
                 self._finish()
                 return True
-        except TemporaryError as error:
-            if error.retry_after or self.stored:
-                raise
+        except TemporaryError:
+            raise
         except Error:
             pass  # A new upload either works, or meets the same refusal and reports it.
         progress.note(f"{self.client.reference.host} cannot resume the upload, so it starts again.")
         return False
 
-    def _ask_how_much_is_stored(self) -> None:
-        self.stored = 0
+    def _ask_how_much_is_stored(self) -> int:
+        self.fruitless_resumes += 1
         status = self.client.request("GET", str(self.location), expect=(204,))
-        # "0-0" stands for an empty upload.
-        if last := re.fullmatch(r"(?:bytes=)?0-([1-9]\d{0,17})", status.headers.get("Range", "")):
-            self.stored = min(int(last[1]) + 1, self.blob.size)
-        with suppress(Error):
+        if "Location" in status.headers:
             self._follow(status)
+        # "0-0" stands for an empty upload.
+        last = re.fullmatch(r"(?:bytes=)?0-([1-9]\d{0,17})", status.headers.get("Range", ""))
+        stored = min(int(last[1]) + 1, self.blob.size) if last else 0
+        if stored > self.stored:
+            self.fruitless_resumes = 0
+        self.stored = stored
+        return stored
 
     def _finish(self) -> None:
         if self.stored < self.blob.size:
