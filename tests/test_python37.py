@@ -65,10 +65,9 @@ def test_check_asks_the_driver_and_names_causes(python, driver):
 def test_the_log_scanner_names_a_cause(python, log, cause):
     program = """if True:
         import sys
-        from tfcontainer.node.logs.rank import rank
-        from tfcontainer.node.logs.scan import Scan
-        scan = Scan()
-        scan.read([sys.stdin.buffer.read()])
-        print(*(finding.cause for finding in rank(scan.hits)))
+        from tfcontainer.node.logs.rank import judge
+        from tfcontainer.node.logs.scan import scan
+        log = scan([sys.stdin.buffer.read()])
+        print(*(finding.cause for finding in judge([log]).findings))
     """
     assert python("-c", program, input=f"Epoch 1/3\n{log}\n").split() == [cause]

@@ -79,6 +79,7 @@ def test_a_forgotten_job_on_another_cluster(cluster, scratch):
 
     report = cluster.run(*TFCONTAINER, "explain", job, status=1).stdout
     assert "JobState=FAILED ExitCode=3:0" in report
+    assert "Slurm on cluster other says" in report
     assert f"{scratch}/logs/a|b-{job}" in report
     assert "[gpu-out-of-memory]" in report
     namesake = cluster.run(*TFCONTAINER, "explain", "--clusters=test", job, status=None).stdout
@@ -92,3 +93,35 @@ def test_the_commands_to_type_name_the_jobs_cluster(cluster, scratch):
     release = re.search("Fix: (scontrol .*)", report)[1]
     assert release == f"scontrol --clusters=other release {job}"
     cluster.run(*release.split())
+
+
+ARRAY = """#!/bin/bash
+ulimit -c 0
+case $SLURM_ARRAY_TASK_ID in
+    1) echo 'conda: command not found' ;;
+    2) kill -SEGV $$ ;;
+    3 | 4) echo 'no such fold'; exit 7 ;;
+    5) srun bash -c 'kill -ABRT $$' ;;
+esac
+"""
+
+
+def test_each_ending_of_a_real_array_is_named(cluster, scratch):
+    command = ["sbatch", "--wait", "--parsable", "--array=1-5"]
+    job = cluster.run(*command, input=ARRAY, cwd=scratch, status=None).stdout.strip()
+    report = cluster.run(*TFCONTAINER, "explain", job, status=1).stdout
+    assert report.startswith("Of 5 elements: 4 failed, 1 finished.\n")
+    assert re.findall(r"^error: (.*)\n  \d element\(s\): (\S+)\.", report, re.MULTILINE) == [
+        ("The program exited with status 7. [program-exited]", "3-4"),
+        ("SIGSEGV (signal 11) ended the program. [program-crashed]", "2"),
+        ("SIGABRT (signal 6) ended the program. [program-crashed]", "5"),
+    ]
+    assert "line 1: no such fold" in report
+    assert "support" not in report
+
+
+def test_a_log_that_slurm_cannot_open(cluster, scratch):
+    command = ["sbatch", "--wait", "--parsable", "--output=/proc/log", "--wrap=true"]
+    job = cluster.run(*command, cwd=scratch, status=None).stdout.strip()
+    report = json.loads(cluster.run(*TFCONTAINER, "explain", "--json", job, status=1).stdout)
+    assert [finding["cause"] for finding in report["findings"]] == ["log-not-writable"]

@@ -18,8 +18,8 @@ from tfcontainer.job.binds import Bind, VariableBind
 from tfcontainer.job.model import Container, Job
 from tfcontainer.job.plan import Options, plan
 from tfcontainer.job.script import render, wrapper
-from tfcontainer.node.logs.rank import rank
-from tfcontainer.node.logs.scan import Scan
+from tfcontainer.node.logs.rank import judge
+from tfcontainer.node.logs.scan import scan_lines
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.logs import Logs
 from tfcontainer.slurm.request import Requeue, ResourceRequest
@@ -195,9 +195,7 @@ def test_explain_knows_each_error_that_our_scripts_print():
     texts += [(ROOT / name).read_text() for name in shipped]
     causes = set()
     for line in re.findall(r'(error: [^"]*)"', "".join(texts)):
-        scan = Scan()
-        scan.read([line.encode()])
-        causes.add(",".join(finding.cause for finding in rank(scan.hits)))
+        causes.add(",".join(finding.cause for finding in judge([scan_lines([line])]).findings))
     assert causes == {
         *("site-setup-failed", "runtime-missing", "task-failed", "slurm-time-limit"),
         *("driver-not-loaded", "check-cannot-run", "command-not-found"),

@@ -1,16 +1,24 @@
+import bz2
+import gzip
 import json
+import lzma
 import subprocess
 import sys
 
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
 from docs import troubleshooting
 from tests.support.commands import TFCONTAINER, tfcontainer
+from tfcontainer.job.explain import explain as explain_source
 from tfcontainer.node.causes import CAUSES
-from tfcontainer.node.logs.rank import rank
-from tfcontainer.node.logs.scan import BLOCK, Scan
+from tfcontainer.node.findings import finding as make_finding
+from tfcontainer.node.logs import relations
+from tfcontainer.node.logs.lines import BLOCK
+from tfcontainer.node.logs.rank import judge
+from tfcontainer.node.logs.scan import TAIL, scan, scan_lines
 from tfcontainer.node.logs.signatures import SIGNATURES
 
 NO_DEVICE = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE"
@@ -19,9 +27,15 @@ NOISE = "E cuda_dnn.cc:9261] Unable to register cuDNN factory: already registere
 
 
 def explain(*lines):
-    scan = Scan()
-    scan.read(["\n".join(lines).encode()])
-    return rank(scan.hits)
+    return judge([scan_lines(lines)]).findings
+
+
+def outcome(*lines):
+    return judge([scan_lines(lines)]).outcome.value
+
+
+def in_blocks(log, size):
+    return scan(log[at : at + size] for at in range(0, len(log), size))
 
 
 def errors(*lines):
@@ -37,9 +51,7 @@ def test_every_phrase_can_be_reached_and_names_known_causes():
     for signature in SIGNATURES:
         assert set(signature.causes) <= set(CAUSES)
         for phrase in signature.phrases:
-            scan = Scan()
-            scan.read([phrase.replace("*", "x").encode()])
-            assert list(scan.hits) == [signature], phrase
+            assert list(scan_lines([phrase.replace("*", "x")]).hits) == [signature], phrase
 
 
 def test_the_root_cause_comes_before_its_consequences():
@@ -54,12 +66,13 @@ def test_the_root_cause_comes_before_its_consequences():
 def test_a_message_that_does_not_settle_the_cause_says_so():
     findings = explain(NO_DEVICE)
     assert [f.cause for f in findings] == [
-        "visible-devices-wrong",
         "no-gpu-requested",
+        "visible-devices-wrong",
         "no-gpu-on-node",
     ]
     assert all(
-        f.summary.startswith("Not settled") and "SLURM_JOB_GPUS" in f.evidence[-1] for f in findings
+        f.summary.startswith("Possible cause") and "CUDA_VISIBLE" in f.evidence[-1]
+        for f in findings
     )
 
 
@@ -82,7 +95,13 @@ def test_no_gpu_is_harmless_if_one_was_used_or_none_was_wanted(proof):
 
 
 def test_an_unknown_failure_is_not_called_fine():
-    assert errors(NOISE, "Segmentation fault") == ["unknown"]
+    fatal = "F0000 00:00:1736383795.205652  7473 new_file.cc:12] Nobody has seen this before"
+    first = explain(NOISE, fatal, "Aborted (core dumped)")[0]
+    assert (first.severity, first.cause, first.evidence) == (
+        "error",
+        "unknown",
+        [f"line 2: {fatal}"],
+    )
 
 
 OWN_FRAME = '  File "/home/ada/train.py", line 7, in main'
@@ -106,12 +125,26 @@ def traceback(exception, *frames):
         (traceback("AssertionError"), "program-error"),
         (['  File "/w/a.py", line 1', "    x x", "SyntaxError: invalid syntax"], "program-error"),
         ([OOM, *traceback("RuntimeError: the step failed")], "gpu-out-of-memory"),
-        (traceback("ImportError: undefined symbol: f", LIBRARY_FRAME), "unknown"),
+        (traceback("ImportError: it broke", LIBRARY_FRAME), "unknown"),
         (traceback("tensorflow.errors_impl.InternalError: ?", LIBRARY_FRAME), "unknown"),
         (['FATAL:   "python ok.py": executable file not found in $PATH'], "command-not-found"),
         (["FATAL:   stat /w/ok.py: no such file or directory"], "command-not-found"),
         (["tfcontainer-entrypoint: line 14: exec: ok.py: not found"], "command-not-found"),
-        (["bash: line 1: conda: command not found", OOM], "gpu-out-of-memory command-not-found"),
+        (["bash: line 1: conda: command not found", OOM], "gpu-out-of-memory"),
+        (["ValueError: no heading, and no frames"], "program-error"),
+        (traceback("")[:-2], "unknown"),
+        (["Error: the model did not converge"], "unknown"),
+        (["RMSError: 0.5", "Error: 0.25"], ""),
+        (["2026-01-01 10:00:00,123 - ERROR - The data has no labels"], "unknown"),
+        (["srun: error: ioctl(TIOCGWINSZ): Inappropriate ioctl for device"], ""),
+        (["sh: 1: git: not found", "a", "b", "c"], ""),
+        (["job.sh: line 3: python: command not found", "a", "b", "c"], "command-not-found"),
+        (["3/90 [>...] - ETA: 3s - loss: 0.3Killed"], "slurm-oom-kill"),
+        ([*traceback("KeyError: 1"), "Epoch 1/9", "wandb: loss 0.3", "Done"], "program-error"),
+        (["Could not find cuda drivers on your machine", "iteration 1"], ""),
+        (["Error: no cache yet", "Done."], ""),
+        (["fatal: not a git repository (or any of the parent directories): .git"], ""),
+        (["Stopping due to time limit", "port 6006: Address already in use"], ""),
     ],
 )
 def test_everyday_mistakes_are_not_sent_to_support(log, causes):
@@ -124,9 +157,7 @@ def test_an_exception_is_quoted_with_the_programs_own_last_frame(label, block):
     lines = [*traceback("OSError: handled"), *traceback("ValueError: shapes", LIBRARY_FRAME)]
     lines = [label + line for line in lines]
     lines.insert(-1, "0: Epoch: 2")  # another task's
-    log, scan = "\n".join(lines).encode(), Scan()
-    scan.read(log[at : at + block] for at in range(0, len(log), block))
-    (finding,) = rank(scan.hits)
+    (finding,) = judge([in_blocks("\n".join(lines).encode(), block)]).findings
     assert finding.evidence == [
         f"line 10: {(label + OWN_FRAME).strip()}",
         f"line 15: {label.lstrip()}ValueError: shapes",
@@ -154,11 +185,9 @@ def test_credentials_are_not_quoted():
 def test_a_message_is_found_on_its_line_whatever_surrounds_it(before, padding, prefix, case, block):
     head = b"".join(before) + b"#" * padding + prefix
     log = head + case(OOM.encode()).replace(b" ", b" \x1b[0m") + b"\r\nlast"
-    scan = Scan()
-    assert (
-        scan.read(log[at : at + block] for at in range(0, len(log), block)) == log.count(b"\n") + 1
-    )
-    (finding,) = rank(scan.hits)
+    scanned = in_blocks(log, block)
+    assert scanned.lines == log.count(b"\n") + 1
+    (finding,) = judge([scanned]).findings
     assert finding.cause == "gpu-out-of-memory"
     assert finding.evidence[0].startswith(f"line {head.count(10) + 1}: ")
     assert all(line.isprintable() and len(line) < 400 for line in finding.evidence)
@@ -185,6 +214,8 @@ def test_the_json_follows_the_contract(tmp_path, log, status):
     (tmp_path / "123").write_text(log)  # a file wins over a job of that id
     report = json.loads(tfcontainer("explain", "--json", "123", cwd=tmp_path, status=status).stdout)
     assert (report["schema"], report["ok"], len(report["findings"])) == (1, not status, bool(log))
+    assert report["facts"].keys() >= {"lines", "unread", "ending"}
+    assert report["facts"]["outcome"] == ("failed" if status else "unknown")
     assert all({"cause", "severity", "summary", "fix"} <= set(f) for f in report["findings"])
 
 
@@ -229,3 +260,152 @@ def test_a_failed_rank_gives_way_to_its_reason():
 )
 def test_slurms_cancellations_are_told_apart(what, why, causes):
     assert errors(f"slurmstepd: error: *** {what} ON n1 CANCELLED AT 12:00:00 {why} ***") == causes
+
+
+EPOCHS = ["Epoch 1/2", "9/9 - 3s - loss: 0.5", "Epoch 2/2", "9/9 - 3s - loss: 0.4"]
+STARTED = "I0000 00:00:1748422994.337880   64418 cuda_dnn.cc:529] Loaded cuDNN version 90300"
+CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-01-01T12:00:00 {}***"
+TIME_LIMIT = CANCELLED.format("DUE TO TIME LIMIT ")
+MEMORY_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."
+NO_LIBRARIES = "W gpu_device.cc:2344] Cannot dlopen some GPU libraries."
+RESTART = "Restart 1: the job was requeued, and starts again."
+PASSED = "OK: 1 GPU(s) ready. A quick check computes nothing."
+
+
+@pytest.mark.parametrize(
+    ("log", "ended", "causes"),
+    [
+        ([OOM, *EPOCHS], "finished", ""),
+        ([OOM, *EPOCHS[:2]], "unknown", ""),
+        ([*traceback("KeyError: 'lr'"), *EPOCHS], "finished", ""),
+        ([*EPOCHS, *traceback("KeyError: 'lr'"), "Done"], "failed", "program-error"),
+        ([OOM, *EPOCHS[:2], *traceback("KeyError: 'lr'")], "failed", "program-error"),
+        (
+            [NO_LIBRARIES, *EPOCHS],
+            "finished-on-cpu",
+            "cuda-library-missing pip-cuda-wheels-not-found",
+        ),
+        ([NO_LIBRARIES, "Using device: cuda", *EPOCHS], "finished", ""),
+        ([*EPOCHS[:2], TIME_LIMIT, *EPOCHS[2:3]], "killed", "slurm-time-limit"),
+        ([TIME_LIMIT, *traceback("BrokenPipeError")], "killed", "slurm-time-limit"),
+        ([*traceback("KeyError: 'lr'"), TIME_LIMIT], "killed", "program-error slurm-time-limit"),
+        ([CANCELLED.format("DUE TO PREEMPTION "), STARTED, *EPOCHS], "finished", ""),
+        ([NO_LIBRARIES, MEMORY_KILL, RESTART, "loading"], "unknown", ""),
+        ([CANCELLED.format(""), MEMORY_KILL], "killed", "slurm-oom-kill"),
+        (["job.sh: line 3: 77 Killed  python a.py", MEMORY_KILL], "killed", "slurm-oom-kill"),
+        (["srun: error: n1: task 0: Exited with exit code 7"], "failed", "program-exited"),
+        (["srun: error: n1: task 0: Bus error"], "failed", "program-crashed"),
+    ],
+)
+def test_how_a_run_ended_decides_what_is_an_error(log, ended, causes):
+    assert (outcome(*log), errors(*log)) == (ended, causes.split())
+
+
+def test_a_worker_that_lost_another_is_not_the_cause():
+    lost = "tensorflow.errors_impl.UnavailableError: failed to connect to all addresses"
+    log = [f"1: {line}" for line in traceback("KeyError: 'lr'")]
+    log += [f"0: {line}" for line in traceback(lost, LIBRARY_FRAME)]
+    assert errors(*log) == ["program-error", "worker-unreachable"]
+
+
+def test_lines_keep_their_numbers_past_the_start_of_the_tail():
+    filler = ["x" * 999] * (2 * TAIL // 1000)
+    (finding,) = judge([in_blocks("\n".join([*filler, "KeyError: 1"]).encode(), 5000)]).findings
+    assert finding.evidence == [f"line {len(filler) + 1}: KeyError: 1"]
+
+
+def test_our_warning_stays_a_warning_and_hides_no_exception():
+    glibc = "version `GLIBC_2.38' not found (required by /.singularity.d/libs/libGL.so.1)"
+    warned = str(make_finding("warning", "nv-glibc-mismatch", glibc))
+    findings = explain(warned, "", PASSED, *traceback("KeyError: 'lr'"))
+    assert [(f.severity, f.cause) for f in findings] == [
+        ("error", "program-error"),
+        ("warning", "nv-glibc-mismatch"),
+    ]
+
+
+@given(
+    cause=st.sampled_from(sorted(CAUSES)),
+    severity=st.sampled_from(["error", "warning", "info"]),
+    label=st.sampled_from(["", " 1: "]),
+    block=st.sampled_from([7, BLOCK]),
+)
+def test_what_we_printed_is_read_back_as_it_was(cause, severity, label, block):
+    printed = make_finding(severity, cause, OOM, summary="Seen [here].", fix="Do this.")
+    log = "".join(f"{label}{line}\n" for line in str(printed).split("\n"))
+    (found,) = judge([in_blocks(log.encode(), block)]).findings
+    assert found.evidence[0].startswith("line 1: ")
+    found.evidence = found.evidence[1:]
+    assert str(found) == str(printed)
+
+
+def test_a_report_of_an_idle_gpu_is_a_run_that_finished_on_the_cpu():
+    log = [*EPOCHS, str(make_finding("error", "gpu-never-used"))]
+    assert (outcome(*log), errors(*log)) == ("finished-on-cpu", ["gpu-never-used"])
+
+
+@pytest.mark.parametrize(
+    ("line", "causes"),
+    [
+        (NO_DEVICE, "visible-devices-wrong"),
+        (NO_LIBRARIES, "gpu-never-used"),
+        ("Could not find cuda drivers on your machine", ""),
+        ("Could not create cudnn handle", "cudnn-no-free-memory gpu-memory-taken"),
+        ("libdevice not found at ./libdevice.10.bc", "unknown"),
+    ],
+)
+def test_what_a_passed_check_ruled_out_is_not_listed(line, causes):
+    assert errors(PASSED, line) == causes.split()
+
+
+def test_the_relations_name_known_causes():
+    assert set(CAUSES) >= relations.CHECKED | relations.KILLS | relations.SYMPTOMS | relations.WASTE
+
+
+@pytest.mark.parametrize(
+    ("log", "cause", "words"),
+    [
+        ([TIME_LIMIT], "slurm-time-limit", "--time"),
+        (["=>> PBS: job killed: walltime 61 exceeded limit 60"], "slurm-time-limit", "-l walltime"),
+        (["=>> PBS: job killed: mem 9kb exceeded limit 8kb"], "slurm-oom-kill", "-l select"),
+        (["TERM_MEMLIMIT: job killed after reaching a limit."], "slurm-oom-kill", "bsub -M"),
+        (["failed qmaster enforced h_rt, h_cpu, or h_vmem limit"], "slurm-time-limit", "-l h_rt"),
+        (
+            ["slurmstepd: error: pyxis: couldn't start container"],
+            "container-start-failed",
+            "ENROOT",
+        ),
+        (["libdevice not found at ./libdevice.10.bc"], "libdevice-not-found", "pip install"),
+        (["tf-nightly", "failed with 'CUDA_ERROR_INVALID_PTX'"], "gpu-too-new", "this nightly"),
+        (
+            traceback("ImportError: Keras 3 only supports it", LIBRARY_FRAME),
+            "keras3-mismatch",
+            "tfcontainer build --requirements",
+        ),
+    ],
+)
+def test_a_fix_is_in_the_terms_that_the_log_shows(log, cause, words):
+    first = explain(*log)[0]
+    assert first.cause == cause
+    assert words in first.fix
+
+
+@pytest.mark.parametrize(
+    "compress", [gzip.compress, bz2.compress, lzma.compress, zstandard.compress]
+)
+def test_a_compressed_log_reads_as_the_plain_one(tmp_path, compress):
+    parts = [b"x\n" * BLOCK, OOM.encode()]
+    (tmp_path / "log").write_bytes(b"".join(parts))
+    plain = str(explain_source(str(tmp_path / "log")))
+    (tmp_path / "log").write_bytes(b"".join(map(compress, parts)))
+    assert str(explain_source(str(tmp_path / "log"))) == plain
+    assert plain.startswith("The run failed.\n")
+
+
+def test_a_damaged_log_is_read_as_far_as_it_goes(tmp_path):
+    packed = gzip.compress(f"{OOM}\n".encode())
+    (tmp_path / "log").write_bytes(packed[:-4])
+    assert "Could not read all of" in str(explain_source(str(tmp_path / "log")))
+    assert explain_source(str(tmp_path / "log")).findings[0].cause == "gpu-out-of-memory"
+    (tmp_path / "log").write_bytes(packed[:11])
+    assert "cannot read all of log" in tfcontainer("explain", "log", cwd=tmp_path, status=1).stderr

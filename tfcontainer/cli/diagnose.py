@@ -30,9 +30,9 @@ def check(arguments: tuple[str, ...]) -> None:
     help="The job's cluster. Default: the one where you last had a job with this id.",
 )
 def explain(source: str, as_json: bool, clusters: str | None) -> None:
-    """Name the causes of a failure from a job's output.
+    """Say how a job ended, and why, from its output.
 
-    Exits 1 if it finds one, and 0 if it finds only what is harmless.
+    The log may be compressed. Exits 1 if it finds an error, and 0 if not.
 
     \b
     Example:
@@ -41,6 +41,5 @@ def explain(source: str, as_json: bool, clusters: str | None) -> None:
     from tfcontainer.job.explain import explain  # slow to import
 
     result = explain(source, clusters)
-    facts = {"lines": result.lines, "unread": result.unread, "ending": result.ending}
-    click.echo(findings.as_json(result.findings, facts) if as_json else str(result))
+    click.echo(findings.as_json(result.findings, result.facts) if as_json else str(result))
     sys.exit(0 if findings.passed(result.findings) else 1)

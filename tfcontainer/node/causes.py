@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfcontainer.node.allocation import Scheduler
-
 
 class Cause(NamedTuple):
     title: str
@@ -16,7 +14,7 @@ class Cause(NamedTuple):
 
 
 _OTHER_NODE = "Use another node (sbatch --exclude=NODE), and send this report to support."
-_OTHER_PTXAS = (
+_INSTALL_NVCC = (
     "pip install --upgrade nvidia-cuda-nvcc-cu12 (cu11 for CUDA 11), and set "
     "XLA_FLAGS=--xla_gpu_cuda_data_dir to its nvidia/cuda_nvcc folder."
 )
@@ -131,11 +129,16 @@ BY_SYMPTOM = {
         ),
         "gpu-too-new": Cause(
             "The GPU is newer than this build's code.",
-            "Use a newer TensorFlow, or ask for an older type of GPU.",
+            "Ask for an older type of GPU, or use a TensorFlow that is built for this one. "
+            "'tfcontainer stacks --gpu NAME' says which are.",
         ),
         "gpu-arch-not-built": Cause(
             "This build has no code for this type of GPU.",
             "Use a build that covers the GPU's compute capability, such as an official wheel.",
+        ),
+        "gpu-feature-missing": Cause(
+            "The GPU lacks something that this build needs, such as virtual memory management.",
+            "Ask for a whole GPU rather than a virtual one, or use TensorFlow 2.21 or earlier.",
         ),
         "gpu-hardware-fault": Cause("The GPU is faulty.", _OTHER_NODE),
         "gpu-wrong-result": Cause("The GPU computes wrong results.", _OTHER_NODE),
@@ -144,15 +147,20 @@ BY_SYMPTOM = {
             "Unload any cuDNN module, and install the nvidia-cudnn wheel of the version that "
             "TensorFlow was built with.",
         ),
+        "xla-compile-failed": Cause(
+            "XLA cannot compile the model: it lacks an op, or finds no algorithm for one.",
+            "Compile without XLA: model.compile(jit_compile=False). If it found no algorithm for "
+            "a convolution, a newer cuDNN may have one.",
+        ),
         "libdevice-not-found": Cause(
             "XLA cannot find libdevice.10.bc.",
-            'export XLA_FLAGS="$XLA_FLAGS --xla_gpu_cuda_data_dir=$CUDA_HOME"',
+            _INSTALL_NVCC,
         ),
-        "ptxas-missing": Cause("XLA finds no ptxas that runs.", _OTHER_PTXAS),
+        "ptxas-missing": Cause("XLA finds no ptxas that runs.", _INSTALL_NVCC),
         "ptxas-too-old": Cause(
-            "The ptxas that XLA finds does not fit the GPU or driver.", _OTHER_PTXAS
+            "The ptxas that XLA finds does not fit the GPU or driver.", _INSTALL_NVCC
         ),
-        "ptxas-buggy": Cause("The ptxas that XLA finds is known to miscompile.", _OTHER_PTXAS),
+        "ptxas-buggy": Cause("The ptxas that XLA finds is known to miscompile.", _INSTALL_NVCC),
     },
     "Memory, threads, disk or time run out": {
         "gpu-memory-taken": Cause(
@@ -177,6 +185,11 @@ BY_SYMPTOM = {
         "thread-limit": Cause(
             "TensorFlow starts more threads than you may have.",
             "export TF_NUM_INTEROP_THREADS=2 TF_NUM_INTRAOP_THREADS=4 OMP_NUM_THREADS=4",
+        ),
+        "open-files-limit": Cause(
+            "The program has too many files open.",
+            'Raise the limit before the command: ulimit -n "$(ulimit -Hn)". If the count keeps '
+            "growing, close files after use.",
         ),
         "shm-too-small": Cause(
             "/dev/shm is too small.", "export NCCL_SHM_DISABLE=1 (with Docker: --shm-size=1g)"
@@ -221,9 +234,30 @@ BY_SYMPTOM = {
             "Install the protobuf that 'pip check' asks for; before TensorFlow 2.12, "
             "'protobuf<3.21'.",
         ),
+        "package-version-mismatch": Cause(
+            "A package does not fit what uses it, such as an add-on for another TensorFlow.",
+            "Install versions that were released for each other, in one pip install command so "
+            "that pip can match them. 'pip check' lists declared conflicts.",
+        ),
+        "cuda-wheel-conflict": Cause(
+            "NVIDIA's wheels for two CUDA versions have overwritten each other.",
+            "Uninstall both sets of nvidia-* wheels and install one again, or keep TensorFlow and"
+            " PyTorch in separate environments.",
+        ),
+        "system-library-missing": Cause(
+            "A shared library of the system, such as libGL, is not there.",
+            "Add its conda-forge package (libgl for libGL) to the image or environment, or load "
+            "its module. For OpenCV, use opencv-python-headless in place of opencv-python.",
+        ),
+        "system-library-too-old": Cause(
+            "A system library, such as glibc or libstdc++, is older than a package needs.",
+            "Use an image, which brings its own: tfcontainer build. For libstdc++ alone, install "
+            "conda-forge's libstdcxx and put $CONDA_PREFIX/lib first on LD_LIBRARY_PATH.",
+        ),
         "keras3-mismatch": Cause(
             "Code for Keras 2 is running on Keras 3, the default from TensorFlow 2.16.",
-            "pip install tf-keras && export TF_USE_LEGACY_KERAS=1",
+            "pip install the tf-keras of your TensorFlow's version, export TF_USE_LEGACY_KERAS=1, "
+            "and use tf.keras rather than 'import keras'.",
         ),
         "tf-keras-missing": Cause(
             "Keras 2 was asked for, but tf_keras is not installed.",
@@ -248,6 +282,16 @@ BY_SYMPTOM = {
             "files to a bound folder, or use the runtime's --writable-tmpfs for what need not be "
             "kept.",
         ),
+        "permission-denied": Cause(
+            "The program may not read or write a file.",
+            "Use a folder of your own, or ask its owner for access. 'namei -l PATH' shows which "
+            "part of the path refuses you.",
+        ),
+        "file-system-error": Cause(
+            "The file system failed, with a stale handle or an I/O error.",
+            "Submit it again, and do not replace files that a running job has open. If it recurs,"
+            " give support the path and the time.",
+        ),
         "hdf5-file-locking": Cause(
             "The file system refuses the locks that HDF5 takes.",
             "export HDF5_USE_FILE_LOCKING=FALSE",
@@ -269,6 +313,10 @@ BY_SYMPTOM = {
             "The job is queued, but waiting will not start it.",
             "Cancel it with scancel, and submit it again with Slurm's reason corrected.",
         ),
+        "log-not-writable": Cause(
+            "Slurm could not open the job's log.",
+            "Give --output and --error a folder on the node that you may write to.",
+        ),
         "crlf-script": Cause("The script has Windows line ends.", r"sed -i 's/\r$//' SCRIPT"),
         "site-setup-failed": Cause(
             "A command of the site profile's setup or bind-command failed.",
@@ -278,6 +326,22 @@ BY_SYMPTOM = {
         "module-not-found": Cause(
             "A module that the job loads does not exist on the node.",
             "Find its name with 'module spider NAME' or 'module avail'.",
+        ),
+        "module-load-failed": Cause(
+            "A module exists but cannot load, or the module command itself does not work.",
+            "'module spider NAME' says what to load first, and 'module purge' clears conflicts. "
+            "If there is no module command, start the script with #!/bin/bash -l.",
+        ),
+        "conda-not-initialised": Cause(
+            "The job's shell has not set conda up, so no environment was activated.",
+            "Before 'conda activate', add: source CONDA/etc/profile.d/conda.sh, where CONDA is "
+            "what 'conda info --base' prints. For micromamba: eval \"$(micromamba shell hook -s "
+            'bash)"',
+        ),
+        "environment-not-found": Cause(
+            "The environment that the script activates does not exist on the node.",
+            "Activate it by its absolute path, on a file system that the nodes have. 'conda env "
+            "list' shows conda's.",
         ),
         "runtime-missing": Cause(
             "The node has neither Apptainer nor Singularity on PATH.",
@@ -290,7 +354,13 @@ BY_SYMPTOM = {
         "command-not-found": Cause(
             "A command was not found.",
             "Check its spelling. Start a script with its interpreter, and put no quotes around "
-            "the whole: -- python train.py. The host's programs are not in the image.",
+            "the whole: -- python train.py. The host's programs are not in the image: add "
+            "their conda packages with tfcontainer build --environment.",
+        ),
+        "container-start-failed": Cause(
+            "The container runtime stopped before it ran the command.",
+            "Correct what the quoted line names. To see more, start the image by hand on that "
+            "node: apptainer --debug exec IMAGE true",
         ),
         "bind-source-missing": Cause(
             "A path given to --bind does not exist on the node.",
@@ -327,6 +397,21 @@ BY_SYMPTOM = {
             "NCCL uses a network interface that does not reach the other nodes.",
             "Set NCCL_SOCKET_IFNAME to one that does, such as ib0; see ls /sys/class/net.",
         ),
+        "nccl-network-failure": Cause(
+            "NCCL cannot use the network between the GPUs.",
+            "For InfiniBand, lift the limit on locked memory (ulimit -l unlimited, if the site "
+            "allows it). To go on more slowly over TCP: export NCCL_IB_DISABLE=1",
+        ),
+        "nccl-slow-transport": Cause(
+            "NCCL uses plain sockets, which is slow between nodes.",
+            "On one node, ignore this. Otherwise NCCL needs libibverbs (rdma-core), or your "
+            "site's NCCL plugin, and NCCL_IB_DISABLE unset.",
+        ),
+        "worker-unreachable": Cause(
+            "The workers never met, or lost one of their number.",
+            "Look for an earlier error in the other workers' output. If there is none, check that"
+            " every address in TF_CONFIG is reachable and has a worker.",
+        ),
         "grpc-proxy": Cause(
             "A web proxy is applied to the traffic between workers.",
             "unset http_proxy https_proxy grpc_proxy",
@@ -334,6 +419,23 @@ BY_SYMPTOM = {
         "grpc-port-in-use": Cause(
             "A worker's port is already in use.",
             "In TF_CONFIG, give each task a port of its own, derived from the job's id.",
+        ),
+    },
+    "The job runs, but wastes its GPUs": {
+        "gpu-never-used": Cause(
+            "The job held a GPU, and its program computed without it.",
+            "Remove what hides the GPU or pins the work to the CPU, such as CUDA_VISIBLE_DEVICES "
+            "or tf.device('/CPU:0'). If it needs no GPU, ask for none.",
+        ),
+        "gpus-unused": Cause(
+            "The program used some of its GPUs, and not the others.",
+            "Build the model under tf.distribute.MirroredStrategy().scope(), or ask for fewer "
+            "GPUs.",
+        ),
+        "gpu-underused": Cause(
+            "The GPU mostly waited, as for input.",
+            "Read input in parallel and prefetch it (tf.data.AUTOTUNE), ask for more cores, or "
+            "use a larger batch.",
         ),
     },
     "The profiler shows no GPU activity": {
@@ -360,47 +462,28 @@ BY_SYMPTOM = {
             "Your program raised an exception.",
             "Correct the program, or its input, at the line quoted.",
         ),
+        "program-exited": Cause(
+            "The program exited with a status other than 0, and gave no known reason.",
+            "Read the end of its output, and look up what that status means for this program.",
+        ),
+        "program-crashed": Cause(
+            "A signal ended the program, such as SIGSEGV or SIGABRT.",
+            "Run it with python -X faulthandler, which prints the line at which it crashes. "
+            "Compiled packages that were built for other versions are a common reason.",
+        ),
+        "program-hung": Cause(
+            "The program made no progress, and used no processor.",
+            "Find where it waits: call faulthandler.dump_traceback_later(600) at its start. Look "
+            "for a worker or data loader that died earlier.",
+        ),
         "harmless": Cause("A message that looks alarming, but is not.", "None is needed."),
         "unknown": Cause(
             "Something failed, and no known cause fits.",
-            "Send this whole report to support, with the job's script.",
+            "Start from the quoted line. If it is not your program's, send this whole report to "
+            "support, with the job's script.",
         ),
     },
 }
-
-IN_DOCKER = {
-    "nv-flag-missing": "Add --gpus all: docker run --gpus all IMAGE check. The host needs "
-    "NVIDIA's container toolkit.",
-    "no-gpu-on-node": "On a machine with a GPU: docker run --gpus all IMAGE check. "
-    "To check the CPU alone: docker run IMAGE check --cpu",
-    "too-few-gpus": "Give the container that many GPUs (docker run --gpus all), or use fewer.",
-    "stub-libcuda": "Take the stubs folder out of LD_LIBRARY_PATH, and run with --gpus all.",
-    "nvml-missing": "docker run -e NVIDIA_DRIVER_CAPABILITIES=compute,utility --gpus all IMAGE",
-    "shm-too-small": "docker run --shm-size=1g",
-    "path-not-bound": "Mount it: docker run -v /that/path:/that/path",
-    "tmpdir-not-bound": "Mount it with -v, or leave TMPDIR, TMP and TEMP unset.",
-    "image-read-only": 'Work in a folder of yours: docker run --user "$(id -u)" -v "$PWD":/w -w /w',
-    "visible-devices-wrong": "Leave CUDA_VISIBLE_DEVICES unset, and choose GPUs with --gpus.",
-}
-"""Fixes in Docker's terms, for causes whose usual fix speaks of Apptainer or Slurm."""
-
-IN_SCHEDULER = {
-    Scheduler.PBS: {
-        "no-gpu-requested": "Ask PBS for one, in a GPU queue: -l select=1:ngpus=1 "
-        "(Torque: -l nodes=1:gpus=1).",
-        "too-few-gpus": "Ask PBS for that many on each node (-l select=1:ngpus=N), or use fewer.",
-    },
-    Scheduler.LSF: {
-        "no-gpu-requested": "Ask LSF for one, in a GPU queue: bsub -gpu num=1",
-        "too-few-gpus": "Ask LSF for that many on each node (bsub -gpu num=N), or use fewer.",
-    },
-    Scheduler.GRID_ENGINE: {
-        "no-gpu-requested": "Ask Grid Engine for one: qsub -l gpu=1. 'qconf -sc' lists your "
-        "site's name for that resource.",
-        "too-few-gpus": "Ask Grid Engine for that many (qsub -l gpu=N), or use fewer.",
-    },
-}
-"""Fixes in the terms of other schedulers, for causes whose usual fix speaks of Slurm."""
 
 CAUSES = {name: cause for group in BY_SYMPTOM.values() for name, cause in group.items()}
 NO_GPU = {*BY_SYMPTOM[_NONE_LISTED], *BY_SYMPTOM[_NO_DRIVER]}

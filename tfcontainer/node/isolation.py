@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import logging
 import os
 import pickle
 import queue
@@ -24,6 +25,7 @@ from typing import IO, Any, Callable, Generic, Iterator, TypeVar
 from tfcontainer.node.facts import Failure
 
 T = TypeVar("T")
+_LOG = logging.getLogger(__name__)
 
 # Imports this very package by its path, and otherwise leaves sys.path as a user's script has it.
 _BOOTSTRAP = """\
@@ -69,6 +71,7 @@ def run(
     python: str | None = None,
 ) -> Outcome[T]:
     """The probe's last result, and how it failed if it did. Each step has `timeout` seconds."""
+    _LOG.debug("running %s.%s in %s", probe.__module__, probe.__name__, python or sys.executable)
     # Libraries print to standard output, so results have a pipe of their own.
     ours, theirs = os.pipe()
     try:

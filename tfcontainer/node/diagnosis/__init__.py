@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tfcontainer.node import catalogue
-from tfcontainer.node.causes import IN_DOCKER, IN_SCHEDULER
+from tfcontainer.node import catalogue, fixes
 from tfcontainer.node.diagnosis import (
     driver,
     gpus,
@@ -36,10 +35,9 @@ def _fix(finding: Finding, facts: Facts) -> str:
         stack = catalogue.newest_fitting(gpus, facts.driver.cuda)
         if stack:
             return f"{fix} This fits the node: tfcontainer build --stack {stack}"
-    if facts.host.container == "docker":
-        return IN_DOCKER.get(finding.cause, fix).replace("node (sbatch --exclude=NODE)", "machine")
-    job = facts.host.allocation
-    if job and job.scheduler in IN_SCHEDULER:
-        fix = IN_SCHEDULER[job.scheduler].get(finding.cause, fix)
-        return fix.replace("(sbatch --exclude=NODE)", f"than {node}")
+    job, version = facts.host.allocation, facts.build.version if facts.build else None
+    setting = fixes.Setting(
+        job.scheduler if job else None, facts.host.container, "dev" in (version or "")
+    )
+    fix = fixes.in_terms_of(setting, finding.cause, fix)
     return fix.replace("--exclude=NODE", f"--exclude={node}")

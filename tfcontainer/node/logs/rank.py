@@ -1,108 +1,257 @@
-"""Turns the signatures found in a log into findings, the likeliest root cause first."""
+"""Says why a run ended as it did: the root cause first, and what the run outlived as warnings."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import Dict, Iterable, Iterator, List
+from dataclasses import replace
+from typing import Iterable, NamedTuple, Sequence
 
-from tfcontainer.node.causes import CAUSES, NO_GPU
-from tfcontainer.node.findings import Finding, finding, info, worst_first
-from tfcontainer.node.logs.scan import Line, Scan
-from tfcontainer.node.logs.signatures.kinds import Signature
-from tfcontainer.node.logs.signatures.programs import (
-    MOOT,
-    OWN_REPORTS,
-    RAISED_BY_PROGRAM,
-    RAISED_ELSEWHERE,
-)
+from tfcontainer.node.causes import NO_GPU
+from tfcontainer.node.findings import Finding, error, info, warning, worst_first
+from tfcontainer.node.logs import advice, ending, relations
+from tfcontainer.node.logs.ending import Ending, Hits, Outcome, Record
+from tfcontainer.node.logs.likelihood import by_likelihood, quote
+from tfcontainer.node.logs.lines import Line
+from tfcontainer.node.logs.scan import Log, scan_lines
+from tfcontainer.node.logs.signatures.clues import Clue
+from tfcontainer.node.logs.signatures.cuda import ON_IMPORT
+from tfcontainer.node.logs.signatures.kinds import TELLING, Effect, Signature
+from tfcontainer.node.logs.stops import COMPLAINTS, Kind, Stop
+from tfcontainer.node.logs.structure import NEARBY
 
-Hits = Dict[Signature, List[Line]]
-
-_NEXT_CANDIDATE = 0.8
-"""Each candidate of a signature counts for this much of the one before."""
-_TELLING = 4
-"""A signature of less weight is a hint, too weak to name a cause by itself."""
-_LAST_RESORTS = ("unknown", "task-failed")
-"""Each gives way to any other error, the vaguest first."""
 _MOOT = "The log shows that a GPU was found after all, or that none was wanted."
+_IGNORED = "Python ignored this exception, as it does while it shuts down."
 
 
-def rank(hits: Hits) -> list[Finding]:
-    faults, notes = {}, []
-    reported = {s.causes[0] for s in hits if s in OWN_REPORTS and s.severity == "error"}
-    for signature, lines in sorted(hits.items(), key=lambda hit: min(hit[1])):
-        if signature.causes == ("harmless",):
-            notes.append(info("harmless", *_quote(lines), summary=signature.note))
-        elif signature.gpu_absent and reported & NO_GPU:
-            # The line is that report's evidence: it is neither harmless nor another fault.
-            if reported.intersection(signature.causes):
-                faults[signature] = lines
-        elif signature.gpu_absent and MOOT in hits:
-            notes.append(info("harmless", *_quote(lines), summary=_MOOT))
-        elif signature.causes:
-            faults[signature] = lines
-    if RAISED_BY_PROGRAM in faults and _explains(faults, faults[RAISED_BY_PROGRAM][-1]):
-        del faults[RAISED_BY_PROGRAM]
-    found = worst_first(list(_by_likelihood(faults)))
-    if RAISED_ELSEWHERE in faults:  # an exception tells more than an exit status does
-        found = [f for f in found if f.cause != "task-failed"]
-    for vague in _LAST_RESORTS:
-        if any(f.severity == "error" and f.cause != vague for f in found):
-            found = [f for f in found if f.cause != vague]
-    return found + notes
+class Verdict(NamedTuple):
+    outcome: Outcome
+    findings: list[Finding]
+
+
+def judge(logs: Sequence[Log], record: Record | None = None) -> Verdict:
+    """The verdict on one run, from its logs and any record of how it ended."""
+    run = _Run(logs, record)
+    failure, lost_gpu, kills = run.failure(), run.lost_gpu(), run.kills()
+    reported = [found for found in run.reported if found.severity == "error"]
+    if run.stopped_for_want_of_gpu() and lost_gpu:
+        failure = []
+    errors = relations.causes_first([*reported, *failure, *lost_gpu, *kills])
+    findings = _once_each([*errors, *run.reported, *run.survived()]) + run.notes()
+    outcome = _outcome(run.end, errors, failed=bool(failure))
+    return Verdict(outcome, [advice.fitted(found, run.clues, run.reported) for found in findings])
 
 
 def settled_cause(output: Iterable[str], suspect: str | None = None) -> str | None:
-    """The cause that a program's output leaves no doubt of, given any that is suspected already."""
-    hits = _hits(output)
-    certain = {s.causes[0] for s in hits if len(s.causes) == 1 and s.weight >= _TELLING}
-    for found in rank(hits):
+    """The cause that a failed program's output leaves no doubt of, given any that is suspected."""
+    log, failed = scan_lines(output), Line(0, "it failed")
+    stops = [stop.shows for stop in log.structure.stops if stop.shows]
+    certain = {
+        s.causes[0] for s in [*log.hits, *stops] if len(s.causes) == 1 and s.weight >= TELLING
+    }
+    certain |= {report.finding.cause for report in log.reports}
+    for found in judge([log], Record(failed, stop=Stop(Kind.STATUS, [failed]))).findings:
         if found.severity == "error" and found.cause in {*certain, suspect}:
             return found.cause
     return None
 
 
 def without_noise(output: Iterable[str]) -> list[str]:
-    return [line for line in output if all(s.causes != ("harmless",) for s in _hits([line]))]
+    return [
+        line
+        for line in output
+        if all(signature.effect is not Effect.NONE for signature in scan_lines([line]).hits)
+    ]
 
 
-def _hits(output: Iterable[str]) -> Hits:
-    scan = Scan()
-    scan.read(["\n".join(output).encode("utf-8", "replace")])
-    return scan.hits
+def _outcome(end: Ending, errors: list[Finding], *, failed: bool) -> Outcome:
+    causes = {found.cause for found in errors if found.severity == "error"}
+    # Without a scheduler's word, a kill shows as a signal from outside, or in a report of ours.
+    is_reported = end.stopped_by_report and causes & relations.KILLS
+    if end.kills or is_reported or (end.stop and end.stop.cause == "job-cancelled"):
+        return Outcome.KILLED
+    if end.stop or failed or end.stopped_by_report:
+        return Outcome.FAILED
+    if not end.finish:
+        return Outcome.UNKNOWN
+    on_cpu = causes & {*NO_GPU, "gpu-too-old", "gpu-never-used"}
+    return Outcome.FINISHED_ON_CPU if on_cpu else Outcome.FINISHED
 
 
-def _explains(faults: Hits, exception: Line) -> bool:
-    """A program runs without a GPU, so a lack of one is no reason to hide its exception."""
-    return any(
-        (signature.weight >= _TELLING and not signature.gpu_absent)
-        or any((line.log, line.number) == (exception.log, exception.number) for line in lines)
-        for signature, lines in faults.items()
-        if signature.severity == "error" and signature.weight
-    )
+def _once_each(findings: list[Finding]) -> list[Finding]:
+    first: dict[str, Finding] = {}
+    for found in worst_first(findings):
+        first.setdefault(found.cause, found)
+    return list(first.values())
 
 
-def _by_likelihood(hits: Hits) -> Iterator[Finding]:
-    settled = {s.causes[0] for s in hits if not s.note and s.severity == "error"}
-    scores: dict[str, float] = defaultdict(float)
-    support: dict[str, list[Signature]] = defaultdict(list)
-    for signature in hits:
-        # Where another line settles one of a message's candidates, the rest drop out.
-        candidates = [cause for cause in signature.causes if cause in settled] or signature.causes
-        for place, cause in enumerate(candidates):
-            scores[cause] += signature.weight * _NEXT_CANDIDATE**place
-            support[cause].append(signature)
-    for cause in sorted(scores, key=lambda c: (not scores[c], c not in settled, -scores[c])):
-        signatures = sorted(support[cause], key=lambda s: (-s.weight, bool(s.phrases)))
-        severity = "error" if any(s.severity == "error" for s in signatures) else "warning"
-        evidence = _quote([line for signature in signatures for line in hits[signature]][:4])
-        if cause in settled or severity != "error":
-            yield finding(severity, cause, *evidence)
-        else:
-            note = next(signature.note for signature in signatures if signature.note)
-            summary = f"Not settled by the log: {CAUSES[cause].title}"
-            yield finding(severity, cause, *evidence, note, summary=summary)
+class _Run:
+    def __init__(self, logs: Sequence[Log], record: Record | None) -> None:
+        self.logs = logs
+        self.end = ending.find(logs, record)
+        self.succeeded = bool(record and record.succeeded)
+        self.clues = {clue for log in logs for clue in log.clues}
+        self.reported = [
+            replace(found, evidence=[str(line), *found.evidence])
+            for log in logs
+            for line, found in log.reports
+        ]
+        self.hits: Hits = {}
+        for log in logs:
+            for signature, lines in log.hits.items():
+                self.hits.setdefault(signature, []).extend(lines)
+        # What `check` warned of, it did not rule out.
+        checked = relations.CHECKED if Clue.CHECK_PASSED in self.clues else set()
+        self.ruled_out = checked - {found.cause for found in self.reported}
 
+    def failure(self) -> list[Finding]:
+        """Why the program stopped, if it did."""
+        stop = self.end.stop
+        blamed = self._blamed()
+        support = self._having(Effect.SURVIVABLE, Effect.WARNS)
+        found = by_likelihood("error", blamed, support=support, ruled_out=self.ruled_out)
+        if not stop:
+            lines = [line for lines in blamed.values() for line in lines]
+            return found if found or not lines else [error("unknown", *quote(lines))]
+        if stop.cause in ("unknown", "program-exited") and not found:
+            suspects = self._in_last_stretch(Effect.SURVIVABLE)
+            found = by_likelihood("error", suspects, ruled_out=self.ruled_out)
+        if self._needs_no_own_finding(stop, found):
+            return found
+        lines = stop.lines
+        if stop.kind is Kind.STATUS:  # the program's last words are all that there is to go on
+            lines = [*self._last_words(stop), *lines]
+        return [*found, error(stop.cause, *map(str, lines), summary=stop.summary)]
 
-def _quote(lines: list[Line]) -> list[str]:
-    return [str(line) for line in sorted(lines)]
+    def lost_gpu(self) -> list[Finding]:
+        """Why the run had no GPU, if it had none and should have."""
+        hits = self._having(Effect.LOSES_GPU)
+        if not hits or self._gpu_is_moot() or self._was_reported(NO_GPU):
+            return []
+        severity = "error" if self._needed_gpu(hits) else "warning"
+        support = self._having(Effect.SURVIVABLE)
+        found = by_likelihood(severity, hits, support=support, ruled_out=self.ruled_out)
+        telling = [line for s, lines in hits.items() if s.weight >= TELLING for line in lines]
+        if telling and not found:
+            note = "check passed, so the program has another Python or other settings than it had."
+            found = [replace(error("gpu-never-used", *quote(telling), note), severity=severity)]
+        return found
+
+    def kills(self) -> list[Finding]:
+        found = by_likelihood("error", self.end.kills)
+        # Slurm also says "cancelled" of a job that it ends for a reason.
+        return [kill for kill in found if kill.cause != "job-cancelled"] or found
+
+    def survived(self) -> list[Finding]:
+        """What went wrong without ending the run."""
+        hits = self._having(Effect.STOPS, Effect.SURVIVABLE, Effect.WARNS)
+        blamed = self._blamed()
+        telling = {s: lines for s, lines in hits.items() if s.weight >= TELLING and s not in blamed}
+        found = by_likelihood("warning", telling, ruled_out=self.ruled_out)
+        quoted = {line.number for lines in telling.values() for line in lines}
+        for stop in self.end.outlived:
+            is_grave = stop.kind in (Kind.FATAL, Kind.SIGNAL, Kind.CAUGHT)
+            if is_grave and stop.lines[-1].number not in quoted:
+                summary = "Something failed here, but the job went on."
+                cause = stop.shows.causes[0] if stop.shows else stop.cause
+                found.append(warning(cause, *map(str, stop.lines), summary=summary))
+        return found
+
+    def notes(self) -> list[Finding]:
+        """The messages that only look alarming."""
+        notes = [(lines, s.note) for s, lines in self._having(Effect.NONE).items()]
+        if self._gpu_is_moot() and not self._was_reported(NO_GPU):
+            notes += [(lines, _MOOT) for lines in self._having(Effect.LOSES_GPU).values()]
+        notes += [(log.structure.ignored, _IGNORED) for log in self.logs if log.structure.ignored]
+        return [info("harmless", *quote(lines), summary=why) for lines, why in sorted(notes)]
+
+    def stopped_for_want_of_gpu(self) -> bool:
+        """The stop itself says only that there is no GPU."""
+        stop = self.end.stop
+        if stop and stop.shows and stop.shows.causes[0] in NO_GPU:
+            return True
+        at_stop = self._at_stop()
+        return bool(at_stop) and all(s.effect is Effect.LOSES_GPU for s in at_stop)
+
+    def _having(self, *effects: Effect) -> Hits:
+        return {s: lines for s, lines in self.hits.items() if s.effect in effects}
+
+    def _at_stop(self) -> Hits:
+        """The signatures in the stop's own message."""
+        stop, log = self.end.stop, self.end.log
+        if not stop:
+            return {}
+        hits: Hits = {stop.shows: stop.lines[-1:]} if stop.shows else {}
+        for signature, lines in log.hits.items() if log else ():
+            # What is survivable counts on the stop's last line only: the rest may be older output.
+            if signature.effect is Effect.STOPS or stop.kind in COMPLAINTS:
+                inside = [line for line in lines if line.number >= stop.start]
+            else:
+                inside = [line for line in lines if line.number == stop.lines[-1].number]
+            if inside and signature.effect not in (Effect.NONE, Effect.KILLS):
+                hits[signature] = inside
+        return hits
+
+    def _in_last_stretch(self, effect: Effect) -> Hits:
+        """The signatures that no progress came after."""
+        hits: Hits = {}
+        for log in self.logs:
+            for signature, lines in log.hits.items():
+                since = [line for line in lines if line.number >= log.structure.progress]
+                if since and signature.effect is effect:
+                    hits.setdefault(signature, []).extend(since)
+        return hits
+
+    def _blamed(self) -> Hits:
+        """The signatures that tell why the run stopped."""
+        stop, log = self.end.stop, self.end.log
+        before = self._in_last_stretch(Effect.STOPS)
+        if not stop:
+            return {s: lines for s, lines in before.items() if self._is_last_word(s)}
+        if log and stop.cause == "program-error":
+            # The program's own exception stands, unless a plain fault comes just before it.
+            near = {s for s, lines in log.hits.items() if lines[-1].number >= stop.start - NEARBY}
+            before = {s: lines for s, lines in before.items() if s in near and s.weight >= TELLING}
+        blamed = {**before, **self._at_stop()}
+        if self._gpu_is_moot():
+            blamed = {s: lines for s, lines in blamed.items() if s.effect is not Effect.LOSES_GPU}
+        causes = {signature.causes[0] for signature in blamed} or {stop.cause}
+        for signature, lines in self._having(Effect.SURVIVABLE).items():
+            if any(relations.leads_to(signature.causes[0], cause) for cause in causes):
+                blamed[signature] = lines
+        return blamed
+
+    def _is_last_word(self, signature: Signature) -> bool:
+        """With no stop to be seen, a fatal message that nothing follows is the ending."""
+        return not self.succeeded and any(
+            not log.structure.went_on_after(log.hits[signature][-1].number)
+            and not log.structure.finished_after(log.hits[signature][-1].number)
+            for log in self.logs
+            if signature in log.hits
+        )
+
+    def _needs_no_own_finding(self, stop: Stop, found: list[Finding]) -> bool:
+        if any(f.cause not in relations.SYMPTOMS for f in found):
+            return True
+        explained = {line.number for lines in self._at_stop().values() for line in lines}
+        is_own = stop.cause == "program-error" and stop.lines[-1].number not in explained
+        if found and (stop.is_echo or not is_own):
+            return True
+        return self.end.stopped_by_report
+
+    def _last_words(self, stop: Stop) -> list[Line]:
+        lines = filter(None, (log.structure.last for log in self.logs))
+        return [line for line in lines if line.text != stop.lines[-1].text]
+
+    def _gpu_is_moot(self) -> bool:
+        return bool(self.clues & {Clue.GPU_FOUND, Clue.CPU_WANTED})
+
+    def _needed_gpu(self, losses: Hits) -> bool:
+        """Not so if TensorFlow was only imported, as by a PyTorch job for TensorBoard."""
+        if self.stopped_for_want_of_gpu():
+            return True
+        if Clue.GPU_FOUND_BY_OTHERS in self.clues:
+            return False
+        only_imported = set(losses) <= set(ON_IMPORT) and Clue.KERAS_RAN not in self.clues
+        return not only_imported or any(map(self._is_last_word, losses))
+
+    def _was_reported(self, causes: set[str]) -> bool:
+        return any(f.severity == "error" and f.cause in causes for f in self.reported)

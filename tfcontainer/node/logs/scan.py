@@ -1,63 +1,76 @@
-"""Finds the signatures in a log of any size, a block at a time."""
+"""Streams a log of any size, and keeps the little that tells how its run ended and why."""
 
 from __future__ import annotations
 
-import codecs
-import itertools
-import re
-from typing import Iterable, Iterator, NamedTuple
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Generic, Iterable, Iterator, TypeVar
 
+from tfcontainer.node.logs import structure
+from tfcontainer.node.logs.lines import OVERLAP, Line, excerpt, plain_blocks
+from tfcontainer.node.logs.reports import Report, Reports
 from tfcontainer.node.logs.signatures import SIGNATURES
+from tfcontainer.node.logs.signatures.clues import CLUES, Clue
 from tfcontainer.node.logs.signatures.kinds import Signature
-from tfcontainer.node.logs.signatures.programs import RAISED_BY_PROGRAM, RAISED_ELSEWHERE
-from tfcontainer.node.logs.tracebacks import Tracebacks
+from tfcontainer.node.logs.structure import Structure
 
-BLOCK = 1 << 18
-_OVERLAP = 4096
-"""Of a line longer than a block, this much is read twice, so no message is cut in two."""
-_EXAMPLES = 3
-_EXCERPT = 300
-_NON_BREAKING_SPACE = "\u00a0".encode()
-_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+T = TypeVar("T")
+
+TAIL = 1 << 19
+"""How a run ended is read from this many of the log's last bytes."""
+_FIRST_EXAMPLES = 2
+_TRIES = 200
+"""A phrase is tried on this many lines of a block at most, from each end."""
+_RESTART = b": the job was requeued, and starts again."
 _DIGITS = b"0123456789"
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
-    log: str
+@dataclass
+class Log:
+    """What is kept of one log."""
 
-    def __str__(self) -> str:
-        return f"{self.log} line {self.number}: {self.text}".lstrip()
-
-
-class Scan:
-    """The first few lines of each signature, over any number of logs."""
-
-    def __init__(self) -> None:
-        self.hits: dict[Signature, list[Line]] = {}
-
-    def read(self, blocks: Iterable[bytes], log: str = "") -> int:
-        """Returns the number of lines."""
-        lines, tracebacks = 0, Tracebacks()
-        for text in _whole_lines(_as_utf8(iter(blocks))):
-            plain = _COLOUR.sub(b"", text).replace(_NON_BREAKING_SPACE, b" ")
-            _search(plain, self.hits, log, lines + 1)
-            tracebacks.read(plain, lines + 1)
-            lines += text.count(b"\n")
-        raised = tracebacks.last
-        if raised:
-            quoted = [Line(number, _excerpt(text, 0), log) for number, text in raised.lines]
-            self.hits[RAISED_BY_PROGRAM if raised.by_program else RAISED_ELSEWHERE] = quoted
-        return lines
+    lines: int = 0
+    hits: dict[Signature, list[Line]] = field(default_factory=dict)
+    """The first lines of each signature, and its last."""
+    clues: set[Clue] = field(default_factory=set)
+    reports: list[Report] = field(default_factory=list)
+    structure: Structure = field(default_factory=Structure)
 
 
-class _Phrase:
-    def __init__(self, signature: Signature, text: str) -> None:
-        self.signature = signature
+def scan(blocks: Iterable[bytes], name: str = "") -> Log:
+    """`name` goes before each quoted line, to tell several logs apart."""
+    log, reports = Log(), Reports(name)
+    tail: deque[bytes] = deque()
+    kept = 0
+    for block in plain_blocks(blocks):
+        before, restart, after = block.rpartition(_RESTART)
+        if restart:  # only the last attempt tells how the job ended
+            log, reports = Log(lines=log.lines + before.count(b"\n")), Reports(name)
+            tail, kept = deque(), 0
+        text = reports.take(after, log.lines + 1)
+        _search(text, log, name)
+        log.lines += text.count(b"\n")
+        tail.append(text)
+        kept += len(text)
+        while kept - len(tail[0]) >= TAIL:
+            kept -= len(tail.popleft())
+    end = b"".join(tail)[-TAIL:].decode("utf-8", "replace")
+    log.structure = structure.read(end, log.lines - end.count("\n") + 1, name)
+    log.reports = list(reports.found.values())
+    return log
+
+
+def scan_lines(lines: Iterable[str]) -> Log:
+    return scan(["\n".join(lines).encode("utf-8", "replace")])
+
+
+class _Phrase(Generic[T]):
+    def __init__(self, owner: T, text: str) -> None:
+        self.owner = owner
         self.parts = text.encode().split(b"*")
         self.key = max(self.parts, key=len)
         self.key_without_digits = self.key.translate(None, _DIGITS)
+        self.longest_word = max(self.key_without_digits.split(), key=len)
 
     def matches(self, line: bytes) -> bool:
         position = 0
@@ -70,61 +83,50 @@ class _Phrase:
 
 
 _PHRASES = [_Phrase(signature, text) for signature in SIGNATURES for text in signature.phrases]
+_CLUES = [_Phrase(clue, text) for clue, phrases in CLUES.items() for text in phrases]
 
 
-def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """PowerShell's > writes UTF-16."""
-    first = next(blocks, b"")
-    blocks = itertools.chain([first], blocks)
-    if not re.match(rb"\xff\xfe([^\0]\0){2}|\xfe\xff(\0[^\0]){2}", first):
-        return blocks
-    return (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
+class _Block:
+    def __init__(self, text: bytes) -> None:
+        self.lower = text.lower().replace(b"\r", b"\n")
+        # Most of a big log is lines that differ only in their numbers. Look at each kind once.
+        self._kinds = b"\n".join(set(self.lower.translate(None, _DIGITS).split(b"\n")))
+        self._words = b"\n".join(set(self._kinds.split()))
 
+    def may_have(self, phrase: _Phrase[T]) -> bool:
+        return phrase.longest_word in self._words and phrase.key_without_digits in self._kinds
 
-def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for block in blocks:
-        text = rest + block
-        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        if len(text) - end > BLOCK:
-            yield text
-            rest = text[-_OVERLAP:]
-        else:
-            yield text[:end]
-            rest = text[end:]
-    if rest:
-        yield rest + b"\n"
-
-
-def _search(text: bytes, hits: dict[Signature, list[Line]], log: str, first_line: int) -> None:
-    lower = text.lower().replace(b"\r", b"\n")
-    # Most of a big log is progress lines that differ only in their numbers. Look at each kind once.
-    kinds = b"\n".join(set(lower.translate(None, _DIGITS).split(b"\n")))
-    present = [phrase for phrase in _PHRASES if phrase.key_without_digits in kinds]
-    for phrase in present:
-        found, end = hits.get(phrase.signature, []), 0
-        while len(found) < _EXAMPLES:
-            at = lower.find(phrase.key, end)
+    def places(self, key: bytes, *, backwards: bool = False) -> Iterator[tuple[int, int, int]]:
+        """Where each line with `key` starts, has it and ends. An overlong line is cut short."""
+        text, start, end = self.lower, len(self.lower), 0
+        for _ in range(_TRIES):
+            at = text.rfind(key, 0, start) if backwards else text.find(key, end)
             if at < 0:
-                break
-            start, end = _line_around(lower, at)
-            if next((p for p in present if p.matches(lower[start:end])), None) is phrase:
-                excerpt = _excerpt(text[start:end], at - start)
-                if any(line.text == excerpt for line in found):
-                    break  # one line over and over
-                found.append(Line(first_line + text.count(b"\n", 0, at), excerpt, log))
-                hits[phrase.signature] = found
+                return
+            earliest, latest = max(0, at - OVERLAP // 2), min(len(text), at + OVERLAP // 2)
+            start = max(earliest, text.rfind(b"\n", earliest, at) + 1)
+            end = text.find(b"\n", at, latest)
+            end = latest if end < 0 else end
+            yield start, at, end
 
 
-def _line_around(text: bytes, at: int) -> tuple[int, int]:
-    """Of an overlong line, only the part near `at`: the rest may be another message."""
-    earliest, latest = max(0, at - _OVERLAP // 2), min(len(text), at + _OVERLAP // 2)
-    end = text.find(b"\n", at, latest)
-    return max(earliest, text.rfind(b"\n", earliest, at) + 1), latest if end < 0 else end
+def _search(text: bytes, log: Log, name: str) -> None:
+    block = _Block(text)
+    for clue in filter(block.may_have, _CLUES):
+        if any(clue.matches(block.lower[start:end]) for start, _, end in block.places(clue.key)):
+            log.clues.add(clue.owner)
+    present = list(filter(block.may_have, _PHRASES))
 
+    def lines_of(phrase: _Phrase[Signature], *, backwards: bool) -> Iterator[Line]:
+        for start, at, end in block.places(phrase.key, backwards=backwards):
+            line = block.lower[start:end]
+            if next((other for other in present if other.matches(line)), None) is phrase:
+                said = excerpt(text[start:end].decode("utf-8", "replace"), at - start)
+                yield Line(log.lines + 1 + text.count(b"\n", 0, at), said, name)
 
-def _excerpt(line: bytes, at: int) -> str:
-    start = max(0, min(at - _EXCERPT // 4, len(line) - _EXCERPT))
-    text = line[start : start + _EXCERPT].decode("utf-8", "replace")
-    text = "".join(character if character.isprintable() else " " for character in text).strip()
-    return "..." * (start > 0) + text + "..." * (start + _EXCERPT < len(line))
+    for phrase in present:
+        ends = [next(lines_of(phrase, backwards=way), None) for way in (False, True)]
+        lines = sorted({*log.hits.get(phrase.owner, []), *filter(None, ends)})
+        if lines:
+            del lines[_FIRST_EXAMPLES:-1]
+            log.hits[phrase.owner] = lines

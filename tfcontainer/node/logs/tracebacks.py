@@ -1,72 +1,207 @@
-"""Follows a log's last Python traceback, to tell where it came from."""
+"""Follows Python's tracebacks: who raised each exception, and whether anything caught it."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_HEADING = b"Traceback (most recent call last)"
-# A syntax error has no heading, and its frame names no function.
-_START = re.compile(re.escape(_HEADING) + rb'|  File "[^"\n]{1,999}", line \d+(?=\r?\n)')
-_FRAME = re.compile(rb' +File "(.*)", line \d+')
-_EXCEPTION = re.compile(rb"([A-Za-z_][\w.]*\.)?[A-Z]\w*(:|\s*$)")
-_LIBRARY = re.compile(rb"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen |^/opt/tf/|^/\.tfcont")
+from tfcontainer.node.logs.lines import Line, excerpt
+from tfcontainer.node.logs.signatures.kinds import Signature, shows, suggests
+from tfcontainer.node.logs.stops import Kind, Stop
+
+_HEADING = "raceback (most recent call last)"
+_FRAME = re.compile(r' *(?:\| +)?File "([^"]+)", line \d+(?:, in (\S+).*)?$')
+# conda reports in this form too, but as a command of the script.
+_EXCEPTION = re.compile(
+    r" *(?:\| )?(?!Conda|CommandNotFound)"
+    r"((?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|KeyboardInterrupt))(?::|$)"
+)
+_MEASUREMENT = re.compile(r"Error: +-?\d+\.\d\S*$")  # such as "RMSError: 0.5"
+_ANY_CLASS = re.compile(r"((?:[A-Za-z_][\w<>]*\.)+\w+|[A-Z][a-z]+[A-Z]\w*)(?:: |:?$)")
+# Python goes on after these, or has finished already.
+_IGNORED = re.compile(r"Exception ignored (?:in|on|while)|Error in atexit|--- Logging error ---")
+_BACKGROUND = re.compile(r"Exception in thread |^Process [\w:-]+:$")
+_CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct")
+_NODE = re.compile(r"\s*\[\[\{*node ")  # TensorFlow names the op just below its real message
+_OUTERMOST = ("<module>", "_run_module_as_main")
+
+_LIBRARY = re.compile(
+    r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python\d|^<frozen |^/opt/tf/|^/\.tfcont"
+)
 # The machine or the installation is likelier to be behind these than the program is.
 _NOT_THE_PROGRAMS = re.compile(
-    rb"KeyboardInterrupt|[\w.]*\b(Internal|Unknown|Unavailable|Aborted|DeadlineExceeded)Error"
+    r"\b(Internal|Unknown|Unavailable|Aborted|DeadlineExceeded|XlaRuntime|JaxRuntime)Error$"
 )
-_MOST_LINES = 5000
+_ECHOES = re.compile(
+    r"(Unavailable|Aborted|Cancelled|ChildFailed|CalledProcess|BrokenPipe|ConnectionReset|EOF"
+    r"|DistBackend|DistNetwork)Error$|BrokenProcessPool|SignalException|KeyboardInterrupt"
+)
+_NO_SUCH_PROGRAM = shows("command-not-found")
+_OUT_OF_MEMORY = shows("slurm-oom-kill")
+_TWO_INSTALLATIONS = suggests(
+    "user-site-leak",
+    note="The failed import mixes packages from ~/.local with those of another installation.",
+    weight=5,
+)
+_NO_GPU_TO_INDEX = suggests("no-gpu-requested cuda-library-missing cpu-only-build", weight=1)
+_BROKEN_IMPORT = suggests(
+    "package-version-mismatch",
+    note="An installed package failed while it was being imported.",
+    weight=0.5,
+)
+_PREFACE_LINES = 4
+"""A line such as "Exception ignored in" stands at most this far above its traceback."""
 
 
-class Quote(NamedTuple):
-    number: int
-    text: bytes
+class _Frame(NamedTuple):
+    line: Line
+    path: str
+    function: str | None
+
+    @property
+    def is_own(self) -> bool:
+        return not _LIBRARY.search(self.path)
 
 
-class Raised(NamedTuple):
-    lines: list[Quote]
-    """The program's own last frame, or failing that any last frame; then the exception."""
-    by_program: bool
+@dataclass
+class _Traceback:
+    heading: Line | None
+    preface: str
+    frames: list[_Frame] = field(default_factory=list)
+    code: str = ""
+    """The source under the last frame."""
 
 
 class Tracebacks:
+    """Reads the lines of one task, in order."""
+
     def __init__(self) -> None:
-        self.last: Raised | None = None
-        self._label = b""  # what srun or mpirun puts before each line
-        self._frames: list[tuple[Quote, bool]] = []
-        self._lines_left = 0
+        self.stops: list[Stop] = []
+        self.ignored: list[Line] = []
+        self._open: _Traceback | None = None
+        self._preface = Line(0, "")
+        self._last_preface = ""
+        self._last_plain = Line(0, "")
 
-    def read(self, text: bytes, first_line: int) -> None:
-        """`text` is whole lines, and follows on from the last call's."""
-        start = 0
-        if _HEADING in text or b'  File "' in text:
-            for found in list(_START.finditer(text))[-1:]:
-                start = text.rfind(b"\n", 0, found.start()) + 1
-                # An unfinished progress bar may stand there too, which the next lines lack.
-                label = text[start : found.start()]
-                self._label = label if re.fullmatch(rb" *\d+: |\[.{1,40}: ?", label) else b""
-                self._frames, self._lines_left = [], _MOST_LINES
-        if self._lines_left:
-            lines = text[start:].split(b"\n")[: self._lines_left]
-            self._lines_left -= len(lines)
-            self._follow(lines, first_line + text.count(b"\n", 0, start))
+    def read(self, line: Line, label: str) -> bool:
+        """Returns whether the line is part of a traceback. `line` is without its `label`."""
+        text, current = line.text, self._open
+        if _IGNORED.search(text) or _BACKGROUND.search(text):
+            self._preface = line
+        elif _CHAINED.search(text):
+            self._preface = line._replace(text=self._last_preface or text)
+        elif _HEADING in text:
+            self._open = _Traceback(_quote(line, label), self._take_preface(line))
+        else:
+            frame = _FRAME.match(text)
+            if not frame:
+                return self._read_other(line, label)
+            self._open = current = current or _Traceback(None, self._take_preface(line))
+            current.frames.append(_Frame(_quote(line, label), frame[1], frame[2]))
+            current.code = ""
+        return True
 
-    def _follow(self, lines: list[bytes], first_line: int) -> None:
-        for number, line in enumerate(lines, first_line):
-            if not line.startswith(self._label):
-                continue
-            said = line[len(self._label) :]
-            frame = _FRAME.match(said)
-            if frame:
-                self._frames.append((Quote(number, line), not _LIBRARY.search(frame[1])))
-            elif self._frames and _EXCEPTION.match(said):
-                self._finish(Quote(number, line), said)
-                return
+    def close(self) -> None:
+        """A traceback that the log cuts short still shows that something was raised."""
+        current = self._open
+        if current and current.heading and not _IGNORED.search(current.preface):
+            last = current.frames[-1].line if current.frames else current.heading
+            self.stops.append(Stop(Kind.CAUGHT, [last], start=current.heading.number))
 
-    def _finish(self, exception: Quote, said: bytes) -> None:
-        own = [quote for quote, is_own in self._frames if is_own]
-        last, last_is_own = self._frames[-1]
-        is_broken_library = not last_is_own and said.startswith((b"ImportError", b"SyntaxError"))
-        by_program = bool(own) and not is_broken_library and not _NOT_THE_PROGRAMS.match(said)
-        self.last = Raised([own[-1] if by_program else last, exception], by_program)
-        self._lines_left = 0
+    def _read_other(self, line: Line, label: str) -> bool:
+        text, current = line.text, self._open
+        raised = None if not current and _MEASUREMENT.search(text) else _EXCEPTION.match(text)
+        if not raised and current and current.frames:
+            raised = _ANY_CLASS.match(text)
+        if raised:
+            self._open = None
+            traceback = current or _Traceback(None, self._take_preface(line))
+            self._finish(traceback, raised[1], _quote(line, label), nested=text.startswith(" "))
+            return True
+        if current and current.frames and text.startswith(" "):
+            current.code = current.code or text
+            return True
+        quoted = self.stops[-1].lines if self.stops else []
+        if _NODE.match(text) and quoted and quoted[-1].text.endswith("Graph execution error:"):
+            quoted.append(_quote(self._last_plain, label))
+        self._last_plain = line
+        if current and not current.heading:  # a stack that a warning printed
+            self._open = None
+        return False
+
+    def _take_preface(self, line: Line) -> str:
+        preface, self._preface = self._preface, Line(0, "")
+        return preface.text if line.number - preface.number <= _PREFACE_LINES else ""
+
+    def _finish(self, traceback: _Traceback, name: str, line: Line, *, nested: bool) -> None:
+        previous = self.stops[-1] if self.stops else None
+        if nested and previous and not traceback.heading and previous.lines[-1].text.endswith(":"):
+            previous.lines.append(line)  # TensorFlow's "in user code:" has the real message inside
+            return
+        is_aside = _IGNORED.search(traceback.preface) or _BACKGROUND.search(traceback.preface)
+        self._last_preface = traceback.preface if is_aside else ""
+        if _IGNORED.search(traceback.preface):
+            self.ignored.append(line)
+            return
+        frames = traceback.frames
+        cause = _cause(name, frames)
+        own = [frame for frame in frames if frame.is_own and cause == "program-error"]
+        start = (traceback.heading or (frames[0].line if frames else line)).number
+        if previous and _CHAINED.search(traceback.preface):
+            start = previous.start
+        quoted = [*(frame.line for frame in (own or frames)[-1:]), line]
+        stop = Stop(_kind(traceback), quoted, cause, start=start)
+        stop.shows, stop.is_echo = _shape(name, traceback), bool(_ECHOES.search(name))
+        self.stops.append(stop)
+
+
+def _quote(line: Line, label: str) -> Line:
+    return line._replace(text=excerpt(label + line.text))
+
+
+def _kind(traceback: _Traceback) -> Kind:
+    frames = traceback.frames
+    if _BACKGROUND.search(traceback.preface):
+        return Kind.BACKGROUND
+    if not frames and not traceback.heading:
+        return Kind.MESSAGE
+    # A syntax error's only frame names no function. A caught exception's starts at its handler.
+    if frames and (frames[0].function is None or frames[0].function in _OUTERMOST):
+        return Kind.FATAL
+    return Kind.CAUGHT
+
+
+def _cause(name: str, frames: list[_Frame]) -> str:
+    if name == "KeyboardInterrupt":
+        return "job-cancelled"
+    in_library = bool(frames) and not frames[-1].is_own
+    if name == "ImportError" and not frames:
+        return "unknown"
+    if _NOT_THE_PROGRAMS.search(name) or (in_library and name in ("ImportError", "SyntaxError")):
+        return "unknown"
+    return "program-error"
+
+
+def _shape(name: str, traceback: _Traceback) -> Signature | None:
+    frames = traceback.frames
+    if name == "MemoryError":
+        return _OUT_OF_MEMORY
+    if not frames:
+        return None
+    if name == "FileNotFoundError" and frames[-1].function == "_execute_child":
+        return _NO_SUCH_PROGRAM
+    if name == "IndexError" and re.search(
+        r"(?i)(gpu|physical_device)\w*(\(.*\))?\[0\]", traceback.code
+    ):
+        return _NO_GPU_TO_INDEX
+    if name in ("ImportError", "ModuleNotFoundError") and not frames[-1].is_own:
+        homes = {
+            "/.local/lib/python" in frame.path for frame in frames if "-packages/" in frame.path
+        }
+        if len(homes) > 1:
+            return _TWO_INSTALLATIONS
+    is_importing = any(not frame.is_own and frame.function == "<module>" for frame in frames)
+    if is_importing and frames[0].is_own and not frames[-1].is_own and name != "KeyboardInterrupt":
+        return _BROKEN_IMPORT
+    return None

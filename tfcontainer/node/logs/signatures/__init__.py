@@ -1,23 +1,26 @@
-"""The wordings by which causes show in logs.
+"""The wordings by which causes show in logs, as the programs that print them have them.
 
 A phrase is matched within one line, in any letter case, and `*` stands for any text. A line belongs
-to the first signature that matches it, so the exact come before the general.
+to the first signature that matches it, so the exact come before the general. A phrase must be one
+that a user's program would not print of its own accord.
 """
 
-from tfcontainer.node.logs.signatures import cluster, cuda, programs
+from tfcontainer.node.logs.signatures import cluster, cuda, harmless, network, programs
 
 SIGNATURES = [
-    programs.MOOT,
-    *programs.OWN_REPORTS,
-    *programs.HARMLESS,
+    *harmless.NOTICES,
     *cluster.JOB_SCRIPTS,
-    *cluster.SLURM,
+    *cluster.SCHEDULERS,
+    *cluster.SHELL_SETUP,
     *cluster.CONTAINERS,
     *cuda.DRIVER,
     *cuda.GPUS,
     *cuda.LIBRARIES,
+    *cuda.COMPILER,
     *programs.PYTHON,
+    *programs.LOADER,
+    *network.WORKERS,
     *cluster.FILES,
-    *cluster.NETWORK,
+    *network.INTERNET,
     *programs.GENERAL,
 ]

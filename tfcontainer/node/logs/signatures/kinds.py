@@ -3,36 +3,57 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
+
+TELLING = 4
+"""A signature of less weight is a hint, too weak to name a cause by itself."""
+
+
+class Effect(Enum):
+    """What the event behind a message does to the run."""
+
+    STOPS = auto()
+    KILLS = auto()
+    """The scheduler ended the job."""
+    LOSES_GPU = auto()
+    """TensorFlow goes on, on the CPU. This is moot if a GPU was found, or none was wanted."""
+    SURVIVABLE = auto()
+    """The run often goes on, but may fail later for it."""
+    WARNS = auto()
+    NONE = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class Signature:
     causes: tuple[str, ...]
-    """Likeliest first. One, and no note, means that the message settles it."""
+    """Likeliest first."""
     phrases: tuple[str, ...]
+    effect: Effect
     note: str = ""
     """What would tell the causes apart; or, for a harmless message, why it is."""
-    severity: str = "error"
     weight: float = 10
-    gpu_absent: bool = False
-    """It says only that there is no GPU, so it is moot if one was used or none was wanted."""
+
+    @property
+    def settles(self) -> bool:
+        return not self.note
 
 
-def shows(cause: str, *phrases: str, severity: str = "error") -> Signature:
-    return Signature((cause,), phrases, severity=severity)
+def shows(
+    cause: str, *phrases: str, effect: Effect = Effect.STOPS, weight: float = 10
+) -> Signature:
+    return Signature((cause,), phrases, effect, weight=weight)
 
 
 def suggests(
-    causes: str, *phrases: str, note: str = "", weight: float = 4, gpu_absent: bool = False
+    causes: str, *phrases: str, note: str = "", weight: float = 4, effect: Effect = Effect.STOPS
 ) -> Signature:
     note = note or "To settle it, run `tfcontainer check` in the same kind of job and environment."
-    return Signature(tuple(causes.split()), phrases, note, weight=weight, gpu_absent=gpu_absent)
-
-
-def besides(cause: str, *phrases: str) -> Signature:
-    """It did happen, but may be a consequence or beside the point, so it is listed last."""
-    return Signature((cause,), phrases, weight=0)
+    return Signature(tuple(causes.split()), phrases, effect, note, weight)
 
 
 def harmless(why: str, *phrases: str) -> Signature:
-    return Signature(("harmless",), phrases, why, severity="info")
+    return Signature(("harmless",), phrases, Effect.NONE, why)
+
+
+KILLS, LOSES_GPU = Effect.KILLS, Effect.LOSES_GPU
+SURVIVABLE, WARNS = Effect.SURVIVABLE, Effect.WARNS

@@ -1,87 +1,11 @@
-"""Messages of TensorFlow, Python and tfcontainer itself."""
+"""Messages of Python, its packages and the dynamic loader."""
 
-from tfcontainer.node.causes import CAUSES
-from tfcontainer.node.logs.signatures.kinds import Signature, besides, harmless, shows, suggests
-
-MOOT = Signature(
-    (),
-    (
-        "created device /*device:gpu:",
-        "created tensorflow device (*device:gpu:",
-        "physicaldevice(name='/physical_device:gpu:",
-        "ok: tensorflow computes correctly on cpu",
-        "a quick cpu check computes nothing",
-    ),
-)
-"""A GPU was found after all, or the job was meant for the CPU."""
-
-# These have no phrases, since a traceback is known by its shape.
-RAISED_BY_PROGRAM, RAISED_ELSEWHERE = besides("program-error"), besides("unknown")
-
-OWN_REPORTS = [
-    Signature((cause,), (f"{severity}: * [{cause}]",), severity=severity, weight=100)
-    for cause in CAUSES
-    for severity in ("error", "warning")
-    if cause not in ("harmless", "unknown")
-]
-
-HARMLESS = [
-    harmless(
-        "Parts of TensorFlow register twice. It does not affect the GPU.",
-        "unable to register cu* factory",
-        "computation placer already registered",
-    ),
-    harmless(
-        "TensorRT is optional, and only for converting models.",
-        "could not find tensorrt",
-        "cannot dlopen some tensorrt libraries",
-        "could not load dynamic library 'libnvinfer",
-    ),
-    harmless(
-        "The machine does not say which processor the GPU is nearest to.",
-        "numa node read from sysfs had negative value",
-        "could not open file to read numa node",
-        "could not identify numa node",
-    ),
-    harmless(
-        "A notice about CPU optimisations.",
-        "onednn custom operations are on",
-        "this tensorflow binary is optimized",
-        "your cpu supports instructions that this tensorflow binary was not compiled",
-        "the tensorflow library wasn't compiled to use",
-    ),
-    harmless(
-        "The job was put back in the queue, to go on later.", "cancelled at * due to job requeue"
-    ),
-    harmless("A notice about logging.", "all log messages before absl::initializelog"),
-    harmless("The data set reached its end.", "rendezvous is aborting with status: out_of_range"),
-    harmless("protobuf warns, but works.", "userwarning: protobuf gencode version"),
-    harmless(
-        "The host's LD_PRELOAD names a file that the container lacks, so it is skipped.",
-        "from ld_preload cannot be preloaded",
-    ),
-    harmless(
-        "TensorFlow chose a method that needs less memory.",
-        "ran out of memory trying to allocate*not a failure",
-        "garbage collection: deallocate free memory regions",
-        "exceeds 10% of *system memory",
-    ),
-    harmless(
-        "A notice from the GPU compiler.",
-        "is not a recognized feature for this target",
-        "skipping the delay kernel",
-        "registers are spilled to local memory",
-    ),
-    harmless(
-        "TensorFlow looked for cloud storage credentials, which it does not need.",
-        "all attempts to get a google authentication bearer token failed",
-    ),
-]
+from tfcontainer.node.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, shows, suggests
 
 PYTHON = [
-    shows("tensorflow-missing", "no module named 'tensorflow'"),
+    shows("tensorflow-missing", "error: no module named 'tensorflow'"),
     shows("cpu-no-avx", "instructions, but these aren't available on your machine"),
-    suggests("cpu-no-avx", "illegal instruction", "killed by sigill", "exitcode=132:"),
+    suggests("cpu-no-avx", "killed by sigill"),
     shows(
         "protobuf-mismatch",
         "descriptors cannot*be created directly",
@@ -89,7 +13,12 @@ PYTHON = [
         "cannot import name * from 'google.protobuf",
         "incompatible protobuf gencode/runtime",
         "mismatched protobuf gencode/runtime",
+        "module 'google.protobuf*has no attribute",
+    ),
+    shows(
+        "protobuf-mismatch",
         "'messagefactory' object has no attribute 'getprototype'",
+        effect=SURVIVABLE,
     ),
     suggests(
         "numpy-abi-mismatch",
@@ -99,7 +28,7 @@ PYTHON = [
         "module compiled against a*i version",
         "numpy*multiarray*failed to import",
         "_array_api not found",
-        "module 'numpy' has no attribute",
+        "attributeerror: module 'numpy' has no attribute",
         "was removed in the numpy 2.0 release",
         "cannot convert a symbolic *to a numpy array",
         note="`pip check` says whether the versions fit.",
@@ -130,9 +59,51 @@ PYTHON = [
         "must end in `.weights.h5`",
         "must end in `.keras`",
         "invalid filepath extension for saving",
+        "argument is deprecated in keras 3",
+        "from 'keras._tf_keras",
+        "no module named 'tensorflow.keras.wrappers'",
+        "no module named 'keras.wrappers'",
     ),
     suggests(
-        "package-missing",
+        "keras3-mismatch program-error",
+        "unrecognized keyword arguments passed to ",
+        "valueerror: argument(s) not recognized: {",
+        "could not locate function '",
+        "could not deserialize *because",
+        note="Keras 3 says this of arguments and saved models that Keras 2 took.",
+        weight=3,
+    ),
+    shows(
+        "package-version-mismatch",
+        "jaxlib is version *but this version of jax requires",
+        "jaxlib version * is newer than and incompatible with jax",
+        "this version of tensorflow probability requires tensorflow",
+        "error: keras requires tensorflow",
+        "another metric with the same name already exists",
+    ),
+    shows(
+        "package-version-mismatch",
+        "tensorflow addons supports using python ops for all tensorflow versions",
+        "unable to load libtensorflow_io",
+        "caused by: [*undefined symbol",
+        "caused by: [*cannot open shared object",
+        effect=SURVIVABLE,
+    ),
+    suggests(
+        "package-version-mismatch",
+        "importerror: cannot import name * from *-packages",
+        "importerror: cannot import name * from 'tensorflow",
+        "importerror: cannot import name * from 'keras",
+        "attributeerror: module 'tensorflow*has no attribute",
+        "attributeerror: module 'keras*has no attribute",
+        "attributeerror: module 'jax*has no attribute",
+        "attributeerror: module 'ml_dtypes*has no attribute",
+        "error: no module named 'tensorflow.",
+        "error: no module named 'keras.",
+        note="The code that asks for it was written for another version, or misspells the name.",
+    ),
+    suggests(
+        "package-missing package-version-mismatch",
         "modulenotfounderror: no module named '*.*'",
         note="Only a part of a package is missing, so the code may be for another version of it.",
         weight=2,
@@ -143,17 +114,52 @@ PYTHON = [
         "importerror: no module named",
         "bin/python*: no module named",
     ),
+]
+
+_OTHER_BUILD = "The library was built against another version of one that it uses."
+LOADER = [
+    shows("nv-glibc-mismatch", "glibc_*not found (required by /.singularity.d/libs"),
+    shows("ld-preload-leak", "glibc_*not found (required by *xalt"),
+    shows(
+        "system-library-too-old",
+        "version *glibc_*not found",
+        "version *glibcxx_*not found",
+        "version *cxxabi_*not found",
+        "version *not found (required by ",
+    ),
     suggests(
-        "user-site-leak pythonpath-leak",
-        'file "*/.local/lib/python*site-packages/',
-        "importerror*/.local/lib/python",
-        note="The traceback is in ~/.local, which matters if an image or module was meant.",
-        weight=1.5,
+        "cuda-wheel-conflict package-version-mismatch",
+        "undefined symbol: nccl",
+        "undefined symbol: __nvjitlink",
+        "undefined symbol: cublas",
+        "undefined symbol: cudnn",
+        note="`pip list | grep nvidia` shows whether there are wheels for two CUDA versions.",
+        weight=8,
+    ),
+    # The mangled names of TensorFlow's own C++ namespaces, which add-ons link against.
+    shows(
+        "package-version-mismatch",
+        "undefined symbol: _z*tensorflow",
+        "undefined symbol: _z*3tsl",
+        "undefined symbol: _z*4absl",
+        "undefined symbol: _z*3xla",
+    ),
+    suggests(
+        "package-version-mismatch system-library-too-old", "undefined symbol: ", note=_OTHER_BUILD
+    ),
+    shows(
+        "system-library-missing",
+        "error while loading shared libraries: ",
+        *(
+            f"{kind}error: *.so*: cannot open shared object"
+            for kind in ("import", "os", "notfound")
+        ),
     ),
 ]
 
 GENERAL = [
-    shows("cpu-only-build", "not built with cuda", "built with cuda: false"),
+    shows("cpu-only-build", "not built with cuda", "built with cuda: false", effect=LOSES_GPU),
+    shows("cpu-only-build", "torch not compiled with cuda enabled"),
     suggests(
         "cpu-only-build cuda-library-missing no-gpu-requested",
         "device mapping: no known devices",
@@ -161,8 +167,11 @@ GENERAL = [
         "num gpus available:  0",
         "gpu device not found",
         "explicitly assigned to /device:gpu*but available devices are",
+        "no opkernel was registered to support op 'cudnnrnn",
+        "only supports nhwc on device type cpu",
+        "tfcontainer.env.gpuunavailableerror",
         weight=1,
-        gpu_absent=True,
+        effect=LOSES_GPU,
     ),
     shows(
         "thread-limit",
@@ -171,20 +180,30 @@ GENERAL = [
         "thread creation failed: resource temporarily unavailable",
         "system_error*resource temporarily unavailable",
         "what():  resource temporarily unavailable",
+        "fork: retry: resource temporarily unavailable",
     ),
-    suggests("slurm-oom-kill", "slurm_script: line * killed", "std::bad_alloc", weight=2),
-    # A script may go on after one of these.
-    besides("command-not-found", ": command not found", "sh: *: not found"),
-    besides(
-        "unknown",
-        "traceback (most recent call last)",
-        "segmentation fault",
-        "core dumped",
-        "fatal: ",
-        "slurmstepd: error",
-        "srun: error",
-        "sbatch: error",
-        "error: * [unknown]",
-        "state=failed",
+    shows("open-files-limit", "too many open files"),
+    shows("slurm-oom-kill", "allocator (cpu) ran out of memory", "_arraymemoryerror"),
+    suggests(
+        "slurm-oom-kill",
+        "std::bad_alloc",
+        "[errno 12] cannot allocate memory",
+        "is killed by signal: killed",
+        note="A limit on virtual memory (ulimit -v) gives this too.",
+    ),
+    # A script goes on after one of these.
+    shows("command-not-found", ": command not found", "sh: *: not found", effect=SURVIVABLE),
+    shows(
+        "permission-denied",
+        "sh: *: permission denied",
+        "_script: *: permission denied",
+        effect=SURVIVABLE,
+    ),
+    suggests(
+        "file-not-found path-not-bound",
+        ": line *: no such file or directory",
+        note="If that path exists on the host, it was not bound.",
+        effect=SURVIVABLE,
+        weight=1,
     ),
 ]

@@ -1,0 +1,156 @@
+"""Decides how a run ended, and at which line, before anything is said of why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Dict, Iterator, List, NamedTuple, Sequence
+
+from tfcontainer.node.logs.lines import Line
+from tfcontainer.node.logs.relations import WASTE
+from tfcontainer.node.logs.scan import Log
+from tfcontainer.node.logs.signatures.cluster import REQUEUED
+from tfcontainer.node.logs.signatures.kinds import Effect, Signature
+from tfcontainer.node.logs.stops import CERTAIN, Kind, Stop
+
+Hits = Dict[Signature, List[Line]]
+
+
+class Outcome(Enum):
+    """The values are part of the JSON contract."""
+
+    FAILED = "failed"
+    KILLED = "killed"
+    FINISHED = "finished"
+    FINISHED_ON_CPU = "finished-on-cpu"
+    UNKNOWN = "unknown"
+
+
+class Record(NamedTuple):
+    """What is known of the end besides the logs, such as the scheduler's record. It is fact."""
+
+    line: Line
+    succeeded: bool = False
+    kill: Signature | None = None
+    """Why the scheduler ended the job, if it did."""
+    stop: Stop | None = None
+    """The exit status or signal, if it was a bad one."""
+
+
+@dataclass
+class Ending:
+    stop: Stop | None = None
+    """Where the program stopped, if it did so by itself."""
+    log: Log | None = None
+    """The log that has the stop."""
+    kills: Hits = field(default_factory=dict)
+    """The scheduler's reasons for ending the job."""
+    stopped_by_report: bool = False
+    """Our own error is the last word, as when `check` stops a job."""
+    finish: Line | None = None
+    outlived: list[Stop] = field(default_factory=list)
+
+
+# From the stop that tells most to the one that tells least.
+_TELLING_FIRST = (
+    Kind.FATAL,
+    Kind.CAUGHT,
+    Kind.BACKGROUND,
+    Kind.SIGNAL,
+    Kind.MESSAGE,
+    Kind.COMPLAINT,
+    Kind.LAST_WORDS,
+    Kind.MINOR_COMPLAINT,
+    Kind.STATUS,
+)
+
+
+def find(logs: Sequence[Log], record: Record | None) -> Ending:
+    ending = Ending()
+    for log in logs:
+        ending.kills.update(_kills(log, record))
+    if record and record.kill:
+        ending.kills[record.kill] = [record.line]
+    standing: list[tuple[Stop, Log | None]] = []
+    for log in logs:
+        for stop in _stops(log):
+            succeeded = record and record.succeeded and stop.kind not in CERTAIN
+            if log.structure.outlived(stop) or succeeded:
+                ending.outlived.append(stop)
+            elif not _follows_from_kill(stop, log, ending.kills):
+                standing.append((stop, log))
+    if record and record.stop and not ending.kills:
+        standing.append((record.stop, None))
+    if standing:
+        ending.stop, ending.log = min(reversed(standing), key=lambda pair: _rank(pair[0]))
+    ending.stopped_by_report = any(_ends_with_report(log, ending) for log in logs)
+    finishes = [log.structure.finish for log in logs]
+    if record:
+        finishes = [record.line if record.succeeded else None]
+    ending.finish = next(filter(None, finishes), None)
+    return ending
+
+
+def _ends_with_report(log: Log, ending: Ending) -> bool:
+    """A report on how the GPUs were used says nothing of how the program ended."""
+    errors = [
+        line.number
+        for line, found in log.reports
+        if found.severity == "error" and found.cause not in (*WASTE, "gpu-never-used")
+    ]
+    if not errors or log.structure.progress > max(errors):
+        return False
+    stop = ending.stop
+    if stop is None or stop.kind is Kind.STATUS:
+        return True
+    return ending.log is log and stop.start < max(errors)
+
+
+def _rank(stop: Stop) -> tuple[bool, bool, int]:
+    return stop.kind is Kind.STATUS, stop.is_echo, _TELLING_FIRST.index(stop.kind)
+
+
+def _stops(log: Log) -> Iterator[Stop]:
+    """Leaves out the alarming messages that are known not to stop a program."""
+    survivable = {
+        line.number
+        for signature, lines in log.hits.items()
+        if signature.effect in (Effect.NONE, Effect.WARNS, Effect.SURVIVABLE)
+        for line in lines
+    }
+    repeats = {stop.lines[-1].text for stop in log.structure.stops if stop.start in survivable}
+    for stop in log.structure.stops:
+        is_vague = stop.kind in (Kind.MESSAGE, Kind.LAST_WORDS)
+        if not (is_vague and stop.lines[-1].text in repeats):
+            yield stop
+
+
+def _kills(log: Log, record: Record | None) -> Hits:
+    """The log of a requeued job also tells how its earlier attempts ended."""
+    structure, kills = log.structure, {}
+    for signature, lines in log.hits.items():
+        if signature.effect is not Effect.KILLS:
+            continue
+        number = lines[-1].number
+        # A program goes on for a while after it is told to end, so progress alone proves nothing.
+        went_on = structure.progress > number
+        began_again = structure.start > number or structure.finish or (record and record.succeeded)
+        if not (went_on and began_again):
+            kills[signature] = lines
+    return kills
+
+
+def _follows_from_kill(stop: Stop, log: Log, kills: Hits) -> bool:
+    """Only an uncaught failure before the kill tells more than the kill: the job then hung."""
+    requeued = log.hits.get(REQUEUED, [])
+    if requeued and requeued[-1].number >= max(log.structure.progress, log.structure.start):
+        return stop.kind in (Kind.SIGNAL, Kind.STATUS)
+    if not kills:
+        return False
+    here = [lines[-1].number for signature, lines in kills.items() if signature in log.hits]
+    is_before = stop.lines[-1].number < min(filter(None, here), default=log.lines + 1)
+    is_failure = stop.kind is Kind.FATAL or (stop.kind, stop.cause) == (
+        Kind.SIGNAL,
+        "program-crashed",
+    )
+    return not (is_before and is_failure and not stop.is_echo)

@@ -1,0 +1,71 @@
+"""Turns a stream of bytes into whole, plain lines, and quotes them."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import re
+from typing import Iterable, Iterator, NamedTuple
+
+BLOCK = 1 << 18
+OVERLAP = 4096
+"""Of a line longer than a block, this much is read twice, so no message is cut in two."""
+LABEL = (
+    r" *\d+: |\[\d+,\d+\]<std(?:out|err)>:|\[rank\d+\]: |\([\w.]* ?pid=\d+[^)\n]{0,40}\) "
+    r"|\[[a-z]+[-:]\d+\]:|[\w-]{1,60}[-_]\d+ +\| |> "
+)
+"""What srun, mpirun, PyTorch, Ray and Compose put before a task's lines, and mail before quotes."""
+
+_EXCERPT = 300
+_NON_BREAKING_SPACE = "\u00a0".encode()
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Line(NamedTuple):
+    number: int
+    """0 for what is not from a log, such as the scheduler's record."""
+    text: str
+    log: str = ""
+
+    def __str__(self) -> str:
+        place = f"{self.log} line {self.number}" if self.number else self.log
+        return f"{place}: {self.text}".lstrip()
+
+
+def plain_blocks(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """UTF-8 without colours, in blocks that end where lines do."""
+    for text in _whole_lines(_as_utf8(iter(blocks))):
+        yield _COLOUR.sub(b"", text).replace(_NON_BREAKING_SPACE, b" ")
+
+
+def excerpt(line: str, at: int = 0) -> str:
+    """The printable part of a line around one place in it."""
+    start = max(0, min(at - _EXCERPT // 4, len(line) - _EXCERPT))
+    part = line[start : start + _EXCERPT]
+    part = "".join(character if character.isprintable() else " " for character in part).strip()
+    return ("..." if start else "") + part + ("..." if start + _EXCERPT < len(line) else "")
+
+
+def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """PowerShell's > writes UTF-16."""
+    first = next(blocks, b"")
+    blocks = itertools.chain([first], blocks)
+    if not re.match(rb"\xff\xfe([^\0]\0){2}|\xfe\xff(\0[^\0]){2}", first):
+        return blocks
+    return (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
+
+
+def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for block in blocks:
+        text = rest + block
+        # A last \r may be the first half of a line's end.
+        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+        if len(text) - end > BLOCK:
+            yield text
+            rest = text[-OVERLAP:]
+        else:
+            yield text[:end]
+            rest = text[end:]
+    if rest:
+        yield rest + b"\n"

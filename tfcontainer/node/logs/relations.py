@@ -1,0 +1,65 @@
+"""How causes bear on each other: which lead to which, and which a passed check rules out."""
+
+from __future__ import annotations
+
+from tfcontainer.node.causes import NO_GPU
+from tfcontainer.node.findings import Finding
+
+KILLS = {"slurm-oom-kill", "slurm-time-limit", "job-interrupted", "job-cancelled"}
+WASTE = {"gpus-unused", "gpu-underused"}
+"""A run can finish on the GPU with these."""
+SYMPTOMS = {"worker-unreachable", "task-failed", "program-crashed", "program-hung"}
+"""These follow from almost any other failure."""
+_SAY_LEAST = ("unknown", "program-exited", "task-failed")
+"""Each gives way to any other reason for the failure, the vaguest first."""
+
+CHECKED = {
+    *NO_GPU,
+    *("gpu-too-old", "gpu-too-new", "gpu-arch-not-built", "cudnn-version-mismatch", "cpu-no-avx"),
+    *("libdevice-not-found", "ptxas-missing", "ptxas-too-old", "ptxas-buggy"),
+} - {"visible-devices-wrong", "cuda-after-fork", "too-few-gpus", "nv-glibc-mismatch"}
+"""What `check` would have found. The exceptions are what a program can bring about afterwards."""
+
+_WRONG_ENVIRONMENT = {
+    *("tensorflow-missing", "package-missing", "command-not-found", "runtime-missing"),
+    *("cuda-library-missing", "system-library-missing"),
+}
+_EFFECTS = {
+    "conda-not-initialised": _WRONG_ENVIRONMENT,
+    "environment-not-found": _WRONG_ENVIRONMENT,
+    "module-not-found": _WRONG_ENVIRONMENT,
+    "module-load-failed": _WRONG_ENVIRONMENT,
+    "crlf-script": {*_WRONG_ENVIRONMENT, "file-not-found", "module-not-found"},
+    "user-site-leak": {"package-missing", "package-version-mismatch"},
+    "slurm-oom-kill": {*SYMPTOMS, "slurm-time-limit", "program-error", "unknown"},
+    "job-interrupted": SYMPTOMS,
+    **{cause: {"gpu-never-used"} for cause in NO_GPU},
+}
+
+
+def leads_to(cause: str, effect: str) -> bool:
+    return effect in _EFFECTS.get(cause, ())
+
+
+def causes_first(findings: list[Finding]) -> list[Finding]:
+    """Moves each cause ahead of its effects, and drops what says nothing more."""
+    for vague in _SAY_LEAST:
+        if any(f.cause != vague and _is_failure(f) for f in findings):
+            findings = [found for found in findings if found.cause != vague]
+    ordered: list[Finding] = []
+    for found in findings:
+        effects = (at for at, other in enumerate(ordered) if _explains(found, other))
+        ordered.insert(next(effects, len(ordered)), found)
+    return ordered
+
+
+def _is_failure(found: Finding) -> bool:
+    """A program runs without a GPU, so the lack of one is no reason for its failure."""
+    aside = {*NO_GPU, *WASTE, *KILLS, "gpu-never-used"} - {"slurm-oom-kill"}
+    return found.severity == "error" and found.cause not in aside
+
+
+def _explains(found: Finding, other: Finding) -> bool:
+    if other.cause in SYMPTOMS and found.cause not in SYMPTOMS and _is_failure(found):
+        return True
+    return found.severity == "error" and leads_to(found.cause, other.cause)

@@ -1,0 +1,64 @@
+"""What a log shows of its run besides faults: what was found, and where it ran."""
+
+from enum import Enum, auto
+
+
+class Clue(Enum):
+    GPU_FOUND = auto()
+    GPU_FOUND_BY_OTHERS = auto()
+    """By PyTorch or JAX."""
+    KERAS_RAN = auto()
+    CPU_WANTED = auto()
+    CHECK_PASSED = auto()
+    """For a GPU."""
+    OUR_IMAGE = auto()
+    NIGHTLY = auto()
+    PBS = auto()
+    LSF = auto()
+    GRID_ENGINE = auto()
+    DOCKER = auto()
+    ENROOT = auto()
+
+
+CLUES = {
+    Clue.GPU_FOUND: (
+        "created device /*device:gpu:",
+        "created tensorflow device (*gpu:",
+        "creating tensorflow device (*gpu:",
+        "physicaldevice(name='/physical_device:gpu:",
+    ),
+    Clue.GPU_FOUND_BY_OTHERS: (
+        "device='cuda:",
+        "using device: cuda",
+        "using device cuda",
+        " device: cuda:0",
+        "using cuda device",
+        "gpu available: true",
+        "cuda available: true",
+        "cudadevice(id=",
+        "torch.cuda.outofmemoryerror",
+        "torch.outofmemoryerror",
+    ),
+    Clue.KERAS_RAN: ("s/step", "s/epoch", "] - eta: "),
+    Clue.CPU_WANTED: ("ok: tensorflow computes correctly on cpu", "a quick cpu check computes"),
+    Clue.CHECK_PASSED: ("ok: tensorflow computes correctly on gpu", "gpu(s) ready. a quick check"),
+    Clue.OUR_IMAGE: ("/opt/tf/lib/",),
+    Clue.NIGHTLY: (
+        "tf-nightly",
+        "tf_nightly",
+        "tensorflow:nightly",
+        ".0-dev20",
+        "tensorflow*.dev20",
+    ),
+    Clue.PBS: (
+        "pbs: job killed",
+        "/mom_priv/jobs/",
+        "pbs_jobid=",
+        "pbs job id",
+        "cgroup mem* limit",
+    ),
+    Clue.LSF: ("lsf system", "# lsbatch: ", "/.lsbatch/", "term_*: job killed", "lsb_jobid="),
+    Clue.GRID_ENGINE: ("/job_scripts/", "enforced h_", "exceeds job hard limit", "max vmem  "),
+    Clue.DOCKER: ("docker: error", "error response from daemon", "docker run "),
+    Clue.ENROOT: ("pyxis: ", "/enroot/", "enroot-mount: ", "enroot-nsenter: "),
+}

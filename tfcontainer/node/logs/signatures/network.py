@@ -1,0 +1,89 @@
+"""Messages of NCCL, gRPC, TensorFlow's coordination service and HTTP clients."""
+
+from tfcontainer.node.logs.signatures.kinds import SURVIVABLE, WARNS, shows, suggests
+
+WORKERS = [
+    shows("grpc-proxy", "scheme not supported in proxy uri", "http proxy returned response code"),
+    shows(
+        "grpc-port-in-use",
+        "bind addr=*address already in use",
+        "could not start grpc server",
+        "no address added out of total",
+        "failed to add port to server",
+        "the server socket has failed to listen on any local network address",
+    ),
+    shows(
+        "nccl-wrong-interface",
+        "nccl*no socket interface found",
+        "nccl warn net/socket : no interface found",
+    ),
+    shows(
+        "nccl-network-failure",
+        "nccl warn call to ibv_",
+        "nccl warn net/ib*got completion",
+        "nccl warn net/ib*async fatal event",
+        "nccl warn net/ib*incompatible",
+        "nccl warn net/ofi*unable to",
+        "nccl warn*network * not found",
+    ),
+    shows("nccl-slow-transport", "nccl info using network socket", effect=WARNS),
+    suggests(
+        "nccl-wrong-interface worker-unreachable",
+        "nccl warn*connect*",
+        note="NCCL_DEBUG=INFO shows the interface in use.",
+    ),
+    suggests(
+        "nccl-network-failure shm-too-small nccl-wrong-interface",
+        "nccl*unhandled system error",
+        "ncclsystemerror",
+        note="With NCCL_DEBUG=WARN, NCCL names the call that failed.",
+        weight=3,
+    ),
+    shows(
+        "worker-unreachable",
+        "unavailableerror*failed to connect to all addresses",
+        "unavailableerror*socket closed",
+        "unavailableerror*connection reset",
+        "unavailableerror*os error",
+        "tasks are unhealthy (stopped sending heartbeats)",
+        "heartbeat timeout. this indicates that the remote task",
+        "deadline_exceeded: barrier timed out",
+        "timed out waiting for all tasks",
+        "collective ops is aborted by",
+        "cluster check alive failed",
+        "remote process exited or there was a network error",
+        "horovod has been shut down",
+        "watchdog caught collective operation timeout",
+        "gloo*connection closed by peer",
+        "gloo*connection reset by peer",
+        weight=3,
+    ),
+    suggests(
+        "worker-unreachable grpc-proxy",
+        "failed to connect to all addresses",
+        "createsession still waiting for response from worker",
+        note="Look in the other workers' output for an earlier error.",
+        weight=2,
+    ),
+]
+
+INTERNET = [
+    # urllib3 and pip say so before each new try.
+    suggests("no-internet", "retrying (retry(total=", effect=SURVIVABLE, weight=2),
+    suggests(
+        "no-internet",
+        "url fetch failure",
+        "[errno 101] network is unreachable",
+        "failed: network is unreachable",
+        "temporary failure in name resolution",
+        "urlopen error",
+        "max retries exceeded with url",
+        "couldn't connect to 'https://",
+        "could not resolve host",
+        "condahttperror: http 000",
+        "dial tcp*i/o timeout",
+        "dial tcp*network is unreachable",
+        "dial tcp*no such host",
+        note="A wrong address gives this too.",
+    ),
+]

@@ -1,0 +1,207 @@
+"""The lines at which a program stops, known by their shape whatever their reason."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tfcontainer.node.logs.lines import Line, excerpt
+from tfcontainer.node.logs.signatures.kinds import Signature, shows, suggests
+
+
+class Kind(Enum):
+    FATAL = auto()
+    """Its process cannot have gone on: an uncaught exception, or a fatal line."""
+    SIGNAL = auto()
+    STATUS = auto()
+    """A launcher or scheduler says only that the program did not end well."""
+    CAUGHT = auto()
+    """An exception that the program printed itself. It may have gone on."""
+    BACKGROUND = auto()
+    """An exception in a thread or child, which the main program may not mind."""
+    COMPLAINT = auto()
+    """A command of the script failed. Without `set -e`, the script goes on."""
+    MINOR_COMPLAINT = auto()
+    """The same, of a command that a job can do without."""
+    MESSAGE = auto()
+    """A line that calls itself an error, which counts only if little follows it."""
+    LAST_WORDS = auto()
+    """The same, in a form so common that it counts only at the very end."""
+
+
+CERTAIN = (Kind.FATAL, Kind.SIGNAL, Kind.STATUS)
+"""A process did end at these."""
+COMPLAINTS = (Kind.COMPLAINT, Kind.MINOR_COMPLAINT)
+
+
+@dataclass
+class Stop:
+    kind: Kind
+    lines: list[Line]
+    """What to quote. The last is the line that ended it."""
+    cause: str = "unknown"
+    """The cause to give if no signature names a better one."""
+    summary: str = ""
+    start: int = 0
+    """The line at which its message starts, where that is before those quoted."""
+    shows: Signature | None = None
+    """What its shape says of the cause."""
+    is_echo: bool = False
+    """It usually follows from another process's failure."""
+
+    def __post_init__(self) -> None:
+        self.start = self.start or self.lines[0].number
+
+
+_ILLEGAL_INSTRUCTION = suggests("cpu-no-avx")
+_SIGKILL = suggests(
+    "slurm-oom-kill",
+    note="SIGKILL with no reason given is most often the kernel's, when memory runs out.",
+    weight=3,
+)
+_SENT = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
+"""These come from outside the program, so they are no crash."""
+_BY_SIGNAL = {
+    signal.SIGILL: _ILLEGAL_INSTRUCTION,
+    signal.SIGKILL: _SIGKILL,
+    signal.SIGXCPU: shows("slurm-time-limit"),
+    signal.SIGXFSZ: shows("disk-quota"),
+}
+# As strsignal words them, for shells, srun and Python's faulthandler.
+_SIGNALS = {
+    "Segmentation fault": signal.SIGSEGV,
+    "Aborted": signal.SIGABRT,
+    "Bus error": signal.SIGBUS,
+    "Illegal instruction": signal.SIGILL,
+    "Floating point exception": signal.SIGFPE,
+    "Floating-point exception": signal.SIGFPE,
+    "Trace/breakpoint trap": signal.SIGTRAP,
+    "Killed": signal.SIGKILL,
+    "Terminated": signal.SIGTERM,
+    "Hangup": signal.SIGHUP,
+    "CPU time limit exceeded": signal.SIGXCPU,
+    "File size limit exceeded": signal.SIGXFSZ,
+    "User defined signal 1": signal.SIGUSR1,
+    "User defined signal 2": signal.SIGUSR2,
+}
+_NAMED = "|".join(_SIGNALS)
+_SIGNAL_BY_NAME = re.compile(
+    # A script's shell; srun, faulthandler, Open MPI and UCX; a terminal's shell, maybe after a bar.
+    rf": line \d+: +\d+ ({_NAMED})|^\[\d+\][-+ ] +(?:\d+ +)?({_NAMED})"
+    rf"|(?:srun: error: \S+ tasks? \S+|Fatal Python error:|\] Signal:) ({_NAMED})"
+    rf"|Caught signal \d+ \(({_NAMED})"
+    rf"|(?:^|[\d\]]|s/step)({_NAMED})$|({_NAMED}) +\(core dumped\)"
+)
+_SIGNAL_BY_NUMBER = re.compile(
+    r"(?:exited on|died through|terminated by|KILLED BY) signal:? (?:[A-Z]+ \()?(\d+)"
+    r"|KILLED BY SIGNAL: (\d+)|^Exited with signal termination: (\d+)"
+)
+# srun, LSF, tfcontainer, Open MPI, and the epilogues of PBS, Grid Engine and Slurm sites.
+_STATUS = re.compile(
+    r"(?:Exited with exit code|failed with exit status|^Exit code: {2,}"
+    r"|^\W*Exit[ _][Ss]tatus *[:=]|^State: FAILED \(exit code) *(\d{1,3})\b"
+)
+
+_SHELL = r"(?:\S*(?:\bsh|bash|\.sh|\.sbatch|\.slurm|\.SC|_script|\.shell)|\S+(?=: line \d+:)): "
+_CANNOT_RUN = (
+    "not found|No such file|Permission denied|cannot execute|bad interpreter|Is a directory"
+)
+_ESSENTIAL = (
+    r"python|\.py\b|conda|mamba|activate|module|singularity|apptainer|srun|mpi|torchrun|\\r"
+)
+_SHAPES = [
+    # absl and glog, in the old form and the new; LLVM; C++; glibc; Python; the dynamic loader.
+    (Kind.FATAL, "unknown", r"(?:^|\d: )F \S+:\d+\] |\bF\d{4} [\d:.]+ +\d+ \S+:\d+\] "),
+    (Kind.FATAL, "unknown", r"Check failed: |^LLVM ERROR: |^Fatal Python error: "),
+    (Kind.FATAL, "program-crashed", r"terminate called (?:after|without)|^what\(\):  "),
+    (Kind.FATAL, "program-crashed", r"^(?:double free or|(?:free|malloc|munmap_chunk)\(\): )"),
+    (Kind.FATAL, "unknown", r": error while loading shared libraries: |: symbol lookup error: "),
+    (Kind.FATAL, "unknown", r"^\S+: \S+: version `\S+' not found \(required by "),
+    (Kind.FATAL, "unknown", r"^\S*python[\d.]*: (?:can't open file|No module named)"),
+    # Apptainer and Singularity pad the level to a fixed width. Then pyxis, enroot and Docker.
+    (Kind.FATAL, "container-start-failed", r"^(?:FATAL:   |ERROR  : |ABORT  : )\S"),
+    (Kind.FATAL, "container-start-failed", r"error: pyxis: (?:couldn't start|container start)"),
+    (Kind.FATAL, "container-start-failed", r"^enroot-\w+: |^\[ERROR\] \S*/enroot/"),
+    (Kind.FATAL, "container-start-failed", r"^(?:docker: )?Error response from daemon: "),
+    (Kind.FATAL, "unknown", r"^s(?:batch|alloc): error: |^srun: (?:fatal:|error: Unable to )"),
+    (Kind.FATAL, "program-error", r"^\S+\.py: error: |^FATAL Flags parsing error: "),
+    (Kind.FATAL, "unknown", rf"^{_SHELL}line \d+: (?:syntax error|\S+ unbound variable)"),
+    (Kind.STATUS, "unknown", r"\*\*\* STEP \S+ ON \S+ (?:CANCELLED|FAILED)"),
+    (Kind.STATUS, "unknown", r"^srun: error: (?:\S+ tasks? \d|(?:Task|Application) launch )"),
+    (Kind.STATUS, "unknown", r"^(?:mpirun|mpiexec|prterun)\S* (?:detected|noticed) that "),
+    (Kind.STATUS, "unknown", r"^MPI_ABORT was invoked|BAD TERMINATION OF ONE OF YOUR"),
+    (Kind.COMPLAINT, "module-load-failed", r"^Lmod has detected the following error"),
+    (Kind.COMPLAINT, "module-load-failed", r"^(?:ModuleCmd_\w+\.c|\S+)\(\d+\):ERROR:\d+: "),
+    (Kind.COMPLAINT, "unknown", r"^(?:Conda\w*|CommandNotFound)Error: |^Environment\w+NotFound: "),
+    (
+        Kind.COMPLAINT,
+        "module-load-failed",
+        r"^ERROR: .*(?:a modulefile for|cannot be loaded due)",
+    ),
+    (Kind.COMPLAINT, "unknown", r"^critical libmamba "),
+    (Kind.COMPLAINT, "unknown", rf"^{_SHELL}(?=.*(?:{_ESSENTIAL})).*(?:{_CANNOT_RUN})"),
+    (Kind.MINOR_COMPLAINT, "unknown", rf"^{_SHELL}.*(?:{_CANNOT_RUN})"),
+    (Kind.MESSAGE, "unknown", r"errors_impl\.(?!OutOfRange)\w+Error: "),
+    (Kind.MESSAGE, "unknown", r"OP_REQUIRES failed at (?!.*(?i:out.of.range|cancelled))"),
+    (Kind.MESSAGE, "unknown", r"\] .*CUDA_ERROR_(?:ILLEGAL|LAUNCH_FAILED|MISALIGNED)"),
+    # A program's own, bare or through Python's logging. "Error: 0.25" is a measurement.
+    (Kind.LAST_WORDS, "unknown", r"^(?:\[ERROR\]|(?:ERROR|Error|error|FATAL):) (?!-?\d+\.\d)"),
+    (
+        Kind.LAST_WORDS,
+        "unknown",
+        r"^(?:\[?\d{4}-[-\d :,.T]+[] |[-]+)?(?:ERROR|CRITICAL)(?::root|\]| +[-|])",
+    ),
+]
+_COMPILED = [(kind, cause, re.compile(pattern)) for kind, cause, pattern in _SHAPES]
+# Every shape has one of these, and most lines of a log have none.
+_ALARMING = re.compile(
+    r"error|fatal|fail|abort|exit|signal|termina|not ?found|no such|denied|cannot|can't|no module"
+    r"|critical|enroot|interpreter|directory|unbound|what\(|free|alloc\(|chunk\(|\*\*\*|\bf[ \d]"
+    r"|mpi|prterun|" + _NAMED.lower()
+)
+
+
+def stop_at(line: Line) -> Stop | None:
+    """The stop that one line shows, if any. `line` is whole, and has no task's label."""
+    text = line.text.lstrip()  # Nextflow and others indent the output that they quote
+    if not _ALARMING.search(text.lower()):
+        return None
+
+    def quoted(found: re.Match[str]) -> Line:
+        return line._replace(text=excerpt(text, found.start()))
+
+    named = _SIGNAL_BY_NAME.search(text)
+    if named:
+        return by_signal(_SIGNALS[next(filter(None, named.groups()))], quoted(named))
+    numbered = _SIGNAL_BY_NUMBER.search(text)
+    if numbered:
+        return by_signal(int(next(filter(None, numbered.groups()))), quoted(numbered))
+    status = _STATUS.search(text)
+    if status:
+        return by_status(int(status[1]), quoted(status)) if int(status[1]) else None
+    for kind, cause, pattern in _COMPILED:
+        found = pattern.search(text)
+        if found:
+            return Stop(kind, [quoted(found)], cause)
+    return None
+
+
+def by_signal(number: int, line: Line) -> Stop:
+    known = next((known for known in signal.Signals if known == number), None)
+    if not known:
+        return Stop(Kind.SIGNAL, [line], "program-crashed", f"Signal {number} ended the program.")
+    cause = "job-cancelled" if known.name in _SENT else "program-crashed"
+    summary = f"{known.name} (signal {number}) ended the program."
+    return Stop(Kind.SIGNAL, [line], cause, summary, shows=_BY_SIGNAL.get(known))
+
+
+def by_status(status: int, line: Line) -> Stop:
+    """A shell gives 128 + N for signal N, and 127 for a command that it cannot find."""
+    if 128 < status < 128 + signal.SIGSYS:
+        return by_signal(status - 128, line)
+    if status == 127:
+        summary = "The job exited with status 127, as a shell does when it cannot find a command."
+        return Stop(Kind.STATUS, [line], "command-not-found", summary)
+    return Stop(Kind.STATUS, [line], "program-exited", f"The program exited with status {status}.")
