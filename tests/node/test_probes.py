@@ -105,3 +105,29 @@ def test_what_ships_in_images_is_python_37_and_imports_only_what_images_have():
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
                 assert name.startswith("tfcontainer.node") or name.split(".")[0] in allowed, path
+
+
+def test_check_finds_the_packages_that_clash_with_tensorflow(tmp_path):
+    cudnn = "nvidia/cudnn/lib/libcudnn.so.9,sha256=x,1\nnvidia/__init__.py,sha256=x,0\n"
+    files = {
+        "tensorflow/__init__.py": "",
+        "tensorflow/python/platform/build_info.py": "is_cuda_build = True; cuda_version = '12.5'\n"
+        "cudnn_version = '9'",
+        "tensorflow-2.20.0.dist-info/METADATA": "",
+        "tensorflow_text-2.19.0.dist-info/METADATA": "Requires-Dist: tensorflow<2.20,>=2.19.0\n",
+        "tf_keras-2.20.1.dist-info/METADATA": "Requires-Dist: tensorflow<2.21,>=2.20\n",
+        "tensorflow_io-0.37.1.dist-info/METADATA": "Requires-Dist: tensorflow<2.17; extra == 'a'\n",
+        "nvidia_cudnn_cu12-9.3.0.dist-info/RECORD": cudnn,
+        "nvidia_cudnn_cu13-9.13.0.dist-info/RECORD": cudnn,
+        "nvidia_nccl_cu12-2.27.5.dist-info/RECORD": "nvidia/__init__.py,sha256=x,0\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    arguments = ["check", "--quick", "--json", "--python", sys.executable]
+    report = json.loads(tfcontainer(*arguments, env={"PYTHONPATH": tmp_path}, status=1).stdout)
+    clashes = ("package-version-mismatch", "cuda-wheel-conflict")
+    add_on, wheels = (finding for finding in report["findings"] if finding["cause"] in clashes)
+    assert add_on["summary"].startswith("tensorflow-text 2.19.0 is for TensorFlow <2.20,>=2.19.0")
+    assert wheels["fix"].endswith("--force-reinstall --no-deps nvidia-cudnn-cu12==9.3.0")
+    assert (add_on["severity"], wheels["severity"]) == ("warning", "warning")

@@ -59,6 +59,25 @@ class Package:
 
 
 @dataclass
+class AddOn:
+    """A package that is released for certain versions of TensorFlow."""
+
+    name: str
+    version: str
+    wants: list[str]
+    """The versions that it allows: one entry for each platform that it tells apart."""
+
+
+@dataclass
+class SharedFile:
+    """A library that several of NVIDIA's wheels install, each over the other."""
+
+    path: str
+    wheels: list[str]
+    """Like nvidia-cudnn-cu12==9.3.0."""
+
+
+@dataclass
 class Build:
     """A TensorFlow installation, as its files describe it."""
 
@@ -81,6 +100,8 @@ class Build:
     packages: list[Package] = field(default_factory=list)
     toolkit: str | None = None
     """Where the CUDA that it was built with was."""
+    add_ons: list[AddOn] = field(default_factory=list)
+    shared_files: list[SharedFile] = field(default_factory=list)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from tfcontainer.node.versions import allows, numbers
 
 REBUILD = "Rebuild the image, and remove any bind or --env that covers /opt/tf."
 
+_OTHER_REQUIREMENTS = "Change that in your requirements, and build the image again."
 _LEAKS = {"PYTHONPATH": "pythonpath-leak", "~/.local": "user-site-leak"}
 _MISMATCHES = {"numpy": "numpy-abi-mismatch", "protobuf": "protobuf-mismatch"}
 
@@ -43,6 +44,9 @@ def findings(facts: Facts) -> Iterator[Finding]:
         yield error("cpu-only-build", f"It is in {build.path}.", summary=summary)
     if build.version:
         yield from _mismatches(facts, build)
+        yield from _unfit_add_ons(facts, build, build.version)
+    if build.has_cuda and not facts.request.cpu:
+        yield from _overwritten_wheels(facts, build)
     legacy = facts.host.environment.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     if legacy and build.python and all(package.name != "tf_keras" for package in build.packages):
         yield warning("tf-keras-missing", "TF_USE_LEGACY_KERAS is set.")
@@ -79,3 +83,35 @@ def _mismatches(facts: Facts, build: Build) -> Iterator[Finding]:
                 f"and this is {package.version}.",
                 fix=pip_install(facts, package.name + wanted),
             )
+
+
+def _unfit_add_ons(facts: Facts, build: Build, version: str) -> Iterator[Finding]:
+    """Warnings, since the program may never import them."""
+    if "dev" in version:
+        return  # no release of an add-on names a nightly
+    for add_on in build.add_ons:
+        if not any(allows(wanted, version) for wanted in add_on.wants):
+            # With TensorFlow held where it is, pip picks the release that fits it.
+            install = pip_install(facts, "--upgrade", add_on.name, f"tensorflow=={version}")
+            yield warning(
+                "package-version-mismatch",
+                summary=f"{add_on.name} {add_on.version} is for TensorFlow {add_on.wants[0]}, "
+                f"and this is {version}.",
+                fix=_OTHER_REQUIREMENTS if is_images_own(facts) else install,
+            )
+
+
+def _overwritten_wheels(facts: Facts, build: Build) -> Iterator[Finding]:
+    """A warning, since TensorFlow's own copy may be the one that was written last."""
+    if not build.shared_files:
+        return
+    suffix = f"-cu{(build.cuda or '').partition('.')[0]}=="
+    own = [wheel for file in build.shared_files for wheel in file.wheels if suffix in wheel]
+    fix = ""
+    if is_images_own(facts):
+        fix = _OTHER_REQUIREMENTS
+    elif own:
+        restore = pip_install(facts, "--force-reinstall", "--no-deps", *own)
+        fix = f"Move what needs the other CUDA to an environment of its own, then: {restore}"
+    evidence = (f"{' and '.join(f.wheels)} each install {f.path}" for f in build.shared_files)
+    yield warning("cuda-wheel-conflict", *evidence, fix=fix)

@@ -13,7 +13,7 @@ from typing import Iterator
 
 from tfcontainer.node.facts import Build, Package
 from tfcontainer.node.isolation import Step
-from tfcontainer.node.probes import needs
+from tfcontainer.node.probes import needs, neighbours
 from tfcontainer.node.probes.files import text
 
 # By module: the names that its distribution may have.
@@ -43,6 +43,8 @@ def _describe(build: Build, tensorflow: Package) -> None:
     for package in build.packages:
         wanted = re.search(rf"^Requires-Dist: {package.name}([ (<>=!~][^;\n]*)$", metadata, re.M)
         package.wanted = wanted[1].strip(" ()") if wanted else ""
+    build.add_ons = neighbours.add_ons(folder.parent)
+    build.shared_files = neighbours.shared_files(folder.parent)
     # TensorFlow 1.15 to 2.1 keep their files in a second package.
     folder = next(folder.parent.glob("tensorflow_core"), folder)
     info = text(folder / "python/platform/build_info.py")
