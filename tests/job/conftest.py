@@ -1,9 +1,5 @@
-import re
-from pathlib import Path
-
 import pytest
 
-from tests.support.commands import TFCONTAINER
 from tests.support.images import folder_image
 
 
@@ -15,13 +11,3 @@ def work(tmp_path, monkeypatch):
     folder_image(tmp_path / "foreign")
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-@pytest.fixture
-def submit(cluster, scratch):
-    def submit(*arguments, cwd=scratch, on=cluster, **options):
-        """The job's log, at the path that `submit` printed."""
-        result = on.run(*TFCONTAINER, "submit", "--wait", *arguments, cwd=cwd, **options)
-        return Path(re.search(r"^Log: (.*)", result.stdout, re.MULTILINE)[1]).read_text()
-
-    return submit

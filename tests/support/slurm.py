@@ -5,6 +5,7 @@ ending its first process ends every daemon and job. There, the release's program
 """
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import debian
-from tests.support.commands import need, run, until
+from tests.support.commands import TFCONTAINER, need, run, until
 
 RELEASES = {"24.11": "trixie", "22.05": "bookworm"}
 PACKAGES = ["slurmctld", "slurmd", "slurm-client", "munge"]
@@ -230,3 +231,13 @@ def old_cluster(big, driver):
 @pytest.fixture(params=["cluster", "old_cluster"])
 def any_cluster(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def submit(cluster, scratch):
+    def submit(*arguments, cwd=scratch, on=cluster, **options):
+        """The job's log, at the path that `submit` printed."""
+        result = on.run(*TFCONTAINER, "submit", "--wait", *arguments, cwd=cwd, **options)
+        return Path(re.search(r"^Log: (.*)", result.stdout, re.MULTILINE)[1]).read_text()
+
+    return submit
