@@ -147,6 +147,8 @@ TRAINS = f'\npython -c "{TRAIN}"'
         ("python trian.py", "failed file-not-found"),
         ("module load tf" + IMPORT, "failed module-load-failed"),
         ("source venv/bin/activate" + IMPORT, "failed environment-not-found"),
+        ("sleep", "failed program-error"),
+        ("cp data.tar /", "failed unknown"),
         ("set -u; echo $DATA", "failed unknown"),
         ("\r\ncd /\r", "failed crlf-script"),
         (MODULES + "module load absent" + IMPORT, "failed module-not-found"),

@@ -51,7 +51,9 @@ def test_every_phrase_can_be_reached_and_names_known_causes():
     for signature in SIGNATURES:
         assert set(signature.causes) <= set(CAUSES)
         for phrase in signature.phrases:
-            assert list(scan_lines([phrase.replace("*", "x")]).hits) == [signature], phrase
+            assert list(scan_lines([phrase.replace("*", "x").rstrip("$")]).hits) == [signature], (
+                phrase
+            )
 
 
 def test_the_root_cause_comes_before_its_consequences():
@@ -142,6 +144,14 @@ def traceback(exception, *frames):
         (["3/90 [>...] - ETA: 3s - loss: 0.3Killed"], "slurm-oom-kill"),
         ([*traceback("KeyError: 1"), "Epoch 1/9", "wandb: loss 0.3", "Done"], "program-error"),
         (["Could not find cuda drivers on your machine", "iteration 1"], ""),
+        (["Can't find the mask. Aborting."], "unknown"),
+        (["Cannot determine the version", "so using the default"], ""),
+        (["Command '['sim']' died with <Signals.SIGABRT: 6>."], "program-crashed"),
+        (["Command '['sim']' returned non-zero exit status 1."], "program-exited"),
+        (["*** SIGSEGV (@0x0) received by PID 35; stack trace: ***", " @ 0x7f"], "program-crashed"),
+        (["ImportError: No module named tensorflow"], "tensorflow-missing"),
+        (["ImportError: No module named tensorflow_hub"], "package-missing"),
+        (["W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'"], ""),
         (["Error: no cache yet", "Done."], ""),
         (["fatal: not a git repository (or any of the parent directories): .git"], ""),
         (["Stopping due to time limit", "port 6006: Address already in use"], ""),

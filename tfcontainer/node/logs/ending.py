@@ -112,16 +112,18 @@ def _rank(stop: Stop) -> tuple[bool, bool, int]:
 
 def _stops(log: Log) -> Iterator[Stop]:
     """Leaves out the alarming messages that are known not to stop a program."""
-    survivable = {
-        line.number
-        for signature, lines in log.hits.items()
-        if signature.effect in (Effect.NONE, Effect.WARNS, Effect.SURVIVABLE)
-        for line in lines
-    }
+
+    def lines_with(*effects: Effect) -> set[int]:
+        hits = (lines for signature, lines in log.hits.items() if signature.effect in effects)
+        return {line.number for lines in hits for line in lines}
+
+    survivable = lines_with(Effect.NONE, Effect.WARNS, Effect.SURVIVABLE)
+    losses = lines_with(Effect.LOSES_GPU)
     repeats = {stop.lines[-1].text for stop in log.structure.stops if stop.start in survivable}
     for stop in log.structure.stops:
         is_vague = stop.kind in (Kind.MESSAGE, Kind.LAST_WORDS)
-        if not (is_vague and stop.lines[-1].text in repeats):
+        only_lost_gpu = stop.kind is Kind.LAST_WORDS and stop.start in losses
+        if not (is_vague and stop.lines[-1].text in repeats) and not only_lost_gpu:
             yield stop
 
 

@@ -13,7 +13,7 @@ from tfcontainer.node.logs.likelihood import by_likelihood, quote
 from tfcontainer.node.logs.lines import Line
 from tfcontainer.node.logs.scan import Log, scan_lines
 from tfcontainer.node.logs.signatures.clues import Clue
-from tfcontainer.node.logs.signatures.cuda import ON_IMPORT
+from tfcontainer.node.logs.signatures.cuda import ON_IMPORT, SAYS_NO_DRIVER
 from tfcontainer.node.logs.signatures.kinds import TELLING, Effect, Signature
 from tfcontainer.node.logs.stops import COMPLAINTS, Kind, Stop
 from tfcontainer.node.logs.structure import NEARBY
@@ -251,7 +251,7 @@ class _Run:
         if Clue.GPU_FOUND_BY_OTHERS in self.clues:
             return False
         only_imported = set(losses) <= set(ON_IMPORT) and Clue.KERAS_RAN not in self.clues
-        return not only_imported or any(map(self._is_last_word, losses))
+        return not only_imported or self._is_last_word(SAYS_NO_DRIVER)
 
     def _was_reported(self, causes: set[str]) -> bool:
         return any(f.severity == "error" and f.cause in causes for f in self.reported)

@@ -67,7 +67,8 @@ def scan_lines(lines: Iterable[str]) -> Log:
 class _Phrase(Generic[T]):
     def __init__(self, owner: T, text: str) -> None:
         self.owner = owner
-        self.parts = text.encode().split(b"*")
+        self.ends_line = text.endswith("$")
+        self.parts = text.rstrip("$").encode().split(b"*")
         self.key = max(self.parts, key=len)
         self.key_without_digits = self.key.translate(None, _DIGITS)
         self.longest_word = max(self.key_without_digits.split(), key=len)
@@ -79,7 +80,7 @@ class _Phrase(Generic[T]):
             if position < 0:
                 return False
             position += len(part)
-        return True
+        return not self.ends_line or line.rstrip().endswith(self.parts[-1])
 
 
 _PHRASES = [_Phrase(signature, text) for signature in SIGNATURES for text in signature.phrases]

@@ -97,10 +97,13 @@ _SIGNAL_BY_NAME = re.compile(
 _SIGNAL_BY_NUMBER = re.compile(
     r"(?:exited on|died through|terminated by|KILLED BY) signal:? (?:[A-Z]+ \()?(\d+)"
     r"|KILLED BY SIGNAL: (\d+)|^Exited with signal termination: (\d+)"
+    r"|died with <Signals\.\w+: (\d+)>|Signal (\d+) \(SIG\w+\) received"
 )
-# srun, LSF, tfcontainer, Open MPI, and the epilogues of PBS, Grid Engine and Slurm sites.
+_SIGNAL_BY_SYMBOL = re.compile(r"^\*\*\* (SIG(?:SEGV|ABRT|BUS|FPE|ILL|TERM)) .*received")  # glog's
+# From launchers, from our own script, and from the epilogues that sites add to logs.
 _STATUS = re.compile(
-    r"(?:Exited with exit code|failed with exit status|^Exit code: {2,}"
+    r"(?:Exited with exit code|failed with exit status|with an error exit status \("
+    r"|^Process finished with exit code|^Exit code: {2,}"
     r"|^\W*Exit[ _][Ss]tatus *[:=]|^State: FAILED \(exit code) *(\d{1,3})\b"
 )
 
@@ -113,7 +116,7 @@ _ESSENTIAL = (
 )
 _SHAPES = [
     # absl and glog, in the old form and the new; LLVM; C++; glibc; Python; the dynamic loader.
-    (Kind.FATAL, "unknown", r"(?:^|\d: )F \S+:\d+\] |\bF\d{4} [\d:.]+ +\d+ \S+:\d+\] "),
+    (Kind.FATAL, "unknown", r"^F \S+:\d+\] |:\d\d\.\d+: F \S|\bF\d{4} [\d:.]+ +\d+ \S+:\d+\] "),
     (Kind.FATAL, "unknown", r"Check failed: |^LLVM ERROR: |^Fatal Python error: "),
     (Kind.FATAL, "program-crashed", r"terminate called (?:after|without)|^what\(\):  "),
     (Kind.FATAL, "program-crashed", r"^(?:double free or|(?:free|malloc|munmap_chunk)\(\): )"),
@@ -146,6 +149,8 @@ _SHAPES = [
     (Kind.MESSAGE, "unknown", r"errors_impl\.(?!OutOfRange)\w+Error: "),
     (Kind.MESSAGE, "unknown", r"OP_REQUIRES failed at (?!.*(?i:out.of.range|cancelled))"),
     (Kind.MESSAGE, "unknown", r"\] .*CUDA_ERROR_(?:ILLEGAL|LAUNCH_FAILED|MISALIGNED)"),
+    (Kind.MESSAGE, "program-exited", r"^Command .* returned non-zero exit status"),
+    (Kind.MESSAGE, "program-error", r"^(?:Try|Run|See) .\S+ --help. for more"),
     # A program's own, bare or through Python's logging. "Error: 0.25" is a measurement.
     (Kind.LAST_WORDS, "unknown", r"^(?:\[ERROR\]|(?:ERROR|Error|error|FATAL):) (?!-?\d+\.\d)"),
     (
@@ -157,9 +162,22 @@ _SHAPES = [
 _COMPILED = [(kind, cause, re.compile(pattern)) for kind, cause, pattern in _SHAPES]
 # Every shape has one of these, and most lines of a log have none.
 _ALARMING = re.compile(
-    r"error|fatal|fail|abort|exit|signal|termina|not ?found|no such|denied|cannot|can't|no module"
+    r"error|fatal|fail|abort|--help|exit|signal|termina|not ?found|no such|denied"
+    r"|cannot|can't|no module"
     r"|critical|enroot|interpreter|directory|unbound|what\(|free|alloc\(|chunk\(|\*\*\*|\bf[ \d]"
     r"|mpi|prterun|" + _NAMED.lower()
+)
+
+
+_DISTRESS = re.compile(
+    r"(?i)^(?:can't|cannot|could not|couldn't|unable to|failed to|error(?! rate))\b"
+    r"|\b(?:aborting|aborted|fatal error|failed)[.!]*$|\berror(?::|!| while| when| in ) *[a-z'\"]"
+    r"|: (?:no such file or directory|permission denied)$"
+)
+# Notices, measurements, TensorFlow's lines (the fatal ones have a shape), and git's or srun's.
+_CALM = re.compile(
+    r"(?i)warn|\binfo\b|\.cc?:\d+\] |\b(?:0|no|without) (?:error|failed)|ignor|retry"
+    r"|error\W+\d+\.\d|not a git|^srun: "
 )
 
 
@@ -178,6 +196,9 @@ def stop_at(line: Line) -> Stop | None:
     numbered = _SIGNAL_BY_NUMBER.search(text)
     if numbered:
         return by_signal(int(next(filter(None, numbered.groups()))), quoted(numbered))
+    abbreviated = _SIGNAL_BY_SYMBOL.search(text)
+    if abbreviated:
+        return by_signal(signal.Signals[abbreviated[1]], quoted(abbreviated))
     status = _STATUS.search(text)
     if status:
         return by_status(int(status[1]), quoted(status)) if int(status[1]) else None
@@ -186,6 +207,15 @@ def stop_at(line: Line) -> Stop | None:
         if found:
             return Stop(kind, [quoted(found)], cause)
     return None
+
+
+def last_words(line: Line) -> Stop | None:
+    """The stop that a log's very last line shows, in whatever words its program chose."""
+    text = line.text.strip()
+    found = _DISTRESS.search(text)
+    if not found or _CALM.search(text):
+        return None
+    return Stop(Kind.LAST_WORDS, [line._replace(text=excerpt(text, found.start()))])
 
 
 def by_signal(number: int, line: Line) -> Stop:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Iterator
 
 from tfcontainer.node.logs.lines import LABEL, Line, excerpt
-from tfcontainer.node.logs.stops import CERTAIN, Kind, Stop, stop_at
+from tfcontainer.node.logs.stops import CERTAIN, Kind, Stop, last_words, stop_at
 from tfcontainer.node.logs.tracebacks import Tracebacks
 
 _LABEL = re.compile(LABEL)
@@ -128,6 +128,10 @@ def read(text: str, first_line: int, log: str) -> Structure:
         task.close()
         found.stops += task.stops
         found.ignored += task.ignored
+    unexplained = not found.finish and not found.ignored and all(map(found.outlived, found.stops))
+    final = last_words(found.last) if found.last and unexplained else None
+    if final:
+        found.stops.append(final)
     found.stops.sort(key=lambda stop: stop.lines[-1].number)
     found.last, found.finish = _short(found.last), _short(found.finish)
     return found

@@ -201,7 +201,9 @@ def _shape(name: str, traceback: _Traceback) -> Signature | None:
         }
         if len(homes) > 1:
             return _TWO_INSTALLATIONS
-    is_importing = any(not frame.is_own and frame.function == "<module>" for frame in frames)
-    if is_importing and frames[0].is_own and not frames[-1].is_own and name != "KeyboardInterrupt":
+    # A program's own top level is the first such frame, also after `python -m`.
+    top_levels = [frame for frame in frames if frame.function == "<module>"]
+    is_importing = any(not frame.is_own for frame in top_levels[1:])
+    if is_importing and not frames[-1].is_own and name != "KeyboardInterrupt":
         return _BROKEN_IMPORT
     return None

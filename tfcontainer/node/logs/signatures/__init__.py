@@ -1,8 +1,8 @@
 """The wordings by which causes show in logs, as the programs that print them have them.
 
-A phrase is matched within one line, in any letter case, and `*` stands for any text. A line belongs
-to the first signature that matches it, so the exact come before the general. A phrase must be one
-that a user's program would not print of its own accord.
+A phrase is matched within one line, in any letter case, where `*` stands for any text and a last
+`$` for the line's end. A line belongs to the first signature that matches it, so the exact come
+before the general. A phrase must be one that a user's program would not print by itself.
 """
 
 from tfcontainer.node.logs.signatures import cluster, cuda, harmless, network, programs

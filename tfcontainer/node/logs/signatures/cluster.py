@@ -278,7 +278,12 @@ FILES = [
         "/opt/tf/*read-only file system",
         "read-only file system: *-packages",
     ),
-    shows("permission-denied", "error: [errno 13] permission denied", "permissiondeniederror"),
+    shows(
+        "permission-denied",
+        "error: [errno 13] permission denied",
+        "permissiondeniederror",
+        "unable to open file*errno = 13,",
+    ),
     suggests(
         "path-not-bound image-read-only",
         *(f"read-only file system: '/{top}" for top in _SITE_FOLDERS),
@@ -310,6 +315,8 @@ FILES = [
         "error: [errno 2] ",
         "notfounderror: *no such file or directory",
         "unable to open file*errno = 2,",
+        "not found: *; no such file or directory",
+        "not_found: *; no such file or directory",
         "oserror: no file or directory found at",
         "oserror: savedmodel file does not exist",
         "valueerror: file not found: filepath=",

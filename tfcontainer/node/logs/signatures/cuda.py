@@ -4,13 +4,14 @@ from tfcontainer.node.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, WARNS,
 
 _WHICH = "`tfcontainer check --python PYTHON` says which, and whether it is only off the path."
 
+SAYS_NO_DRIVER = suggests(
+    "cuda-library-missing no-gpu-on-node nv-flag-missing",
+    "could not find cuda drivers on your machine",
+    effect=LOSES_GPU,
+    weight=2,
+)
 ON_IMPORT = [
-    suggests(
-        "no-gpu-on-node nv-flag-missing cuda-library-missing",
-        "could not find cuda drivers on your machine",
-        effect=LOSES_GPU,
-        weight=2,
-    ),
+    SAYS_NO_DRIVER,
     suggests(
         "cuda-library-missing pip-cuda-wheels-not-found",
         "could not load dynamic library 'libcudart",
@@ -226,6 +227,7 @@ GPUS = [
     suggests(
         "gpu-memory-taken mig-one-instance gpu-exclusive-busy",
         "no supported devices found for platform cuda",
+        "internalerror: failed to create session",
         weight=2,
     ),
 ]

@@ -22,6 +22,7 @@ WORKERS = [
         "nccl warn call to ibv_",
         "nccl warn net/ib*got completion",
         "nccl warn net/ib*async fatal event",
+        "nccl warn net/ib*error",
         "nccl warn net/ib*incompatible",
         "nccl warn net/ofi*unable to",
         "nccl warn*network * not found",

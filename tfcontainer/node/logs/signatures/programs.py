@@ -3,7 +3,11 @@
 from tfcontainer.node.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, shows, suggests
 
 PYTHON = [
-    shows("tensorflow-missing", "error: no module named 'tensorflow'"),
+    shows(
+        "tensorflow-missing",
+        "error: no module named 'tensorflow'",
+        "error: no module named tensorflow$",
+    ),
     shows("cpu-no-avx", "instructions, but these aren't available on your machine"),
     suggests("cpu-no-avx", "killed by sigill"),
     shows(
@@ -14,6 +18,7 @@ PYTHON = [
         "incompatible protobuf gencode/runtime",
         "mismatched protobuf gencode/runtime",
         "module 'google.protobuf*has no attribute",
+        "error: no module named *protobuf",
     ),
     shows(
         "protobuf-mismatch",
@@ -80,6 +85,8 @@ PYTHON = [
         "this version of tensorflow probability requires tensorflow",
         "error: keras requires tensorflow",
         "another metric with the same name already exists",
+        "op type not registered '",
+        "nodedef mentions attr*not in op",
     ),
     shows(
         "package-version-mismatch",
@@ -100,7 +107,11 @@ PYTHON = [
         "attributeerror: module 'ml_dtypes*has no attribute",
         "error: no module named 'tensorflow.",
         "error: no module named 'keras.",
-        note="The code that asks for it was written for another version, or misspells the name.",
+        "error: no module named tensorflow.",
+        "unrecognized keyword arguments:",
+        "keyword argument not understood:",
+        "bad marshal data",
+        note="The code or the saved model is for another version, or misspells a name.",
     ),
     suggests(
         "package-missing package-version-mismatch",
