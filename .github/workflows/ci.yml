@@ -16,4 +16,7 @@ jobs:
       - uses: actions/checkout@v4
       - name: Make room for the images
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache
-      - run: bash .ci/run
+      - name: Test on Debian 12, whose archive has the Slurms
+        run: >-
+          docker run --rm --privileged --volume "$PWD:/src:ro" --volume /var/tmp debian:12 bash -ec
+          'cp -r /src /tfcontainer && bash /tfcontainer/.ci/run'

@@ -114,13 +114,13 @@ wait
 class Cluster:
     """The cluster `test`, with two nodes. With accounting, there is also `other`, with one."""
 
-    def __init__(self, folder, driver, version, *, accounting, release=None):
+    def __init__(self, folder, driver, version, *, accounting):
         need("ip", "nsenter", install="iproute2 util-linux")
         if os.getuid():
             pytest.skip("starting Slurm's daemons needs root")
         self.folder, self.version, self.accounting = folder, version, accounting
         packages = PACKAGES + ACCOUNTING_PACKAGES if accounting else PACKAGES
-        tree = debian.extract(release or RELEASES[version], packages, folder / "debian")
+        tree = debian.extract(RELEASES[version], packages, folder / "debian")
         for program in tree.glob("usr/sbin/*-wlm"):  # Debian's install scripts make these links
             program.with_name(program.name.removesuffix("-wlm")).symlink_to(program.name)
         self._configure()
