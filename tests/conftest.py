@@ -205,13 +205,16 @@ def debian(store, downloads):
 
 @pytest.fixture(scope="session")
 def small_debian(store, debian):
-    """The same without what only its own programs need, as a base that is quick to move about."""
-    unneeded = ["usr/share/*", "var/cache/*", "var/lib/apt", "usr/lib/python3*"]
-    unneeded += [f"usr/lib/*-gnu/{name}*" for name in ("gconv", "perl", "libapt", "libdb")]
+    """A base that is quick to move about: of the larger files, only those that tests run."""
+    script = """
+        rm -r usr/share/* usr/lib/python3* var/lib/dpkg/info/*.*
+        find . -type f -size +30k |
+            grep -Ev '/(ld-|lib(c|m|md|pcre2-8|selinux).so|dash|dpkg|getconf|python3|status)' |
+            xargs --delimiter='\\n' rm"""
     with _alone(store / "small-debian") as root:
         if not root.exists():
             run("cp", "--archive", "--link", debian, root)
-            run("sh", "-c", f"rm -r {' '.join(unneeded)}", cwd=root)
+            run("sh", "-ec", script, cwd=root)
     return root
 
 

@@ -69,7 +69,10 @@ def test_packages_from_everywhere_and_no_secret_kept(toy_stack, toy_image, insid
             git+file://{scratch}/repository
             termcolor==1.1.0  # only as source, and older than the stack's
         """)
-        (scratch / "env.yml").write_text(f"dependencies:\n- {url}/lab::labtool\n- cowpy\n- six")
+        (scratch / "env.yml").write_text(f"""
+            channels: ["{toy_stack.with_name("channel").as_uri()}"]  # for the toy's Python
+            dependencies: ["{url}/lab::labtool", cowpy, six]
+        """)
         files = ["-rrequirements.txt", "--environment=env.yml"]
         built = tfcontainer("build", f"--stack={toy_stack}", *files, cwd=scratch)
 
@@ -101,7 +104,7 @@ def refused(scratch, monkeypatch, capsys):
         (scratch / "requirements.txt").write_text(line)
         status, printed = refusal(capsys, "build", "-rrequirements.txt", *options)
         assert (status, list(scratch.glob("*tf.*"))) == (1, []), printed
-        return printed
+        return " ".join(printed.split())  # uv wraps its lines
 
     return refused
 

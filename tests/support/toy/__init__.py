@@ -7,17 +7,15 @@ from pathlib import Path
 
 from tests.support import packages
 from tests.support.commands import need, run
+from tests.support.toy import system
 from tfcontainer import paths
 from tfcontainer.image import stack
 from tfcontainer.packages.lock import Lock, Package
 
 TENSORFLOW = Path(__file__).with_name("tensorflow.py")
 
-_FOR_PYTHON = ("python", "bzip2", "libexpat", "libffi", "libgcc", "liblzma", "libzlib", "openssl")
-_FOR_NUMPY = ("numpy", "libstdcxx")
-_FOR_THE_SHELL = ("bash", "readline", "ncurses", "coreutils", "findutils", "grep", "pcre2", "sed")
 # Every stack pins pip. Tests ask for six from conda, and for another termcolor.
-_OTHERS = ("sysroot_linux-64", "pip", "six", "termcolor")
+_WHEELS = ("numpy", "pip", "six", "termcolor")
 
 
 def part_of(lock, *names):
@@ -27,16 +25,17 @@ def part_of(lock, *names):
 
 
 def write_stack(folder):
-    """Writes toy.toml, its lock and its wheel into `folder`."""
+    """Writes toy.toml, its lock, its wheel and its conda channel into `folder`."""
     real = stack.find("2.22-cpu").lock()
     version = real.version("tensorflow-cpu")
     wheel = _write_wheel(folder, version)
     pins = Path(__file__).with_name("stack.toml").read_text()
     (folder / "toy.toml").write_text(pins.replace("@ WHEEL", f"@ {wheel.as_uri()}"))
 
-    taken = part_of(real, *_FOR_PYTHON, *_FOR_NUMPY, *_FOR_THE_SHELL, *_OTHERS)
+    conda = system.write_channel(folder / "channel", part_of(real, *system.SOURCES))
     toy = Package("tensorflow-cpu", version, "py3-none-any", paths.sha256(wheel), wheel.as_uri())
-    lock = Lock(stack.read(folder / "toy.toml").pins.digest, taken.conda, (*taken.pypi, toy))
+    pypi = (*part_of(real, *_WHEELS).pypi, toy)
+    lock = Lock(stack.read(folder / "toy.toml").pins.digest, conda, pypi)
     (folder / "toy.lock").write_text(lock.text())
 
 
