@@ -49,9 +49,10 @@ def test_a_new_folder_at_the_top_is_bound_only_in_our_own_images(tmp_path):
     assert binds(tmp_path, ["--out=/mnt/new"], [], own_image=False) == ()
 
 
-def test_a_link_for_each_sample_makes_one_bind(tmp_path):
+@pytest.mark.parametrize("count", [50, 1500])
+def test_a_link_for_each_sample_makes_one_bind(tmp_path, count):
     (tmp_path / "work").mkdir()
-    for number in range(50):
+    for number in range(count):
         (tmp_path / f"samples/{number}").mkdir(parents=True)
         (tmp_path / f"work/{number}").symlink_to(tmp_path / f"samples/{number}")
     assert [bind.source for bind in binds(tmp_path / "work", [], [])] == [f"{tmp_path}/samples"]

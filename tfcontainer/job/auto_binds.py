@@ -1,7 +1,7 @@
 """Finds the host paths that a command will look for outside its working folder."""
 
 import os
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ SYSTEM = (
 _TOO_WIDE = ("/", "/home", "/var", "/var/lib")
 # A parallel file system lists large folders slowly. The working folder itself is listed whole.
 _DEPTH, _MOST_ENTRIES, _MOST_FOLDERS = 3, 250_000, 2_000
-_MOST_BINDS = 32
+_MOST_TARGETS, _MOST_BINDS = 1000, 32
 _MOST_LINKS = 40  # Linux's own limit
 _BUNDLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -96,16 +96,14 @@ def _links(top: Path) -> tuple[list[str], str | None]:
 
 
 def _targets(links: Iterable[str]) -> Iterator[Path]:
-    """Where the links lead. A folder that many lead into stands for them, which saves time."""
-    by_folder = defaultdict(list)
+    """Where the links lead. Very many would be slow to follow, so folders stand for them."""
+    targets = set()
     for link in links:
         with suppress(OSError):
-            target = os.path.join(os.path.dirname(link), os.readlink(link))
-            by_folder[os.path.dirname(target)].append(target)
-    for folder, targets in by_folder.items():
-        yield from map(Path, targets[:_MOST_BINDS])
-        if len(targets) > _MOST_BINDS:
-            yield Path(folder)
+            targets.add(os.path.join(os.path.dirname(link), os.readlink(link)))
+    if len(targets) > _MOST_TARGETS:
+        targets = _at_most(_MOST_TARGETS, set(map(os.path.normpath, targets)))
+    return map(Path, targets)
 
 
 def _folder_to_bind(path: Path, shown: Sequence[Path], own_image: bool) -> Path | None:
@@ -133,9 +131,16 @@ def _follow(path: Path, shown: Sequence[Path]) -> Path:
 
 def _fewest(folders: set[Path]) -> list[Path]:
     """Drops those inside others. Too many, as from a link for each sample, become parents."""
-    while True:
-        folders = {folder for folder in folders if folders.isdisjoint(folder.parents)}
-        depth = max((len(folder.parts) for folder in folders), default=0)
-        if len(folders) <= _MOST_BINDS or depth <= 3:
-            return sorted(folders)
-        folders = {folder.parent if len(folder.parts) == depth else folder for folder in folders}
+    few = _at_most(_MOST_BINDS, set(map(str, _outermost(folders))))
+    return sorted(_outermost(set(map(Path, few))))
+
+
+def _outermost(folders: set[Path]) -> set[Path]:
+    return {folder for folder in folders if folders.isdisjoint(folder.parents)}
+
+
+def _at_most(count: int, paths: set[str]) -> set[str]:
+    """Replaces the deepest paths by their parents until few are left, but never by /a or /."""
+    while len(paths) > count and (depth := max(path.count("/") for path in paths)) > 2:
+        paths = {os.path.dirname(path) if path.count("/") == depth else path for path in paths}
+    return paths
