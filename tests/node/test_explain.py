@@ -78,6 +78,10 @@ def test_a_message_that_does_not_settle_the_cause_says_so():
     )
 
 
+def test_the_notice_on_import_does_not_outvote_the_driver():
+    assert errors("Could not find cuda drivers on your machine", NO_DEVICE)[0] == "no-gpu-requested"
+
+
 def test_a_second_message_tips_the_balance():
     absent = "kernel driver does not appear to be running on this host (login1)"
     assert errors(NO_DEVICE, absent)[0] == "no-gpu-on-node"
@@ -106,6 +110,7 @@ def test_an_unknown_failure_is_not_called_fine():
     )
 
 
+BINARY = "may indicate binary incompatibility. Expected 96, got 88"
 OWN_FRAME = '  File "/home/ada/train.py", line 7, in main'
 LIBRARY_FRAME = '  File "/opt/tf/lib/python3.12/site-packages/keras/src/a.py", line 9, in fit'
 
@@ -152,6 +157,8 @@ def traceback(exception, *frames):
         (["ImportError: No module named tensorflow"], "tensorflow-missing"),
         (["ImportError: No module named tensorflow_hub"], "package-missing"),
         (["W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'"], ""),
+        (["conda: error: argument COMMAND: invalid choice: 'activate'"], "conda-not-initialised"),
+        (["RuntimeWarning: numpy.dtype size changed, " + BINARY], ""),
         (["Error: no cache yet", "Done."], ""),
         (["fatal: not a git repository (or any of the parent directories): .git"], ""),
         (["Stopping due to time limit", "port 6006: Address already in use"], ""),

@@ -144,6 +144,11 @@ _SHAPES = [
         r"^ERROR: .*(?:a modulefile for|cannot be loaded due)",
     ),
     (Kind.COMPLAINT, "unknown", r"^critical libmamba "),
+    (
+        Kind.COMPLAINT,
+        "program-error",
+        r"^\S+: error: (?:argument|unrecognized arg|the following arg)",
+    ),
     (Kind.COMPLAINT, "unknown", rf"^{_SHELL}(?=.*(?:{_ESSENTIAL})).*(?:{_CANNOT_RUN})"),
     (Kind.MINOR_COMPLAINT, "unknown", rf"^{_SHELL}.*(?:{_CANNOT_RUN})"),
     (Kind.MESSAGE, "unknown", r"errors_impl\.(?!OutOfRange)\w+Error: "),

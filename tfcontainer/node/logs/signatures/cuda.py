@@ -8,7 +8,7 @@ SAYS_NO_DRIVER = suggests(
     "cuda-library-missing no-gpu-on-node nv-flag-missing",
     "could not find cuda drivers on your machine",
     effect=LOSES_GPU,
-    weight=2,
+    weight=0.5,
 )
 ON_IMPORT = [
     SAYS_NO_DRIVER,

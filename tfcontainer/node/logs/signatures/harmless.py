@@ -34,6 +34,7 @@ NOTICES = [
         "rendezvous is aborting with status: out_of_range",
         "startabort out of range",
     ),
+    harmless("NumPy warns, but works.", "runtimewarning: numpy.* size changed"),
     harmless("protobuf warns, but works.", "userwarning: protobuf gencode version"),
     harmless(
         "The host's LD_PRELOAD names a file that the container lacks, so it is skipped.",
