@@ -6,10 +6,9 @@ import http.server
 import json
 import os
 import socket
-import socketserver
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
@@ -95,31 +94,6 @@ def serving(server):
         finally:
             server.shutdown()
             thread.join()
-
-
-def relay(host, *, limit, then=None):
-    """Yields a host that relays `limit` bytes for `host`, calls `then`, and stops."""
-    moved = 0
-
-    def pass_on(source, destination):
-        nonlocal moved
-        with suppress(OSError):
-            while moved < limit and (data := source.recv(1 << 16)):
-                moved += len(data)
-                destination.sendall(data)
-            if then and moved >= limit:
-                then()
-        for end in (source, destination):
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self):
-            with socket.create_connection(host.split(":")) as far:
-                threading.Thread(target=pass_on, args=[far, self.request], daemon=True).start()
-                pass_on(self.request, far)
-
-    return serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
 
 
 def mirror(folder, *, requests, drops=0, tls=None):
