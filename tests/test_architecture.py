@@ -11,21 +11,9 @@ from tests.support.commands import ROOT, run
 PACKAGE = ROOT / "tfcontainer"
 SHIPPED = ["training", "env", "node"]
 ORDER = [
-    *[
-        "__main__",
-        "cli",
-        "job",
-        "slurm",
-        "bash",
-        "image",
-        "registry",
-        "engine",
-        "apptainer",
-        "labels",
-        "sif",
-    ],
-    *["packages", "cache", "process", "progress", "tomlfile", "textfile", "paths", "errors"],
-    *[*SHIPPED, "__init__", "__version__"],
+    *["__main__", "cli", "job", "slurm", "image", "registry", "engine", "apptainer", "labels"],
+    *["sif", "packages", "cache", "process", "bash", "progress", "tomlfile", "textfile", "paths"],
+    *["errors", *SHIPPED, "__init__", "__version__"],
 ]
 
 

@@ -11,6 +11,7 @@ def test_each_program_is_logged_with_its_status_only_when_asked(cluster, tmp_pat
     logged = cluster.run(*TFCONTAINER, "--verbose", *command, cwd=tmp_path, status=1).stderr
     assert re.search(r"running squeue .*--jobs=999999.*\n.* squeue exited with 1 after", logged)
     assert "running sacct" in logged
+    assert all(map(str.isprintable, logged.split("\n")))  # so that a command can be typed again
     assert "running" not in cluster.run(*TFCONTAINER, *command, cwd=tmp_path, status=1).stderr
 
 

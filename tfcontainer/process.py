@@ -5,7 +5,6 @@ import ctypes
 import functools
 import logging
 import os
-import shlex
 import signal
 import subprocess
 import time
@@ -13,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfcontainer import bash
 from tfcontainer.errors import Error
 from tfcontainer.node.causes import CAUSES
 from tfcontainer.node.logs.rank import settled_cause
@@ -58,7 +58,7 @@ def run(
 ) -> Result:
     """Runs a program to its end. If we are interrupted, it and its children end first."""
     lines, started = [], time.monotonic()
-    _log.debug("running %s", shlex.join(map(str, command)))
+    _log.debug("running %s", bash.join(map(str, command)))
     with subprocess.Popen(
         command,
         env=env,
