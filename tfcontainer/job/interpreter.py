@@ -15,8 +15,17 @@ from pathlib import Path
 _IMAGES = "/opt/tf/bin/python"
 _PYTHON = re.compile(r"python[\d.]*")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_PREFIXES = ("env", "exec", "export", "nice", "nohup", "time")
+_SHELLS = ("bash", "sh", "zsh")
 _OPERATORS = "();&|\n"
+_LAUNCHERS = (
+    *("env", "exec", "export", "nice", "nohup", "time", "timeout", "stdbuf", "numactl", "taskset"),
+    *("mpirun", "mpiexec", "horovodrun", "if", "then", "else", "while", "until", "do", "!", "{"),
+)
+"""Words that go before a command."""
+_WITHOUT_PYTHON = (
+    *("cat", "cp", "date", "echo", "hostname", "ln", "ls", "mkdir", "mv", "nvidia-smi", "pwd"),
+    *("rm", "rsync", "set", "sleep", "tar", "tee", "true", "for", "done", "fi", "}", "["),
+)
 
 
 def python_of(command: Sequence[str], env: Mapping[str, str], folder: Path) -> str | None:
@@ -24,8 +33,7 @@ def python_of(command: Sequence[str], env: Mapping[str, str], folder: Path) -> s
     if "/" in command[0] and _PYTHON.fullmatch(Path(command[0]).name):
         return command[0]  # an earlier job may yet make it
     shell = _Shell(folder, env["PATH"].split(":") if "PATH" in env else [])
-    commands = simple_commands(command)
-    pythons = {shell.run(words, is_last=words is commands[-1]) for words in commands} - {None}
+    pythons = {shell.run(words) for words in simple_commands(command)} - {None}
     python = pythons.pop() if len(pythons) == 1 else None
     return None if python == _IMAGES else python
 
@@ -33,7 +41,7 @@ def python_of(command: Sequence[str], env: Mapping[str, str], folder: Path) -> s
 def simple_commands(command: Sequence[str]) -> list[list[str]]:
     """The words of each command in `bash -c '...'`. Any other command stands for itself."""
     program, *arguments = command
-    if Path(program).name in ("bash", "sh", "zsh"):
+    if Path(program).name in _SHELLS:
         for option, script in pairwise(arguments):
             if re.fullmatch(r"-[a-z]*c[a-z]*", option):
                 return _split(script)
@@ -41,18 +49,35 @@ def simple_commands(command: Sequence[str]) -> list[list[str]]:
 
 
 def _split(script: str) -> list[list[str]]:
-    lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars=_OPERATORS)
+    """The start of a subshell is given as the command `(`."""
+    script = re.sub(r"\$\([^()]*\)", "$UNKNOWN", script.replace("\\\n", ""))
+    script = re.sub(r"\d?>&\d|&>", " >", script)  # these & end no command
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     try:
-        groups = groupby(list(lexer), key=lambda word: bool(word) and not word.strip(_OPERATORS))
+        tokens = list(lexer)
     except ValueError:  # an open quote, as in a here-document
         return []
-    commands = (
-        [_at_home(word) for word in takewhile(lambda word: not word.startswith("#"), words)]
-        for is_operator, words in groups
-        if not is_operator
-    )
-    return list(filter(None, commands))
+    commands = []
+    for is_operator, group in groupby(
+        tokens, lambda word: bool(word) and not word.strip(_OPERATORS)
+    ):
+        words = list(takewhile(lambda word: not word.startswith("#"), group))
+        if is_operator and "(" in "".join(words):
+            commands.append(["("])
+        elif words and not is_operator:
+            commands.append(list(map(_at_home, words)))
+    return commands
+
+
+def _after_options(words: list[str]) -> list[str]:
+    """Drops a launcher's own arguments, such as `3h`, `-n 5` or `-u NAME`."""
+    for at, word in enumerate(words):
+        is_program = "/" in word or _PYTHON.fullmatch(word) or word in _SHELLS
+        is_value = at > 0 and words[at - 1].startswith("-") and not is_program
+        if not (re.match(r"[-\d]", word) or is_value):
+            return words[at:]
+    return []
 
 
 def _at_home(word: str) -> str:
@@ -68,12 +93,15 @@ class _Shell:
     """PATH's folders. After them, or in place of an unknown one, come the image's."""
     moved_to: str = ""
 
-    def run(self, words: Sequence[str], *, is_last: bool) -> str | None:
-        """The Python that one simple command runs, if it runs one."""
+    def run(self, words: Sequence[str]) -> str | None:
+        """The Python that one simple command may run, or None if it runs none."""
         path, rest = self.path, list(words)
-        while rest and (rest[0] in _PREFIXES or _ASSIGNMENT.fullmatch(rest[0])):
-            if (word := rest.pop(0)).startswith("PATH="):
+        while rest and (rest[0] in _LAUNCHERS or _ASSIGNMENT.fullmatch(rest[0])):
+            word = rest.pop(0)
+            if word.startswith("PATH="):
                 path = self._new_path(word.removeprefix("PATH="))
+            elif word in _LAUNCHERS:
+                rest = _after_options(rest)
         if not rest:
             self.path = path
         elif rest[0] in (".", "source") and rest[1:] and rest[1].endswith("bin/activate"):
@@ -84,11 +112,18 @@ class _Shell:
             self.path = []
         elif rest[0] == "cd":
             self.moved_to = self._from_here(rest[1] if rest[1:] else "$HOME")
-        elif _PYTHON.fullmatch(os.path.basename(rest[0])):
-            return self._find(rest[0], path) or _IMAGES
-        elif is_last and (program := self._find(rest[0], path)):
-            return self._interpreter(program, path)  # an earlier one may be any tool
+        elif rest[0] not in _WITHOUT_PYTHON:
+            return self._python_for(rest[0], path) or _IMAGES
         return None
+
+    def _python_for(self, name: str, path: Sequence[str]) -> str | None:
+        """The Python outside the image that a program is, has, or will find."""
+        if _PYTHON.fullmatch(os.path.basename(name)):
+            return self._find(name, path)
+        if name in _SHELLS or name.endswith(".sh"):
+            return self._find("python", path)
+        program = self._find(name, path)
+        return self._interpreter(program, path) if program else None
 
     def _new_path(self, value: str) -> list[str]:
         folders = []
