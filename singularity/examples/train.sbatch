@@ -26,14 +26,22 @@ container() {
         export TF_FORCE_GPU_ALLOW_GROWTH=${TF_FORCE_GPU_ALLOW_GROWTH:-true}
     fi
     options+=(--bind /home/user/project)
-    [[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]] || unset TMPDIR  # unbindable, so use /tmp
-    for scratch_name in TMPDIR SLURM_TMPDIR SLURM_SCRATCH SCRATCH SCRATCHDIR JOBSCRATCH \
+    if [[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]]; then options+=(--bind "$TMPDIR");
+    else unset TMPDIR; fi  # TMPDIR cannot be bound, so use /tmp
+    bind_scratch() {
+        local above=${1%/} taken=" ${options[*]} ${APPTAINER_BIND-} ${APPTAINER_BINDPATH-} "
+        taken+="${SINGULARITY_BIND-} ${SINGULARITY_BINDPATH-} "
+        while [[ $above == /* ]]; do  # leave it to a bind of this folder, or of one above
+            [[ ! $taken =~ [\ :,]"$above"/?(:r[ow])?[\ ,] ]] || return 0
+            above=${above%/*}
+        done
+        [[ $1 != /?* || $1 == *[,:\"\\]* ]] || options+=(--bind "${1%/}")
+    }
+    for scratch_name in SLURM_TMPDIR SLURM_SCRATCH SCRATCH SCRATCHDIR JOBSCRATCH \
         L_SCRATCH LOCAL_SCRATCH LOCALSCRATCH SNIC_TMP VSC_SCRATCH_NODE PBS_JOBFS; do
-        scratch_path=${!scratch_name-}
-        [[ $scratch_path == /?* && -d $scratch_path ]] || continue
-        [[ $scratch_path == *[,:\"\\]* ]] ||
-            [[ " ${options[*]} " =~ [\ :,]"${scratch_path%/}"(:r[ow])?[\ ,] ]] ||
-            options=(--bind "${scratch_path%/}" "${options[@]}")
+        [[ -d ${!scratch_name-} ]] || continue
+        bind_scratch "$(readlink -f "${!scratch_name}")"  # it may be a link
+        bind_scratch "${!scratch_name}"
     done
     exec "$runtime" exec --nv "${options[@]}" /home/user/project/tf.sif "$@"
 }

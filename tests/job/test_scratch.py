@@ -32,11 +32,39 @@ def test_a_variable_is_expanded_on_each_node(submit, toy_image, place):
     assert {"0: on-node1", "1: on-node2"} <= set(log.splitlines())
 
 
-def test_a_bind_that_was_asked_for_outranks_the_scratch_folders(toy_image, place):
-    env = dict.fromkeys(["TMPDIR", "SLURM_TMPDIR", "SCRATCH"], f"{place}/local")
-    command = ["--check=off", "--bind=$SCRATCH::ro", toy_image, "--", "touch", place / "local/new"]
+@pytest.mark.parametrize(
+    ("options", "env"),
+    [
+        (["--bind=$SCRATCH::ro"], {}),
+        (["--bind={}::ro"], {}),
+        ([], {"APPTAINER_BIND": "{0}:{0}:ro"}),
+    ],
+)
+def test_a_bind_that_was_asked_for_outranks_the_scratch_folders(toy_image, place, options, env):
+    env = {name: value.format(place) for name, value in env.items()}
+    env |= dict.fromkeys(["SLURM_TMPDIR", "SCRATCH"], f"{place}/local")
+    command = ["--check=off", *(option.format(place) for option in options), toy_image]
+    command += ["--", "sh", "-c", 'touch "$SCRATCH/new"']
     printed = tfcontainer("run", *command, cwd=place / "work", env=env, status=1).stderr
     assert ("Read-only" in printed, "WARNING" in printed) == (True, False)
+
+
+def test_a_bind_inside_a_scratch_folder_outranks_it_too(toy_image, place):
+    (place / "local/data").mkdir()
+    command = ["--check=off", "--bind=$SCRATCH/data::ro", toy_image, "--", "sh", "-c"]
+    command.append('cd "$SCRATCH"; touch new data/new')
+    tfcontainer("run", *command, cwd=place / "work", env={"SCRATCH": place / "local"}, status=1)
+    assert list(place.rglob("new")) == [place / "local/new"]
+
+
+@pytest.mark.parametrize(("name", "options"), [("SCRATCH", []), ("DATA", ["--bind=$DATA"])])
+def test_a_variable_that_names_a_link_in_a_bound_folder(toy_image, place, name, options):
+    (place / "home").mkdir()
+    (place / "home/link").symlink_to(place / "local")
+    command = ["--check=off", f"--bind={place}/home", *options, toy_image]
+    command += ["--", "sh", "-c", f'ls "${name}/"']
+    result = tfcontainer("run", *command, cwd=place / "work", env={name: place / "home/link"})
+    assert (result.stdout, "WARNING" in result.stderr) == ("staged\n", False)
 
 
 @pytest.mark.parametrize("name", ["a b", 'a,b:c"d', "$(touch owned) `touch owned` *"])

@@ -10,7 +10,7 @@ ADD_BIND = "add_bind"
 
 # What sites call the scratch space of a job or a user.
 _SCRATCH_VARIABLES = (
-    *("TMPDIR", *node.SCRATCH_VARIABLES, "SCRATCH", "SCRATCHDIR", "JOBSCRATCH", "L_SCRATCH"),
+    *(*node.SCRATCH_VARIABLES, "SCRATCH", "SCRATCHDIR", "JOBSCRATCH", "L_SCRATCH"),
     *("LOCAL_SCRATCH", "LOCALSCRATCH", "SNIC_TMP", "VSC_SCRATCH_NODE", "PBS_JOBFS"),
 )
 
@@ -74,6 +74,10 @@ def add_bind() -> Lines:
             "[[ $source == /* ]] || source=$PWD/$source",
             "[[ $target == /* ]] || target=$PWD/$target",
             f"[[ -e $source ]] || {_fail(missing)}",
+            'if [[ $source == "$target" && $(readlink -f "$source") != "${source%/}" ]]; then',
+            "    # The container may see the link itself, which must lead somewhere.",
+            f'    {ADD_BIND} "$(readlink -f "$source")" "$(readlink -f "$source")" "${{3-}}"',
+            "fi",
             "case ${target%/}/ in",
             f"{' | '.join(folder.rstrip('/') + '/' for folder in IMAGE_FOLDERS)})",
             f"    {_fail(hiding)} ;;",
@@ -92,13 +96,22 @@ def scratch() -> Lines:
     """Binds the node's scratch folders. These lines come last, as any other bind outranks them."""
     half = len(_SCRATCH_VARIABLES) // 2
     return [
-        r"[[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]] || unset TMPDIR  # unbindable, so use /tmp",
+        r'if [[ -d ${TMPDIR-} && $TMPDIR != *[,:\"\\]* ]]; then options+=(--bind "$TMPDIR");',
+        "else unset TMPDIR; fi  # TMPDIR cannot be bound, so use /tmp",
+        *function(
+            "bind_scratch",
+            'local above=${1%/} taken=" ${options[*]} ${APPTAINER_BIND-} ${APPTAINER_BINDPATH-} "',
+            'taken+="${SINGULARITY_BIND-} ${SINGULARITY_BINDPATH-} "',
+            "while [[ $above == /* ]]; do  # leave it to a bind of this folder, or of one above",
+            r'    [[ ! $taken =~ [\ :,]"$above"/?(:r[ow])?[\ ,] ]] || return 0',
+            "    above=${above%/*}",
+            "done",
+            r'[[ $1 != /?* || $1 == *[,:\"\\]* ]] || options+=(--bind "${1%/}")',
+        ),
         f"for scratch_name in {' '.join(_SCRATCH_VARIABLES[:half])} \\",
         f"    {' '.join(_SCRATCH_VARIABLES[half:])}; do",
-        "    scratch_path=${!scratch_name-}",
-        "    [[ $scratch_path == /?* && -d $scratch_path ]] || continue",
-        r"    [[ $scratch_path == *[,:\"\\]* ]] ||",
-        r'        [[ " ${options[*]} " =~ [\ :,]"${scratch_path%/}"(:r[ow])?[\ ,] ]] ||',
-        '        options=(--bind "${scratch_path%/}" "${options[@]}")',
+        "    [[ -d ${!scratch_name-} ]] || continue",
+        '    bind_scratch "$(readlink -f "${!scratch_name}")"  # it may be a link',
+        '    bind_scratch "${!scratch_name}"',
         "done",
     ]
