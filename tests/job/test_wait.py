@@ -67,11 +67,20 @@ def test_an_element_that_is_cancelled_while_it_waits_is_no_success(any_cluster, 
     """Slurm drops it from the array, and keeps no record."""
     arguments = ["--array=1-3", "--directive=hold", toy_image, "--", "true"]
     with waiting(any_cluster, scratch, *arguments) as (job, process):
-        read_until(process, f"scontrol release {job}")
+        read_until(process, f"scontrol release {job}\n")
         any_cluster.run("scancel", f"{job}_2")
         any_cluster.run("scontrol", "release", job)
         endings = re.findall(r"^Job \d+_\d: (\w+)", process.stdout.read(), re.MULTILINE)
     assert (process.returncode, endings) == (1, ["COMPLETED", "UNKNOWN", "COMPLETED"])
+
+
+def test_what_ranks_say_as_they_are_cancelled_is_logged(cluster, toy_image, scratch):
+    program = "printf unfinished >&2; touch started-$SLURM_PROCID; exec sleep 99"
+    with waiting(cluster, scratch, "-N2", toy_image, "--", "sh", "-c", program) as (job, process):
+        until(lambda: len(list(scratch.glob("started-*"))) == 2)
+        cluster.run("scancel", job)
+        process.stdout.read()
+    assert re.search(r"STEP \S+ ON node\d CANCELLED", (scratch / f"slurm-{job}.out").read_text())
 
 
 def test_a_large_array_is_summed_up(cluster, toy_image, scratch):
@@ -149,7 +158,15 @@ def test_no_outage_is_too_long(replay):
     assert (record.exit_code, len(told)) == (0, 2)
 
 
-def test_a_job_that_is_forgotten_with_no_accounting_is_no_success(replay):
+def test_a_reason_that_passes_is_no_alarm(replay):
+    pending = row("PENDING", "0:0").replace("None", "InvalidAccount")
+    assert replay(pending, row("COMPLETED", "0:0"))[0].exit_code == 0
+
+
+@pytest.mark.parametrize("sacct", ["Slurm accounting storage is disabled", "Connection refused"])
+def test_a_job_that_is_forgotten_with_no_accounting_is_no_success(replay, tmp_path, sacct):
+    (tmp_path / "sacct").write_text(f"#!/bin/sh\necho {sacct}; exit 1")
+    (tmp_path / "sacct").chmod(0o755)
     record, _ = replay(row("RUNNING", "0:0"), "slurm_load_jobs error: Invalid job id specified")
     assert (record.state, record.exit_code) == ("UNKNOWN", 1)
 

@@ -143,7 +143,7 @@ def _report(ended: list[Record]) -> int:
     if any(record.state == records.UNKNOWN for record in ended):
         _tell(
             "Slurm has no record of how a job that is UNKNOWN ended. It was cancelled before it "
-            "started, or the site keeps no accounts and Slurm has forgotten it."
+            "started, or the controller has forgotten it and there is no accounting to ask."
         )
     failed = [record for record in ended if record.exit_code]
     if not failed:

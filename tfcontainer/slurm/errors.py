@@ -56,10 +56,10 @@ _REFUSALS = (
     ),
 )
 
-# Reasons in the queue that waiting will not cure.
+# Reasons in the queue that waiting will not cure. InvalidAccount is not one: with no accounting,
+# Slurm 23.11 shows it for every job, and then starts the job.
 _HOPELESS = {
     "DependencyNeverSatisfied": "a job that it depends on has ended the wrong way",
-    "InvalidAccount|InvalidQOS": "you cannot use that account or QOS",
 }
 _HOPELESS_IN_A_PARTITION = {
     "PartitionTimeLimit": "--time is beyond the partition's limit",

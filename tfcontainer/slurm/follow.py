@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from tfcontainer.slurm import client, errors, options, records
 from tfcontainer.slurm.client import JobId
@@ -13,7 +14,7 @@ _log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 30
 _LOOKS_FOR_A_VERDICT = 5
-_LOOKS_IN_ACCOUNTING = 10
+_LOOKS_IN_ACCOUNTING = 30
 
 Tell = Callable[[str], None]
 Latest = dict[int | None, Record]
@@ -71,7 +72,7 @@ def wait(submission: Submission, tell: Tell) -> list[Record]:
             if is_silent:
                 tell("Slurm answers again.")
             is_silent = False
-            for news in _news(queued):
+            for news in _news(job, queued):
                 if news not in told:
                     told.add(news)
                     tell(news)
@@ -91,9 +92,14 @@ def _pauses() -> Iterator[float]:
 
 
 def _add_forgotten(job: JobId, latest: Latest) -> bool:
-    """Adds the endings that the controller has forgotten. False while accounting is behind."""
+    """Adds the endings that the controller has forgotten. False if accounting is behind or down."""
+    try:
+        accounted = records.in_accounting(job)
+    except NoAnswer as error:
+        _log.info("accounting does not answer: %s", error.evidence)
+        return False
     is_complete = True
-    for record in records.in_accounting(job):
+    for record in accounted:
         if record.index in latest and latest[record.index].ended:
             continue
         latest[record.index] = record
@@ -101,13 +107,14 @@ def _add_forgotten(job: JobId, latest: Latest) -> bool:
     return is_complete
 
 
-def _news(queued: list[Record]) -> Iterator[str]:
+def _news(job: JobId, queued: list[Record]) -> Iterator[str]:
     """What someone who waits should be told."""
     for record in queued:
         if record.restarts:
             yield f"Job {record.job} was requeued: this is restart {record.restarts}."
         if record.is_pending and errors.is_held(record):
-            yield f"Job {record.job} is held ({record.reason}). {errors.how_to_go_on(record)}"
+            advice = errors.how_to_go_on(replace(record, job=job))  # once for a whole array
+            yield f"Job {job} is held ({record.reason}). {advice}"
 
 
 def _ending(job: JobId, index: int | None, latest: Latest) -> Record:

@@ -74,8 +74,9 @@ def launcher(functions: Sequence[str]) -> Lines:
     )
     all_ranks = function(
         "all_ranks",
+        "# tee outlasts a TERM, to pass on what the ranks say as they are ended.",
         """{ ranks_ended=$(on_each_task "$@" 2>&1 >&3 3>&- |""",
-        """    tee >(grep -ac ': Rank [0-9]* ended without error') >&2); } 3>&1""",
+        "    { trap '' TERM; tee >(grep -ac ': Rank [0-9]* ended without error') >&2; }); } 3>&1",
         'require_ranks "$ranks_ended" "ran to the end"',
     )
     return [
