@@ -47,6 +47,7 @@ def test_quick_commands_leave_the_slow_libraries_alone(arguments, tmp_path):
 
 def test_on_the_host_only_one_package_knows_slurms_words():
     words = r"\bSLURMD?_[A-Z]|SBATCH|\.directives\b|\"(sbatch|squeue|sacct|scontrol|sinfo|srun)\""
+    words += r"|\"(PENDING|COMPLETED|FAILED|CANCELLED|TIMEOUT|OUT_OF_MEMORY|NODE_FAIL)\""
     knowing = {
         path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for path in PACKAGE.rglob("*.py")

@@ -12,14 +12,12 @@ from tfcontainer.errors import Error
 from tfcontainer.job import absent, compressed
 from tfcontainer.node.causes import NO_GPU
 from tfcontainer.node.findings import Finding, finding, passed, worst_first
-from tfcontainer.node.logs import ending, stops
 from tfcontainer.node.logs.ending import Outcome
-from tfcontainer.node.logs.lines import Line
 from tfcontainer.node.logs.rank import Verdict, judge
 from tfcontainer.node.logs.scan import Log, scan
-from tfcontainer.node.logs.signatures import cluster
 from tfcontainer.slurm import errors, options, records
 from tfcontainer.slurm.client import JobId
+from tfcontainer.slurm.endings import as_fact
 from tfcontainer.slurm.records import Record
 
 _ONE_RUN = {
@@ -37,16 +35,6 @@ _MANY_RUNS = {
     Outcome.UNKNOWN: "with no known end",
     Outcome.FINISHED: "finished",
 }
-_KILLS = {
-    "OUT_OF_MEMORY": cluster.OUT_OF_MEMORY,
-    "TIMEOUT": cluster.TIME_LIMIT,
-    "DEADLINE": cluster.TIME_LIMIT,
-    "PREEMPTED": cluster.INTERRUPTED,
-    "NODE_FAIL": cluster.INTERRUPTED,
-    "BOOT_FAIL": cluster.INTERRUPTED,
-    "CANCELLED": cluster.CANCELLED,
-}
-_CANNOT_OPEN_LOG = 53  # what Slurm gives as the signal of such a job
 _MOST_LISTED = 4
 
 
@@ -184,30 +172,9 @@ def explain_job(elements: Sequence[Record]) -> Explanation:
 
 
 def _judge(record: Record, logs: list[Log]) -> Verdict:
-    outcome, findings = judge(logs, _as_fact(record))
+    outcome, findings = judge(logs, as_fact(record))
     # What the log of a queued or running job ends with is not the job's end.
     return Verdict(outcome if record.ended else Outcome.UNKNOWN, absent.settle(findings))
-
-
-def _as_fact(record: Record) -> ending.Record | None:
-    """None if Slurm does not know how the job ended."""
-    line = Line(0, record.ending, "Slurm's record")
-    if record.state in _KILLS:
-        return ending.Record(line, kill=_KILLS[record.state])
-    if record.state == "COMPLETED":
-        return ending.Record(line, succeeded=True)
-    if record.state != "FAILED":
-        return None
-    if record.signal == _CANNOT_OPEN_LOG:
-        summary = "Slurm could not open the job's log, so the job never ran."
-        stop = stops.Stop(stops.Kind.STATUS, [line], "log-not-writable", summary)
-    elif record.signal:
-        stop = stops.by_signal(record.signal, line)
-    elif record.status:
-        stop = stops.by_status(record.status, line)
-    else:
-        stop = stops.Stop(stops.Kind.STATUS, [line])
-    return ending.Record(line, stop=stop)
 
 
 def _grouped(elements: Sequence[Record], verdicts: Sequence[Verdict]) -> list[Finding]:

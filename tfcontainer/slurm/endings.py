@@ -1,0 +1,38 @@
+"""Puts Slurm's record of how a job ended into the terms by which logs are judged."""
+
+from tfcontainer.node.logs import ending, stops
+from tfcontainer.node.logs.lines import Line
+from tfcontainer.node.logs.signatures import cluster
+from tfcontainer.slurm.records import Record
+
+_KILLS = {
+    "OUT_OF_MEMORY": cluster.OUT_OF_MEMORY,
+    "TIMEOUT": cluster.TIME_LIMIT,
+    "DEADLINE": cluster.TIME_LIMIT,
+    "PREEMPTED": cluster.INTERRUPTED,
+    "NODE_FAIL": cluster.INTERRUPTED,
+    "BOOT_FAIL": cluster.INTERRUPTED,
+    "CANCELLED": cluster.CANCELLED,
+}
+_CANNOT_OPEN_LOG = 53  # what Slurm gives as the signal of such a job
+
+
+def as_fact(record: Record) -> ending.Record | None:
+    """How the job ended, or None if it has not, or Slurm does not know."""
+    line = Line(0, record.ending, "Slurm's record")
+    if record.state in _KILLS:
+        return ending.Record(line, kill=_KILLS[record.state])
+    if record.state == "COMPLETED":
+        return ending.Record(line, succeeded=True)
+    if record.state != "FAILED":
+        return None
+    if record.signal == _CANNOT_OPEN_LOG:
+        summary = "Slurm could not open the job's log, so the job never ran."
+        stop = stops.Stop(stops.Kind.STATUS, [line], "log-not-writable", summary)
+    elif record.signal:
+        stop = stops.by_signal(record.signal, line)
+    elif record.status:
+        stop = stops.by_status(record.status, line)
+    else:
+        stop = stops.Stop(stops.Kind.STATUS, [line])
+    return ending.Record(line, stop=stop)
