@@ -393,6 +393,22 @@ def test_the_relations_name_known_causes():
             "ENROOT",
         ),
         (["libdevice not found at ./libdevice.10.bc"], "libdevice-not-found", "pip install"),
+        (
+            ["tf_nightly-2.22.0.dev20260101", "ModuleNotFoundError: No module named 'tf_keras'"],
+            "tf-keras-missing",
+            "tf-keras-nightly",
+        ),
+        (
+            ["AttributeError: module 'tensorflow' has no attribute 'placeholder'"],
+            "package-version-mismatch",
+            "tf.compat.v1",
+        ),
+        (
+            ["ImportError: ./ops.so: undefined symbol: _ZTIN10tensorflow8OpKernelE"],
+            "package-version-mismatch",
+            "compile it again",
+        ),
+        (["TypeError: Descriptors cannot be created directly."], "protobuf-mismatch", "_pb2.py"),
         (["tf-nightly", "failed with 'CUDA_ERROR_INVALID_PTX'"], "gpu-too-new", "this nightly"),
         (
             traceback("ImportError: Keras 3 only supports it", LIBRARY_FRAME),

@@ -15,8 +15,9 @@ class Cause(NamedTuple):
 
 _OTHER_NODE = "Use another node (sbatch --exclude=NODE), and send this report to support."
 _INSTALL_NVCC = (
-    "pip install --upgrade nvidia-cuda-nvcc-cu12 (cu11 for CUDA 11), and set "
-    "XLA_FLAGS=--xla_gpu_cuda_data_dir to its nvidia/cuda_nvcc folder."
+    "pip install --upgrade nvidia-cuda-nvcc-cu12 (cu11 for CUDA 11), which has ptxas and "
+    "libdevice. Then export XLA_FLAGS=--xla_gpu_cuda_data_dir=DIR, where DIR is its "
+    "site-packages/nvidia/cuda_nvcc. For CUDA 10, load a CUDA module, and DIR is $CUDA_HOME."
 )
 
 _NONE_LISTED = "TensorFlow lists no GPU, or trains on the CPU"
@@ -261,7 +262,8 @@ BY_SYMPTOM = {
         ),
         "tf-keras-missing": Cause(
             "Keras 2 was asked for, but tf_keras is not installed.",
-            "pip install tf-keras, or unset TF_USE_LEGACY_KERAS.",
+            "pip install the tf-keras of your TensorFlow's version (another would replace "
+            "TensorFlow), or unset TF_USE_LEGACY_KERAS.",
         ),
     },
     "Files cannot be found, written or downloaded": {
@@ -441,7 +443,8 @@ BY_SYMPTOM = {
     "The profiler shows no GPU activity": {
         "cupti-missing": Cause(
             "CUPTI, which only the profiler needs, does not load.",
-            "pip install nvidia-cuda-cupti-cu12, and add its lib folder to LD_LIBRARY_PATH.",
+            "pip install nvidia-cuda-cupti-cu12 (cu11 for CUDA 11), and add its lib folder to "
+            "LD_LIBRARY_PATH.",
         ),
         "cupti-no-permission": Cause(
             "The driver lets only administrators use the GPU's performance counters.",

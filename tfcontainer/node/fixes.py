@@ -83,6 +83,9 @@ _BY_SCHEDULER = {
 _ON_NIGHTLY = {
     "gpu-too-new": "No TensorFlow is newer than this nightly. Ask for an older type of GPU, or "
     "use a build made for this one, such as NVIDIA's own container.",
+    "keras3-mismatch": "pip install tf-keras-nightly (tf-keras does not fit a nightly), export "
+    "TF_USE_LEGACY_KERAS=1, and use tf.keras rather than 'import keras'.",
+    "tf-keras-missing": "pip install tf-keras-nightly, or unset TF_USE_LEGACY_KERAS.",
 }
 _EXCLUDE = "node (sbatch --exclude=NODE)"
 

@@ -81,6 +81,9 @@ def find(logs: Sequence[Log], record: Record | None) -> Ending:
                 standing.append((stop, log))
     if record and record.stop and not ending.kills:
         standing.append((record.stop, None))
+    earlier = _of_earlier_runs(standing, ending.kills)
+    ending.outlived += earlier
+    standing = [(stop, log) for stop, log in standing if stop not in earlier]
     if standing:
         ending.stop, ending.log = min(reversed(standing), key=lambda pair: _rank(pair[0]))
     ending.stopped_by_report = any(_ends_with_report(log, ending) for log in logs)
@@ -89,6 +92,18 @@ def find(logs: Sequence[Log], record: Record | None) -> Ending:
         finishes = [record.line if record.succeeded else None]
     ending.finish = next(filter(None, finishes), None)
     return ending
+
+
+def _of_earlier_runs(standing: list[tuple[Stop, Log | None]], kills: Hits) -> list[Stop]:
+    """The stops that another run came after.
+
+    A slow worker of the same run looks like another run. So if the end is a bad one with no reason
+    of its own, the earlier stops are kept as its reason.
+    """
+    earlier = [stop for stop, log in standing if log and log.structure.is_earlier(stop)]
+    later = [stop for stop, _ in standing if stop not in earlier]
+    has_reason = any(stop.kind is not Kind.STATUS and not stop.is_echo for stop in later)
+    return earlier if has_reason or not (later or kills) else []
 
 
 def _ends_with_report(log: Log, ending: Ending) -> bool:
@@ -137,7 +152,7 @@ def _kills(log: Log, record: Record | None) -> Hits:
         # A program goes on for a while after it is told to end, so progress alone proves nothing.
         went_on = structure.progress > number
         began_again = structure.start > number or structure.finish or (record and record.succeeded)
-        if not (went_on and began_again):
+        if not (went_on and began_again) and structure.began < number:
             kills[signature] = lines
     return kills
 

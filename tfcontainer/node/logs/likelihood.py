@@ -39,13 +39,12 @@ def by_likelihood(
     for cause in sorted(scores, key=lambda cause: (cause not in settled, -scores[cause])):
         signatures = sorted(reasons[cause], key=lambda signature: -signature.weight)
         evidence = quote(line for signature in signatures for line in hits[signature])
-        if cause in settled:
-            findings.append(finding(severity, cause, *evidence))
-        else:
+        fix = next((s.fix for s in signatures if s.fix and s.causes[0] == cause), "")
+        summary = ""
+        if cause not in settled:
             summary = f"Possible cause: {CAUSES[cause].title}"
-            findings.append(
-                finding(severity, cause, *evidence, signatures[0].note, summary=summary)
-            )
+            evidence.append(signatures[0].note)
+        findings.append(finding(severity, cause, *evidence, summary=summary, fix=fix))
     return findings
 
 

@@ -15,7 +15,7 @@ from tfcontainer.node.logs.scan import Log, scan_lines
 from tfcontainer.node.logs.signatures.clues import Clue
 from tfcontainer.node.logs.signatures.cuda import ON_IMPORT, SAYS_NO_DRIVER
 from tfcontainer.node.logs.signatures.kinds import TELLING, Effect, Signature
-from tfcontainer.node.logs.stops import COMPLAINTS, Kind, Stop
+from tfcontainer.node.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
 from tfcontainer.node.logs.structure import NEARBY
 
 _MOOT = "The log shows that a GPU was found after all, or that none was wanted."
@@ -150,7 +150,7 @@ class _Run:
         for stop in self.end.outlived:
             is_grave = stop.kind in (Kind.FATAL, Kind.SIGNAL, Kind.CAUGHT)
             if is_grave and stop.lines[-1].number not in quoted:
-                summary = "Something failed here, but the job went on."
+                summary = "Something failed here, but the job went on, or another run followed."
                 cause = stop.shows.causes[0] if stop.shows else stop.cause
                 found.append(warning(cause, *map(str, stop.lines), summary=summary))
         return found
@@ -191,11 +191,15 @@ class _Run:
         return hits
 
     def _in_last_stretch(self, effect: Effect) -> Hits:
-        """The signatures that no progress came after."""
+        """The signatures that no progress came after, and no end of an earlier run."""
         hits: Hits = {}
+        outlived = self.end.outlived
         for log in self.logs:
+            earlier = filter(log.structure.is_earlier, log.structure.stops)
+            ends = [s.lines[-1].number for s in earlier if s.kind in CERTAIN and s in outlived]
+            start = max([log.structure.progress, *(end + 1 for end in ends)])
             for signature, lines in log.hits.items():
-                since = [line for line in lines if line.number >= log.structure.progress]
+                since = [line for line in lines if line.number >= start]
                 if since and signature.effect is effect:
                     hits.setdefault(signature, []).extend(since)
         return hits
@@ -245,13 +249,24 @@ class _Run:
         return bool(self.clues & {Clue.GPU_FOUND, Clue.CPU_WANTED})
 
     def _needed_gpu(self, losses: Hits) -> bool:
-        """Not so if TensorFlow was only imported, as by a PyTorch job for TensorBoard."""
+        """A GPU build reports a missing GPU in any job, so judge by what the job did."""
         if self.stopped_for_want_of_gpu():
             return True
         if Clue.GPU_FOUND_BY_OTHERS in self.clues:
             return False
-        only_imported = set(losses) <= set(ON_IMPORT) and Clue.KERAS_RAN not in self.clues
-        return not only_imported or self._is_last_word(SAYS_NO_DRIVER)
+        was_given_one = Clue.CHECK_PASSED in self.clues
+        if Clue.GPU_DECLINED in self.clues and not was_given_one:
+            return False
+        if Clue.KERAS_RAN in self.clues:
+            return True
+        if set(losses) <= set(ON_IMPORT):  # as by a PyTorch job, for TensorBoard
+            return self._is_last_word(SAYS_NO_DRIVER)
+        # Work that trains nothing, where there is no GPU to be had, is a job for the CPU.
+        has_none = all(
+            relations.NONE_THERE.intersection(s.causes) for s in losses.keys() - ON_IMPORT
+        )
+        trained = any(log.structure.progress for log in self.logs)
+        return was_given_one or trained or not has_none or not self.end.finish
 
     def _was_reported(self, causes: set[str]) -> bool:
         return any(f.severity == "error" and f.cause in causes for f in self.reported)

@@ -8,6 +8,8 @@ from tfcontainer.node.findings import Finding
 KILLS = {"slurm-oom-kill", "slurm-time-limit", "job-interrupted", "job-cancelled"}
 WASTE = {"gpus-unused", "gpu-underused"}
 """A run can finish on the GPU with these."""
+NONE_THERE = {"no-gpu-on-node", "no-gpu-requested"}
+"""Nothing is broken with these, if the job wanted no GPU."""
 SYMPTOMS = {"worker-unreachable", "task-failed", "program-crashed", "program-hung"}
 """These follow from almost any other failure."""
 _SAY_LEAST = ("unknown", "program-exited", "task-failed")

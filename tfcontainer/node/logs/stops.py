@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import re
 import signal
 from dataclasses import dataclass
@@ -174,12 +176,22 @@ _ALARMING = re.compile(
 )
 
 
-_DISTRESS = re.compile(
-    r"(?i)^(?:can't|cannot|could not|couldn't|unable to|failed to|error(?! rate))\b"
-    r"|\b(?:aborting|aborted|fatal error|failed)[.!]*$|\berror(?::|!| while| when| in ) *[a-z'\"]"
-    r"|: (?:no such file or directory|permission denied)$"
+# A program whose port is taken mostly goes on with another.
+_SYSTEM_ERRORS = "|".join(
+    re.escape(os.strerror(n)) for n in errno.errorcode if n != errno.EADDRINUSE
 )
-# Notices, measurements, TensorFlow's lines (the fatal ones have a shape), and git's or srun's.
+_DISTRESS = re.compile(
+    r"(?i)^(?:can't|cannot|could not|couldn't|unable to|failed to)\b"
+    r"|^error (?:\w+ing|for|at|on|from)\b"
+    r"|\b(?:aborting|aborted|fatal error|failed)[.!]*$|\berror(?::|!| while| when| in ) *[a-z'\"]"
+    r"|\b(?:does not exist|doesn't exist|not found)[.!]*$|^no (?:such |\w+ named )"
+    rf"|[:\]] (?:{_SYSTEM_ERRORS})[.!]*$"
+)
+# A line that TensorFlow, XLA or gRPC logs as an error, and that says something failed.
+_LOGGED_FAILURE = re.compile(
+    r"(?:^|: )E(?:\d{4} [\d:.]+ +\d+)? \S+:\d+\] .*\b(?i:failed|could not|couldn't|unable to)\b"
+)
+# Notices, measurements, TensorFlow's other lines, and git's or srun's.
 _CALM = re.compile(
     r"(?i)warn|\binfo\b|\.cc?:\d+\] |\b(?:0|no|without) (?:error|failed)|ignor|retry"
     r"|error\W+\d+\.\d|not a git|^srun: "
@@ -217,8 +229,8 @@ def stop_at(line: Line) -> Stop | None:
 def last_words(line: Line) -> Stop | None:
     """The stop that a log's very last line shows, in whatever words its program chose."""
     text = line.text.strip()
-    found = _DISTRESS.search(text)
-    if not found or _CALM.search(text):
+    found = _LOGGED_FAILURE.search(text) or (not _CALM.search(text) and _DISTRESS.search(text))
+    if not found:
         return None
     return Stop(Kind.LAST_WORDS, [line._replace(text=excerpt(text, found.start()))])
 

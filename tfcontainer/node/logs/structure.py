@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Iterator
 
 from tfcontainer.node.logs.lines import LABEL, Line, excerpt
+from tfcontainer.node.logs.runs import Beginnings
 from tfcontainer.node.logs.stops import CERTAIN, Kind, Stop, last_words, stop_at
 from tfcontainer.node.logs.tracebacks import Tracebacks
 
@@ -31,6 +32,7 @@ _SCHEDULERS_FINISH = re.compile(
     r"^Successfully completed\.$|^\W*Exit[ _][Ss]tatus *[:=] *0\b|^State: COMPLETED"
     r"|^Rank \d+ ended without error"
 )
+_SCHEDULERS_KILL = re.compile(r"^slurmstepd|PBS: job killed")
 _EPOCH = re.compile(r"(?i)\bepoch:? \[?(\d{1,9}) ?/ ?(\d{1,9})\b")
 _STEPS = re.compile(r" *(\d+)/(\d+) ")
 _LSF_SCRIPT = "# LSBATCH: User input"
@@ -58,6 +60,8 @@ class Structure:
     """Progress that cannot be old output from a buffer."""
     start: int = 0
     """TensorFlow or `check` spoke, so a program did start."""
+    began: int = 0
+    """A program began anew, so what stopped before this was an earlier run."""
     finish: Line | None = None
     """The program or the scheduler said that it was done, and no progress came after."""
     last: Line | None = None
@@ -65,13 +69,17 @@ class Structure:
 
     def went_on_after(self, number: int) -> bool:
         """Whether the run outlived a line that need not have ended it."""
-        return self.progress > number or self.lines_after(number) > NEARBY
+        return max(self.progress, self.began) > number or self.lines_after(number) > NEARBY
 
     def finished_after(self, number: int) -> bool:
         return bool(self.finish and self.finish.number > number)
 
     def lines_after(self, number: int) -> int:
         return self.last.number - number if self.last else 0
+
+    def is_earlier(self, stop: Stop) -> bool:
+        """Whether another run began after it."""
+        return self.began > stop.lines[-1].number
 
     def outlived(self, stop: Stop) -> bool:
         number = stop.lines[-1].number
@@ -94,6 +102,7 @@ class Structure:
 def read(text: str, first_line: int, log: str) -> Structure:
     found = Structure()
     tasks: dict[str, Tracebacks] = defaultdict(Tracebacks)
+    beginnings = Beginnings(has_opening=first_line == 1)
     since_stop, in_last_epoch, in_summary = 0, False, False
     for label, line in _lines(text, first_line, log):
         said = line.text
@@ -105,8 +114,14 @@ def read(text: str, first_line: int, log: str) -> Structure:
             found.last = line
         if tasks[label].read(line, label):
             since_stop = 0
+            beginnings.ended()
             continue
         stop = stop_at(line)
+        is_progress = not stop and _is_progress(said)
+        if stop or _SCHEDULERS_KILL.search(said):
+            beginnings.ended()
+        elif not label and not is_progress:
+            beginnings.read(line)
         if stop:
             found.stops.append(stop)
             since_stop = 0
@@ -114,7 +129,7 @@ def read(text: str, first_line: int, log: str) -> Structure:
             found.finish = line
         elif _START.search(said):
             found.start = line.number
-        elif _is_progress(said):
+        elif is_progress:
             found.progress = line.number
             if _RESULT.search(said):
                 found.measured = line.number
@@ -124,11 +139,13 @@ def read(text: str, first_line: int, log: str) -> Structure:
             in_last_epoch = epoch[1] == epoch[2] if epoch else in_last_epoch
             is_whole = steps[1] == steps[2] if steps else "loss" in said.lower()
             found.finish = line if in_last_epoch and is_whole else None
+    found.began = beginnings.last
     for task in tasks.values():
         task.close()
         found.stops += task.stops
         found.ignored += task.ignored
-    unexplained = not found.finish and not found.ignored and all(map(found.outlived, found.stops))
+    is_explained = any(not found.outlived(s) and not found.is_earlier(s) for s in found.stops)
+    unexplained = not found.finish and not found.ignored and not is_explained
     final = last_words(found.last) if found.last and unexplained else None
     if final:
         found.stops.append(final)

@@ -29,6 +29,7 @@ _OUTERMOST = ("<module>", "_run_module_as_main")
 _LIBRARY = re.compile(
     r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python\d|^<frozen |^/opt/tf/|^/\.tfcont"
 )
+_PACKAGE = re.compile(r"-packages/(\w+)/")
 # The machine or the installation is likelier to be behind these than the program is.
 _NOT_THE_PROGRAMS = re.compile(
     r"\b(Internal|Unknown|Unavailable|Aborted|DeadlineExceeded|XlaRuntime|JaxRuntime)Error$"
@@ -49,6 +50,15 @@ _BROKEN_IMPORT = suggests(
     "package-version-mismatch",
     note="An installed package failed while it was being imported.",
     weight=0.5,
+)
+_OTHER_PROTOBUF = suggests(
+    "protobuf-mismatch", note="Code that protoc generated failed while it was being imported."
+)
+_BOTH_KERASES = suggests(
+    "keras3-mismatch",
+    note="The failed call passed through both tf_keras, which is Keras 2, and Keras 3.",
+    weight=3,
+    fix="Use one Keras throughout: tf_keras with TF_USE_LEGACY_KERAS=1, or keras without it.",
 )
 _PREFACE_LINES = 4
 """A line such as "Exception ignored in" stands at most this far above its traceback."""
@@ -201,6 +211,12 @@ def _shape(name: str, traceback: _Traceback) -> Signature | None:
         }
         if len(homes) > 1:
             return _TWO_INSTALLATIONS
+    if any(
+        frame.path.endswith("_pb2.py") and frame.function == "<module>" for frame in frames[-3:]
+    ):
+        return _OTHER_PROTOBUF
+    if {"keras", "tf_keras"} <= {package for f in frames for package in _PACKAGE.findall(f.path)}:
+        return _BOTH_KERASES
     # A program's own top level is the first such frame, also after `python -m`.
     top_levels = [frame for frame in frames if frame.function == "<module>"]
     is_importing = any(not frame.is_own for frame in top_levels[1:])

@@ -9,6 +9,8 @@ class Clue(Enum):
     """By PyTorch or JAX."""
     KERAS_RAN = auto()
     CPU_WANTED = auto()
+    GPU_DECLINED = auto()
+    """The program hid the GPUs, in a way that no scheduler does."""
     CHECK_PASSED = auto()
     """For a GPU."""
     OUR_IMAGE = auto()
@@ -41,6 +43,7 @@ CLUES = {
     ),
     Clue.KERAS_RAN: ("s/step", "s/epoch", "] - eta: "),
     Clue.CPU_WANTED: ("ok: tensorflow computes correctly on cpu", "a quick cpu check computes"),
+    Clue.GPU_DECLINED: ("cuda_visible_devices is set to -1", 'cuda_visible_devices="-1"'),
     Clue.CHECK_PASSED: ("ok: tensorflow computes correctly on gpu", "gpu(s) ready. a quick check"),
     Clue.OUR_IMAGE: ("/opt/tf/lib/",),
     Clue.NIGHTLY: (

@@ -32,6 +32,8 @@ class Signature:
     note: str = ""
     """What would tell the causes apart; or, for a harmless message, why it is."""
     weight: float = 10
+    fix: str = ""
+    """For the first cause, where the message calls for another fix than that cause's usual one."""
 
     @property
     def settles(self) -> bool:
@@ -39,16 +41,21 @@ class Signature:
 
 
 def shows(
-    cause: str, *phrases: str, effect: Effect = Effect.STOPS, weight: float = 10
+    cause: str, *phrases: str, effect: Effect = Effect.STOPS, weight: float = 10, fix: str = ""
 ) -> Signature:
-    return Signature((cause,), phrases, effect, weight=weight)
+    return Signature((cause,), phrases, effect, weight=weight, fix=fix)
 
 
 def suggests(
-    causes: str, *phrases: str, note: str = "", weight: float = 4, effect: Effect = Effect.STOPS
+    causes: str,
+    *phrases: str,
+    note: str = "",
+    weight: float = 4,
+    effect: Effect = Effect.STOPS,
+    fix: str = "",
 ) -> Signature:
     note = note or "To settle it, run `tfcontainer check` in the same kind of job and environment."
-    return Signature(tuple(causes.split()), phrases, effect, note, weight)
+    return Signature(tuple(causes.split()), phrases, effect, note, weight, fix)
 
 
 def harmless(why: str, *phrases: str) -> Signature:

@@ -14,6 +14,11 @@ PYTHON = [
         "protobuf-mismatch",
         "descriptors cannot*be created directly",
         "generated code is out of date",
+        fix="Upgrade the package whose _pb2.py file failed, or pip install 'protobuf<3.21'. If "
+        "TensorFlow needs a newer protobuf: export PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python",
+    ),
+    shows(
+        "protobuf-mismatch",
         "cannot import name * from 'google.protobuf",
         "incompatible protobuf gencode/runtime",
         "mismatched protobuf gencode/runtime",
@@ -98,6 +103,15 @@ PYTHON = [
     ),
     suggests(
         "package-version-mismatch",
+        "attributeerror: module 'tensorflow' has no attribute",
+        "error: no module named 'tensorflow.contrib",
+        note="The code is for another version, or misspells a name.",
+        fix="For code that was written for TensorFlow 1, use tf.compat.v1 in place of tf, or run "
+        "it on TensorFlow 1.15, the last with tf.contrib. Otherwise install the TensorFlow that "
+        "it was written for.",
+    ),
+    suggests(
+        "package-version-mismatch",
         "importerror: cannot import name * from *-packages",
         "importerror: cannot import name * from 'tensorflow",
         "importerror: cannot import name * from 'keras",
@@ -154,9 +168,19 @@ LOADER = [
         "undefined symbol: _z*3tsl",
         "undefined symbol: _z*4absl",
         "undefined symbol: _z*3xla",
+        fix="Install the release of that add-on that is for this TensorFlow. If it was compiled "
+        "here, as custom ops and Horovod are, compile it again, with the flags of "
+        "tf.sysconfig.get_compile_flags() and get_link_flags(), or pip's --no-cache-dir.",
     ),
     suggests(
         "package-version-mismatch system-library-too-old", "undefined symbol: ", note=_OTHER_BUILD
+    ),
+    # The loader names a path only if it was given that path. A dependency has a bare name.
+    suggests(
+        "file-not-found path-not-bound",
+        "error: /*.so: cannot open shared object",
+        "error: ./*.so: cannot open shared object",
+        note="If that path exists on the host, it was not bound.",
     ),
     shows(
         "system-library-missing",

@@ -1,0 +1,144 @@
+"""`explain` on logs of several runs, on last lines in any words, and on jobs that need no GPU."""
+
+import pytest
+
+from tests.node.test_corpus import job, summary
+from tests.node.test_explain import (
+    EPOCHS,
+    LIBRARY_FRAME,
+    NO_DEVICE,
+    NO_LIBRARIES,
+    NOISE,
+    OOM,
+    PASSED,
+    TIME_LIMIT,
+    errors,
+    explain,
+    outcome,
+    traceback,
+)
+
+PROGRAM = """\
+import sys
+for part in range(int(sys.argv[1])):
+    print(f"Reading the settings of part {part}", flush=not part)
+    print("Looking for the data now", flush=not part)
+1 / int(sys.argv[2])
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("python a.py 1 0; python a.py 1 1; echo Done", "finished"),
+        ("python a.py 1 0; python a.py 1 0; python a.py 1 1", "unknown"),
+        ("python a.py 1 1; python a.py 1 0", "failed program-error"),
+        ("python a.py 1 0; python a.py 1 0", "failed program-error"),
+        # With -m, the loop's buffered lines come after the traceback.
+        ("python -m a 3 0", "failed program-error"),
+        ("date; python a.py 0 0; date", "failed program-error"),
+    ],
+)
+def test_only_the_last_run_of_a_log_is_its_ending(tmp_path, script, expected):
+    (tmp_path / "a.py").write_text(PROGRAM)
+    log = job(tmp_path, script)
+    assert summary(log) == expected, log
+
+
+DEVICE = "I gpu_device.cc:2022] Created device /job:localhost/replica:0/task:0/device:GPU:0"
+CRASH = traceback("KeyError: 'lr'")
+LOST_WORKER = traceback("tensorflow.errors_impl.UnavailableError: Socket closed", LIBRARY_FRAME)
+
+
+@pytest.mark.parametrize(
+    ("log", "ended", "causes"),
+    [
+        ([*CRASH, DEVICE], "unknown", ""),
+        ([TIME_LIMIT, DEVICE], "unknown", ""),
+        ([*traceback(f"Exception: {OOM}"), DEVICE, *CRASH], "failed", "program-error"),
+        # A slow worker is no new run.
+        ([*CRASH, f"1: {DEVICE}"], "failed", "program-error"),
+        ([*CRASH, DEVICE, TIME_LIMIT], "killed", "program-error slurm-time-limit"),
+        ([*CRASH, DEVICE, *LOST_WORKER], "failed", "program-error worker-unreachable"),
+        (
+            [*CRASH, DEVICE, "srun: error: n1: task 0: Exited with exit code 1"],
+            "failed",
+            "program-error",
+        ),
+    ],
+)
+def test_tensorflow_taking_a_gpu_begins_a_run(log, ended, causes):
+    assert (outcome(*log), errors(*log)) == (ended, causes.split())
+
+
+def test_an_earlier_runs_failure_is_still_a_warning():
+    assert [(f.severity, f.cause) for f in explain(*CRASH, DEVICE)] == [
+        ("warning", "program-error")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "fails"),
+    [
+        ("The folder of masks does not exist", True),
+        ("No checkpoint named best", True),
+        ("rsync: read: Connection timed out", True),
+        ("Error opening the index", True),
+        ("E0000 00:00:1736383795.2  74 new_file.cc:12] Failed to map the buffer", True),
+        ("E new_file.cc:12] This operation is slow", False),
+        ("W new_file.cc:12] Failed to map the buffer", False),
+        (NOISE, False),
+        ("Error bars are in plot.png", False),
+        ("Warning: the cache does not exist", False),
+    ],
+)
+def test_a_last_line_that_tells_of_failure_is_an_error(line, fails):
+    assert errors("loading", line) == (["unknown"] if fails else [])
+    assert errors(line, *EPOCHS) == []
+
+
+def test_a_last_line_is_heeded_though_an_earlier_run_failed_too():
+    assert errors(*CRASH, DEVICE, "The folder does not exist") == ["unknown"]
+
+
+def frame(path, function="<module>"):
+    return f'  File "/venv/lib/python3.11/site-packages/{path}", line 9, in {function}'
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (traceback("TypeError: anything", frame("a/b_pb2.py")), "protobuf-mismatch"),
+        (
+            traceback("TypeError: anything", frame("keras/a.py", "f"), frame("tf_keras/b.py", "g")),
+            "keras3-mismatch",
+        ),
+        (traceback("TypeError: anything", frame("tf_keras/b.py", "g")), "program-error"),
+    ],
+)
+def test_where_an_exception_was_raised_names_its_cause(log, cause):
+    assert errors(*log) == [cause]
+
+
+def test_a_library_that_is_loaded_by_its_path_is_a_missing_file(tmp_path):
+    log = job(tmp_path, "python -c \"import ctypes; ctypes.CDLL('./ops.so')\"")
+    assert summary(log) == "failed file-not-found"
+
+
+HIDDEN = 'I cuda_diagnostics.cc:160] env: CUDA_VISIBLE_DEVICES="-1"'
+CONVERTED = ["Wrote 90 records", "Done"]
+
+
+@pytest.mark.parametrize(
+    ("log", "ended", "severity"),
+    [
+        ([NO_DEVICE, *CONVERTED], "finished", "warning"),
+        ([NO_DEVICE, HIDDEN, *EPOCHS], "finished", "warning"),
+        ([NO_DEVICE, *EPOCHS], "finished-on-cpu", "error"),
+        ([NO_LIBRARIES, *CONVERTED], "finished-on-cpu", "error"),
+        ([PASSED, NO_DEVICE, *CONVERTED], "finished-on-cpu", "error"),
+        ([PASSED, NO_DEVICE, HIDDEN, *EPOCHS], "finished-on-cpu", "error"),
+    ],
+)
+def test_no_gpu_is_a_warning_where_the_job_shows_that_it_wanted_none(log, ended, severity):
+    assert (outcome(*log), explain(*log)[0].severity) == (ended, severity)
