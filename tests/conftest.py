@@ -54,16 +54,18 @@ def pytest_collection_modifyitems(items):
     fixtures = collections.defaultdict(set)
     for item in items:
         fixtures[item.path].update(item.fixturenames)
+    turns = {file: (_turn(file, names), file) for file, names in fixtures.items()}
+    items.sort(key=lambda item: (turns[item.path], "gpu_image" in item.fixturenames))
 
-    def turn(item):
-        """Slurm's waits should pass beside other work, and quick files should fill the end."""
-        if item.path.stem in FIRST_FILES:
-            return 0, FIRST_FILES.index(item.path.stem)
-        if any("cluster" in name for name in fixtures[item.path]):
-            return 1, 0
-        return (2, 0) if "downloads" in fixtures[item.path] else (3, 0)
 
-    items.sort(key=turn)
+def _turn(file, fixtures):
+    """Orders the files so that the cores are busy while the GPU image is built, and Slurm waits."""
+    if file.stem in FIRST_FILES:
+        return 0, FIRST_FILES.index(file.stem)
+    uses_slurm = any("cluster" in name for name in fixtures)
+    if not uses_slurm and "downloads" not in fixtures:
+        return 3, 0  # quick files fill the end
+    return (2 if "gpu_image" in fixtures else 1), (0 if uses_slurm else 1)
 
 
 @pytest.hookimpl(wrapper=True)
