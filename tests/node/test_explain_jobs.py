@@ -23,6 +23,7 @@ CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-01-01T12:00:00
         ({"state": "OUT_OF_MEMORY", "signal": 125}, CANCELLED, "was killed", ["slurm-oom-kill"]),
         ({"state": "TIMEOUT", "signal": 15}, "Done\n", "was killed", ["slurm-time-limit"]),
         ({"state": "FAILED", "status": 139}, "Done\n", "failed", ["program-crashed"]),
+        ({"state": "FAILED", "status": 7}, "Cannot go on\n", "failed", ["program-exited"]),
         ({"state": "COMPLETED"}, "Error: no cache\n", "finished", []),
         ({"state": "RUNNING"}, "Done\n", "Cannot tell", []),
     ],

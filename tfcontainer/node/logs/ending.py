@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Dict, Iterator, List, NamedTuple, Sequence
 
@@ -86,6 +86,9 @@ def find(logs: Sequence[Log], record: Record | None) -> Ending:
     standing = [(stop, log) for stop, log in standing if stop not in earlier]
     if standing:
         ending.stop, ending.log = min(reversed(standing), key=lambda pair: _rank(pair[0]))
+    if record and record.stop and ending.stop and ending.stop.kind is Kind.LAST_WORDS:
+        # Last words name no cause, and the recorded status does.
+        ending.stop = replace(ending.stop, cause=record.stop.cause, summary=record.stop.summary)
     ending.stopped_by_report = any(_ends_with_report(log, ending) for log in logs)
     finishes = [log.structure.finish for log in logs]
     if record:
