@@ -126,7 +126,7 @@ def stacks(c: Context, keyword: str = "") -> None:
 
 @task(help={"folder": "Where to build; it needs 40 GB (default: $TMPDIR or /var/tmp)."})
 def bench(c: Context, folder: str = "") -> None:
-    """Measure builds and starts beside the usual recipe. Needs root and debootstrap."""
+    """Measure builds and starts beside the usual recipe. Needs root and mmdebstrap."""
     _run("benchmarks", *filter(None, [folder]))
 
 

@@ -1,15 +1,14 @@
 import collections
-import fcntl
 import os
 import subprocess
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import caches, toy
+from tests.support.caches import alone
 from tests.support.commands import run, tfcontainer
 from tests.support.debian import bootstrap
 from tests.support.driver import SimulatedDriver
@@ -123,24 +122,16 @@ def downloads(environment):
 @pytest.fixture(scope="session")
 def runtime(downloads, store):
     """Set to share one mount among an image's containers, which halves each start."""
-    with _alone(store / "apptainer"):
+    with alone(store / "apptainer"):
         program = apptainer.provision()
         settings = program.parent.parent / "etc/apptainer/apptainer.conf"
         run("sed", "-i", "s/^shared loop devices = no/shared loop devices = yes/", settings)
     return program
 
 
-@contextmanager
-def _alone(path):
-    """One worker makes it, while any other that needs it waits."""
-    with open(f"{path}.making", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield path
-
-
 def _build(file, stack, runtime, env=None):
     """Yields the image, and keeps it mounted so that what one test has read stays in memory."""
-    with _alone(file):
+    with alone(file):
         if not file.exists():
             command = ["build", "--stack", stack, "--output", file]
             file.with_suffix(".txt").write_text(tfcontainer(*command, env=env, timeout=1800).stdout)
@@ -167,7 +158,7 @@ def cache_of(store, runtime):
     """Gives the environment for the cache in which a real stack is packed."""
 
     def cache_of(stack):
-        with _alone(store / f"cache-{stack}") as folder:
+        with alone(store / f"cache-{stack}") as folder:
             return caches.with_shared_downloads(folder)
 
     return cache_of
@@ -186,7 +177,7 @@ def cpu_image(store, runtime, cache_of):
 @pytest.fixture(scope="session")
 def toy_stack(store, downloads):
     """A value for --stack that builds in seconds."""
-    with _alone(store / "toy") as folder:
+    with alone(store / "toy") as folder:
         if not (folder / "toy.lock").exists():
             toy.write_stack(folder)
     return folder / "toy.toml"
@@ -201,7 +192,7 @@ def toy_image(toy_stack, runtime):
 @pytest.fixture(scope="session")
 def debian(store, downloads):
     """The root tree of a small Debian, with its own Python."""
-    with _alone(store / "debian") as root:
+    with alone(store / "debian") as root:
         return bootstrap(root)
 
 
@@ -213,7 +204,7 @@ def small_debian(store, debian):
         find . -type f -size +30k |
             grep -Ev '/(ld-|lib(c|m|md|pcre2-8|selinux).so|dash|dpkg|getconf|python3|status)' |
             xargs --delimiter='\\n' rm"""
-    with _alone(store / "small-debian") as root:
+    with alone(store / "small-debian") as root:
         if not root.exists():
             run("cp", "--archive", "--link", debian, root)
             run("sh", "-ec", script, cwd=root)
@@ -223,7 +214,7 @@ def small_debian(store, debian):
 @pytest.fixture(scope="session")
 def singularity(downloads, store):
     """SingularityCE, the other runtime that clusters have."""
-    with _alone(store / "singularityce") as prefix:
+    with alone(store / "singularityce") as prefix:
         if not prefix.exists():
             packages = conda.resolve(["singularityce ==3.9.5"])
             conda.install(packages, prefix, prefix=prefix, report=lambda done, total: None)

@@ -15,15 +15,9 @@ def _own_source():
 
 
 def bootstrap(root, packages="python3-minimal,libpython3-stdlib"):
-    need("debootstrap", install="debootstrap")
-    if os.getuid():
-        pytest.skip("debootstrap needs root")
+    """A small Debian of this machine's release."""
     if not root.exists():
-        suite, mirror = _own_source()
-        options = ["--variant=minbase", f"--include={packages}"]
-        run("unshare", "--mount", "debootstrap", *options, suite, root, mirror)
-        for package in root.glob("var/cache/apt/archives/*.deb"):
-            package.unlink()
+        _mmdebstrap("minbase", _own_source()[0], packages, root)
     return root
 
 
@@ -38,8 +32,13 @@ def unpack(package, folder):
 
 def extract(release, packages, root):
     """The files of a Debian release's packages, and of those that they need. Nothing is set up."""
-    need("mmdebstrap", install="mmdebstrap debian-archive-keyring")
-    options = ["--variant=extract", f"--include={','.join(packages)}"]
-    _, mirror = _own_source()
-    run("unshare", "--mount", "mmdebstrap", *options, release, root, mirror)
+    _mmdebstrap("extract", release, ",".join(packages), root)
     return root
+
+
+def _mmdebstrap(variant, release, packages, root):
+    need("mmdebstrap", install="mmdebstrap debian-archive-keyring")
+    if os.getuid():
+        pytest.skip("mmdebstrap needs root")
+    options = [f"--variant={variant}", f"--include={packages}", "--dpkgopt=force-unsafe-io"]
+    run("unshare", "--mount", "mmdebstrap", *options, release, root, _own_source()[1])

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import debian
+from tests.support.caches import alone
 from tests.support.commands import TFCONTAINER, need, run, until
 
 RELEASES = {"24.11": "trixie", "22.05": "bookworm"}
@@ -114,15 +115,17 @@ wait
 class Cluster:
     """The cluster `test`, with two nodes. With accounting, there is also `other`, with one."""
 
-    def __init__(self, folder, driver, version, *, accounting):
+    def __init__(self, folder, store, driver, version, *, accounting):
         need("ip", "nsenter", install="iproute2 util-linux")
         if os.getuid():
             pytest.skip("starting Slurm's daemons needs root")
         self.folder, self.version, self.accounting = folder, version, accounting
         packages = PACKAGES + ACCOUNTING_PACKAGES if accounting else PACKAGES
-        tree = debian.extract(RELEASES[version], packages, folder / "debian")
-        for program in tree.glob("usr/sbin/*-wlm"):  # Debian's install scripts make these links
-            program.with_name(program.name.removesuffix("-wlm")).symlink_to(program.name)
+        with alone(store / f"slurm-{version}") as tree:
+            if not tree.exists():
+                debian.extract(RELEASES[version], packages, tree)
+                for program in tree.glob("usr/sbin/*-wlm"):  # Debian's scripts make these links
+                    program.with_name(program.stem.removesuffix("-wlm")).symlink_to(program.name)
         self._configure()
         self._settings = ["env", f"SLURM_CONF={folder}/slurm.conf"]
         namespaces = ["unshare", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
@@ -204,9 +207,9 @@ class Cluster:
 
 
 @contextmanager
-def running(folder, driver, version, **options):
+def running(folder, store, driver, version, **options):
     folder.mkdir()
-    cluster = Cluster(folder, driver, version, **options)
+    cluster = Cluster(folder, store, driver, version, **options)
     try:
         cluster.wait_until_up()
         yield cluster
@@ -215,16 +218,16 @@ def running(folder, driver, version, **options):
 
 
 @pytest.fixture(scope="session")
-def cluster(big, driver):
+def cluster(big, store, driver):
     """Slurm 24.11, with accounting."""
-    with running(big / "slurm", driver, "24.11", accounting=True) as cluster:
+    with running(big / "slurm", store, driver, "24.11", accounting=True) as cluster:
         yield cluster
 
 
 @pytest.fixture(scope="session")
-def old_cluster(big, driver):
+def old_cluster(big, store, driver):
     """Slurm 22.05, with no accounting."""
-    with running(big / "old-slurm", driver, "22.05", accounting=False) as cluster:
+    with running(big / "old-slurm", store, driver, "22.05", accounting=False) as cluster:
         yield cluster
 
 
