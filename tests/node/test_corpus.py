@@ -16,8 +16,8 @@ RECORDED = {
     "trains": "finished",
     "trains-after-a-retry": "finished",
     "lists-its-gpu": "unknown",
-    "trains-without-a-driver": "finished-on-cpu nv-flag-missing",
-    "trains-with-no-device": "finished-on-cpu no-gpu-requested",
+    "trains-without-a-driver": "finished-on-cpu",
+    "trains-with-no-device": "finished-on-cpu",
     "trains-with-the-gpu-hidden": "finished-on-cpu visible-devices-wrong",
     "first-gpu-of-none": "failed no-gpu-requested",
     "driver-mismatch": "unknown driver-kernel-mismatch",
@@ -56,6 +56,17 @@ def job(folder, script):
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_recorded_log(name):
     assert summary((CORPUS / f"{name}.log").read_bytes()) == RECORDED[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("trains-without-a-driver", "nv-flag-missing"), ("trains-with-no-device", "no-gpu-requested")],
+)
+def test_training_on_the_cpu_is_a_warning_until_the_log_shows_a_request_for_a_gpu(name, cause):
+    log = (CORPUS / f"{name}.log").read_bytes()
+    first = judge([scan([log])]).findings[0]
+    assert (first.severity, first.cause) == ("warning", cause)
+    assert summary(b"SLURM_JOB_GPUS=0\n" + log) == f"finished-on-cpu {cause}"
 
 
 TRAIN = "for n in 1, 2, 3: print(f'Epoch {n}/3 loss: 0.{9 - n}')\n"

@@ -134,11 +134,82 @@ CONVERTED = ["Wrote 90 records", "Done"]
     [
         ([NO_DEVICE, *CONVERTED], "finished", "warning"),
         ([NO_DEVICE, HIDDEN, *EPOCHS], "finished", "warning"),
-        ([NO_DEVICE, *EPOCHS], "finished-on-cpu", "error"),
+        ([NO_DEVICE, *EPOCHS], "finished-on-cpu", "warning"),
+        ([NO_DEVICE, "Fitting the forest"], "unknown", "warning"),
+        ([NO_DEVICE], "unknown", "error"),
+        ([NO_DEVICE, "Epoch 1/9", TIME_LIMIT], "killed", "error"),
+        ([NO_LIBRARIES, *EPOCHS], "finished-on-cpu", "error"),
         ([NO_LIBRARIES, *CONVERTED], "finished-on-cpu", "error"),
         ([PASSED, NO_DEVICE, *CONVERTED], "finished-on-cpu", "error"),
         ([PASSED, NO_DEVICE, HIDDEN, *EPOCHS], "finished-on-cpu", "error"),
     ],
 )
-def test_no_gpu_is_a_warning_where_the_job_shows_that_it_wanted_none(log, ended, severity):
+def test_no_gpu_is_a_warning_where_the_job_may_have_wanted_none(log, ended, severity):
     assert (outcome(*log), explain(*log)[0].severity) == (ended, severity)
+
+
+def test_a_job_that_may_have_forgotten_its_gpu_is_told_first_that_it_ran_on_the_cpu():
+    first = explain(NO_DEVICE, *EPOCHS)[0]
+    assert str(first).startswith("warning: The program ran on the CPU.")
+    assert first.cause == "no-gpu-requested"
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        "#SBATCH --gres=gpu:1",
+        "CUDA_VISIBLE_DEVICES=0",
+        "Resource List: ncpus=4,ngpus=1",
+        "+ apptainer exec --nv a.sif python a.py",
+        "GPU 0: NVIDIA A100 (UUID: GPU-1234)",
+        "I cuda_diagnostics.cc:204] kernel reported version is: 550.54.15",
+        "I cuda_diagnostics.cc:169] retrieving CUDA diagnostic information for host: gpu07",
+    ],
+)
+def test_training_on_the_cpu_is_an_error_where_a_gpu_was_asked_for_or_present(sign):
+    assert errors(sign, NO_DEVICE, *EPOCHS)[0] == "no-gpu-requested"
+
+
+@pytest.mark.parametrize("script", ["sh -c '. ./absent; echo Done'", "sh absent.sh"])
+def test_dash_stops_at_a_file_that_it_cannot_open(tmp_path, script):
+    log = job(tmp_path, script)
+    assert summary(log) == "failed file-not-found", log
+
+
+@pytest.mark.parametrize(
+    ("line", "ended", "cause"),
+    [
+        ("/spool/slurm_script: 3: .: Can't open settings", "failed", "file-not-found"),
+        ("DataLossError (see above for traceback): a bad record", "failed", "program-error"),
+        ("InternalError (see above for traceback): a launch went wrong", "failed", "unknown"),
+        ("W op_kernel.cc:1192] Data loss: a bad record", "failed", "unknown"),
+        ("parallel: This job failed:", "failed", "program-exited"),
+        ("My trainer: error: argument --size: expected one argument", "failed", "program-error"),
+        ("the worker received signal SIGTERM", "killed", "job-cancelled"),
+        (
+            "slurmstepd: error: *** JOB 7 STEPD TERMINATED ON n1 AT 2026-01-01T10:00:00 ***",
+            "killed",
+            "job-cancelled",
+        ),
+    ],
+)
+def test_a_plain_end_is_an_error(line, ended, cause):
+    assert (outcome("loading", line), errors("loading", line)) == (ended, [cause])
+
+
+OPENING = ["Reading the settings now", "Looking for the data"]
+RESULTS = [f"The trial number {n} scored well enough to be kept" for n in range(200)]
+
+
+@pytest.mark.parametrize(
+    ("log", "causes"),
+    [
+        ([*CRASH, *RESULTS], []),
+        ([*CRASH, *RESULTS[:50]], ["program-error"]),
+        ([*CRASH, *RESULTS, TIME_LIMIT], ["program-error", "slurm-time-limit"]),
+        ([*OPENING * 4, *CRASH, *OPENING, *CRASH, *OPENING], []),
+        ([*OPENING * 4, *CRASH, *OPENING], ["program-error"]),
+    ],
+)
+def test_a_crash_is_an_earlier_runs_if_its_program_cannot_have_written_what_follows(log, causes):
+    assert errors(*log) == causes

@@ -19,6 +19,7 @@ from tfcontainer.node.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
 from tfcontainer.node.logs.structure import NEARBY
 
 _MOOT = "The log shows that a GPU was found after all, or that none was wanted."
+_ON_CPU = "The program ran on the CPU. The log does not show whether it was meant to have a GPU."
 _IGNORED = "Python ignored this exception, as it does while it shuts down."
 
 
@@ -72,7 +73,8 @@ def _outcome(end: Ending, errors: list[Finding], *, failed: bool) -> Outcome:
         return Outcome.FAILED
     if not end.finish:
         return Outcome.UNKNOWN
-    on_cpu = causes & {*NO_GPU, "gpu-too-old", "gpu-never-used"}
+    lost_gpu = causes & {*NO_GPU, "gpu-too-old", "gpu-never-used"}
+    on_cpu = lost_gpu or any(found.summary == _ON_CPU for found in errors)
     return Outcome.FINISHED_ON_CPU if on_cpu else Outcome.FINISHED
 
 
@@ -126,13 +128,18 @@ class _Run:
         hits = self._having(Effect.LOSES_GPU)
         if not hits or self._gpu_is_moot() or self._was_reported(NO_GPU):
             return []
-        severity = "error" if self._needed_gpu(hits) else "warning"
+        needed = self._needed_gpu(hits)
+        in_doubt = needed and self._may_be_a_cpu_job(hits)
+        severity = "error" if needed and not in_doubt else "warning"
         support = self._having(Effect.SURVIVABLE)
         found = by_likelihood(severity, hits, support=support, ruled_out=self.ruled_out)
         telling = [line for s, lines in hits.items() if s.weight >= TELLING for line in lines]
         if telling and not found:
             note = "check passed, so the program has another Python or other settings than it had."
             found = [replace(error("gpu-never-used", *quote(telling), note), severity=severity)]
+        if found and in_doubt:
+            first = found[0]
+            found[0] = replace(first, summary=_ON_CPU, evidence=[first.summary, *first.evidence])
         return found
 
     def kills(self) -> list[Finding]:
@@ -262,11 +269,28 @@ class _Run:
         if set(losses) <= set(ON_IMPORT):  # as by a PyTorch job, for TensorBoard
             return self._is_last_word(SAYS_NO_DRIVER)
         # Work that trains nothing, where there is no GPU to be had, is a job for the CPU.
-        has_none = all(
+        trained = any(log.structure.progress for log in self.logs)
+        return trained or self._shows_a_gpu(losses) or not self.end.finish
+
+    def _shows_a_gpu(self, losses: Hits) -> bool:
+        """Whether a GPU was asked for or present, or something is broken rather than absent."""
+        return bool(self.clues & {Clue.CHECK_PASSED, Clue.GPU_EXPECTED}) or not all(
             relations.NONE_THERE.intersection(s.causes) for s in losses.keys() - ON_IMPORT
         )
-        trained = any(log.structure.progress for log in self.logs)
-        return was_given_one or trained or not has_none or not self.end.finish
+
+    def _may_be_a_cpu_job(self, losses: Hits) -> bool:
+        """A sound job for the CPU leaves the same log as one that forgot to ask for a GPU."""
+        if self.end.stop or self.end.kills or self._shows_a_gpu(losses):
+            return False
+        if not any("no-gpu-on-node" in signature.causes for signature in losses):
+            return False
+        structures = [log.structure for log in self.logs]
+        if self.end.finish or any(structure.progress for structure in structures):
+            return True
+        # A log that ends with TensorFlow's own lines does not show that anything ran.
+        last = max(lines[-1].number for lines in losses.values())
+        went_on = any(s.lines_after(max(last, s.start)) > 0 for s in structures)
+        return went_on and not set(losses) <= set(ON_IMPORT)
 
     def _was_reported(self, causes: set[str]) -> bool:
         return any(f.severity == "error" and f.cause in causes for f in self.reported)

@@ -133,6 +133,9 @@ _SHAPES = [
     (Kind.FATAL, "unknown", r"^s(?:batch|alloc): error: |^srun: (?:fatal:|error: Unable to )"),
     (Kind.FATAL, "program-error", r"^\S+\.py: error: |^FATAL Flags parsing error: "),
     (Kind.FATAL, "unknown", rf"^{_SHELL}line \d+: (?:syntax error|\S+ unbound variable)"),
+    # dash ends a script that it cannot read, or that sources such a file.
+    (Kind.FATAL, "file-not-found", rf"^{_SHELL}\d+: (?:\.: )?(?:Can't|cannot) open "),
+    (Kind.STATUS, "program-exited", r"^parallel: This job failed:"),
     (Kind.STATUS, "unknown", r"\*\*\* STEP \S+ ON \S+ (?:CANCELLED|FAILED)"),
     (Kind.STATUS, "unknown", r"^srun: error: (?:\S+ tasks? \d|(?:Task|Application) launch )"),
     (Kind.STATUS, "unknown", r"^(?:mpirun|mpiexec|prterun)\S* (?:detected|noticed) that "),
@@ -149,12 +152,15 @@ _SHAPES = [
     (
         Kind.COMPLAINT,
         "program-error",
-        r"^\S+: error: (?:argument|unrecognized arg|the following arg)",
+        r"^\S[^:]*: error: (?:argument|unrecognized arg|the following arg)",
     ),
     (Kind.COMPLAINT, "unknown", rf"^{_SHELL}(?=.*(?:{_ESSENTIAL})).*(?:{_CANNOT_RUN})"),
     (Kind.MINOR_COMPLAINT, "unknown", rf"^{_SHELL}.*(?:{_CANNOT_RUN})"),
     (Kind.MESSAGE, "unknown", r"errors_impl\.(?!OutOfRange)\w+Error: "),
     (Kind.MESSAGE, "unknown", r"OP_REQUIRES failed at (?!.*(?i:out.of.range|cancelled))"),
+    # TensorFlow 1's form of the same.
+    (Kind.MESSAGE, "unknown", r"op_kernel\.cc:\d+\] (?:Data loss|Internal|Invalid argument): "),
+    (Kind.MESSAGE, "job-cancelled", r"(?i)\b(?:received|caught|got) (?:signal:? )?SIGTERM\b"),
     (Kind.MESSAGE, "unknown", r"\] .*CUDA_ERROR_(?:ILLEGAL|LAUNCH_FAILED|MISALIGNED)"),
     (Kind.MESSAGE, "program-exited", r"^Command .* returned non-zero exit status"),
     (Kind.MESSAGE, "program-error", r"^(?:Try|Run|See) .\S+ --help. for more"),
@@ -172,7 +178,7 @@ _ALARMING = re.compile(
     r"error|fatal|fail|abort|--help|exit|signal|termina|not ?found|no such|denied"
     r"|cannot|can't|no module"
     r"|critical|enroot|interpreter|directory|unbound|what\(|free|alloc\(|chunk\(|\*\*\*|\bf[ \d]"
-    r"|mpi|prterun|" + _NAMED.lower()
+    r"|mpi|prterun|sigterm|op_kernel|" + _NAMED.lower()
 )
 
 

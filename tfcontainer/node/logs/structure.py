@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Iterator
 
 from tfcontainer.node.logs.lines import LABEL, Line, excerpt
-from tfcontainer.node.logs.runs import Beginnings
+from tfcontainer.node.logs.runs import STDOUT_BUFFER, Beginnings
 from tfcontainer.node.logs.stops import CERTAIN, Kind, Stop, last_words, stop_at
 from tfcontainer.node.logs.tracebacks import Tracebacks
 
@@ -39,8 +39,6 @@ _LSF_SCRIPT = "# LSBATCH: User input"
 _LSF_SUMMARY_BOUNDS = ("Sender: LSF System", "The output (if any) ")
 _LONGEST_LINE = 2000
 
-_STDOUT_BUFFER = 8192
-"""What a dying Python prints this soon after its traceback, it may have written before it."""
 NEARBY = 40
 """A message with more lines than this after it did not end the log."""
 _VERY_END = 2
@@ -133,7 +131,7 @@ def read(text: str, first_line: int, log: str) -> Structure:
             found.progress = line.number
             if _RESULT.search(said):
                 found.measured = line.number
-            if since_stop > _STDOUT_BUFFER or _LIVE_PROGRESS.search(said):
+            if since_stop > STDOUT_BUFFER or _LIVE_PROGRESS.search(said):
                 found.sure_progress = line.number
             epoch, steps = _EPOCH.search(said), _STEPS.match(said)
             in_last_epoch = epoch[1] == epoch[2] if epoch else in_last_epoch

@@ -15,7 +15,8 @@ _FRAME = re.compile(r' *(?:\| +)?File "([^"]+)", line \d+(?:, in (\S+).*)?$')
 # conda reports in this form too, but as a command of the script.
 _EXCEPTION = re.compile(
     r" *(?:\| )?(?!Conda|CommandNotFound)"
-    r"((?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|KeyboardInterrupt))(?::|$)"
+    r"((?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|KeyboardInterrupt))"
+    r"(?: \(see above for traceback\))?(?::|$)"  # TensorFlow 1 repeats its error in this form
 )
 _MEASUREMENT = re.compile(r"Error: +-?\d+\.\d\S*$")  # such as "RMSError: 0.5"
 _ANY_CLASS = re.compile(r"((?:[A-Za-z_][\w<>]*\.)+\w+|[A-Z][a-z]+[A-Z]\w*)(?:: |:?$)")

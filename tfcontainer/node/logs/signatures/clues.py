@@ -7,6 +7,8 @@ class Clue(Enum):
     GPU_FOUND = auto()
     GPU_FOUND_BY_OTHERS = auto()
     """By PyTorch or JAX."""
+    GPU_EXPECTED = auto()
+    """The job asked for one, or the machine has one."""
     KERAS_RAN = auto()
     CPU_WANTED = auto()
     GPU_DECLINED = auto()
@@ -40,6 +42,21 @@ CLUES = {
         "cudadevice(id=",
         "torch.cuda.outofmemoryerror",
         "torch.outofmemoryerror",
+    ),
+    Clue.GPU_EXPECTED: (
+        # Requests, as a script or a site's prologue echoes them.
+        *("gres=gpu", "gres/gpu", "--gpus", " --nv ", "--partition=gpu", "partition: gpu"),
+        *(f"{name}={n}" for name in ("ngpus", "slurm_gpus_on_node") for n in range(1, 9)),
+        *(f"{name}={n}" for name in ("cuda_visible_devices", "slurm_job_gpus") for n in range(8)),
+        "cuda_visible_devices=gpu-",
+        "could not find any nv files",  # Apptainer was given --nv
+        # The driver or a GPU answered, or the machine is named for its GPUs.
+        *(f"kernel reported version is: {n}" for n in range(3, 10)),
+        "nvidia-smi * driver version: ",
+        "(uuid: gpu-",
+        "found device * with properties",
+        "running on this host (*gpu*): ",
+        "diagnostic information for host: *gpu",
     ),
     Clue.KERAS_RAN: ("s/step", "s/epoch", "] - eta: "),
     Clue.CPU_WANTED: ("ok: tensorflow computes correctly on cpu", "a quick cpu check computes"),

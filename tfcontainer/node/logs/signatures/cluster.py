@@ -71,6 +71,7 @@ CANCELLED = shows(
     "job-cancelled",
     " job * on * cancelled at ",
     "slurmstepd: * job * cancelled at ",
+    " job * stepd terminated on ",
     "term_owner:",
     "term_*: job killed",
     "pbs: job killed: ",
