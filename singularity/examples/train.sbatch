@@ -64,7 +64,7 @@ task() {
     fi
     echo "$(date '+%F %T') on $(uname -n), with $("$runtime" --version)" >&2
     check_first
-    container "$@"
+    container /opt/tf/bin/tfcontainer-watch --gpus 1 --batch --time-limit 7200 -- "$@"
 }
 
 # Keep this line last: the job's exit status is the command's.

@@ -9,9 +9,16 @@
  *
  *   SIM_GPUS=1  SIM_CAPABILITY=75  SIM_CUDA=12090  SIM_COMPUTE_MODE=0  CUDA_VISIBLE_DEVICES
  *   SIM_FAIL=cuInit:100,cuCtxSetCurrent:hang,nvmlInit_v2:crash
+ *   SIM_USE=folder  SIM_BUSY=90  SIM_MIG=0
+ *
+ * NVML measures use only if SIM_USE is set. There, a file GPU.PID stands for a living process's
+ * context, and holds how busy it keeps that GPU: 0 at first, and SIM_BUSY once it has launched a
+ * kernel. A test's program may also write such a file itself.
  */
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,7 +68,54 @@ static int staged_failure(const char *function) {
 #define CREATE(name) API(name, (void **handle), *handle = calloc(1, 64))
 #define UNSUPPORTED(name, code) int name(void) { return code; }
 
+/* Notes this process's use of a GPU, which is numbered as CUDA_VISIBLE_DEVICES has it. */
+static void note_use(int gpu, int busy) {
+  static int noted[16];
+  char path[4096], *mask = getenv("CUDA_VISIBLE_DEVICES");
+  if (!getenv("SIM_USE") || noted[gpu] > busy) return;
+  noted[gpu] = busy + 1;
+  for (int skip = gpu; mask && skip--;) mask = strchr(mask, ',') + 1;
+  snprintf(path, sizeof path, "%s/%d.%d", getenv("SIM_USE"), mask ? atoi(mask) : gpu, getpid());
+  FILE *file = fopen(path, "w");
+  if (file) { fprintf(file, "%d", busy); fclose(file); }
+}
+
 #ifdef NVML
+/* A handle is the GPU's index plus one. */
+struct use { unsigned busy, count, pids[64]; };
+static struct use use_of(long handle) {
+  struct use use = {0};
+  DIR *folder = getenv("SIM_USE") ? opendir(getenv("SIM_USE")) : NULL;
+  for (struct dirent *entry; folder && (entry = readdir(folder)) && use.count < 64;) {
+    char path[4400];
+    int gpu, pid, busy = 0;
+    if (sscanf(entry->d_name, "%d.%d", &gpu, &pid) != 2 || gpu != handle - 1 || kill(pid, 0)) continue;
+    snprintf(path, sizeof path, "%s/%s", getenv("SIM_USE"), entry->d_name);
+    FILE *file = fopen(path, "r");
+    if (file && fscanf(file, "%d", &busy) == 1 && busy > use.busy) use.busy = busy;
+    if (file) fclose(file);
+    use.pids[use.count++] = pid;
+  }
+  if (folder) closedir(folder);
+  return use;
+}
+API(nvmlDeviceGetCount_v2, (unsigned *count), *count = setting("SIM_GPUS", 1))
+API(nvmlDeviceGetHandleByIndex_v2, (unsigned index, long *handle), *handle = index + 1)
+API(nvmlDeviceGetName, (long gpu, char *text, unsigned size), snprintf(text, size, "Simulated GPU"))
+API(nvmlDeviceGetUUID, (long gpu, char *text, unsigned size), snprintf(text, size, "GPU-%08lx", gpu * 0x1010101))
+API(nvmlDeviceGetMigMode, (long gpu, unsigned *now, unsigned *next), if (!(*now = *next = setting("SIM_MIG", 0))) return 3)
+API(nvmlDeviceGetUtilizationRates, (long gpu, unsigned *percent),
+    if (!getenv("SIM_USE") || setting("SIM_MIG", 0)) return 3;
+    percent[0] = percent[1] = use_of(gpu).busy)
+/* Total, free and used. */
+API(nvmlDeviceGetMemoryInfo, (long gpu, uint64_t *bytes),
+    bytes[0] = MEMORY; bytes[2] = use_of(gpu).count ? MEMORY / 4 * 3 : 0; bytes[1] = MEMORY - bytes[2])
+struct process { unsigned pid; uint64_t memory; };
+API(nvmlDeviceGetComputeRunningProcesses, (long gpu, unsigned *count, struct process *processes),
+    struct use use = use_of(gpu);
+    unsigned room = *count;
+    if ((*count = use.count) > room) return 7;
+    while (use.count--) processes[use.count].pid = use.pids[use.count])
 ACCEPT(nvmlInit_v2) ACCEPT(nvmlShutdown)
 const char *nvmlErrorString(int code) { return code == 18 ? "Driver/library version mismatch" : "simulated error"; }
 API(nvmlDeviceGetHandleByPciBusId_v2, (const char *id, void **handle), *handle = (void *)1)
@@ -136,7 +190,7 @@ API(cuGetErrorString, (int error, const char **text), *text = error_name(error))
 static char contexts[16];
 static __thread char *current;
 API(cuDevicePrimaryCtxGetState, (int gpu, unsigned *flags, int *active), *flags = 0; *active = contexts[gpu])
-API(cuDevicePrimaryCtxRetain, (void **context, int gpu), contexts[gpu] = 1; *context = contexts + gpu)
+API(cuDevicePrimaryCtxRetain, (void **context, int gpu), contexts[gpu] = 1; *context = contexts + gpu; note_use(gpu, 0))
 API(cuCtxGetCurrent, (void **context), *context = current)
 API(cuCtxSetCurrent, (void *context), current = context)
 API(cuCtxGetDevice, (int *gpu), *gpu = current ? current - contexts : 0)
@@ -170,7 +224,8 @@ CREATE(cuStreamCreate) CREATE(cuStreamCreateWithPriority) CREATE(cuEventCreate)
 ACCEPT(cuStreamDestroy_v2) ACCEPT(cuStreamSynchronize) ACCEPT(cuStreamQuery) ACCEPT(cuStreamWaitEvent)
 ACCEPT(cuEventRecord) ACCEPT(cuEventQuery) ACCEPT(cuEventSynchronize) ACCEPT(cuEventDestroy_v2)
 CREATE(cuModuleLoadData) CREATE(cuModuleLoadDataEx) CREATE(cuModuleLoadFatBinary) CREATE(cuModuleGetFunction)
-ACCEPT(cuModuleUnload) ACCEPT(cuLaunchKernel) ACCEPT(cuLaunchKernelEx)
+#define LAUNCH(name) API(name, (void), note_use(current ? current - contexts : 0, setting("SIM_BUSY", 90)))
+ACCEPT(cuModuleUnload) LAUNCH(cuLaunchKernel) LAUNCH(cuLaunchKernelEx)
 ACCEPT(cuFuncSetAttribute) ACCEPT(cuFuncSetCacheConfig)
 API(cuLaunchHostFunc, (void *stream, void (*function)(void *), void *argument), function(argument))
 API(cuStreamIsCapturing, (void *stream, int *capturing), *capturing = 0)

@@ -11,7 +11,7 @@ from types import FrameType
 import click
 
 from tfcontainer import __version__
-from tfcontainer.cli import catalogue, diagnose, images, jobs
+from tfcontainer.cli import catalogue, diagnose, images, jobs, report
 from tfcontainer.errors import Error
 from tfcontainer.node.findings import without_secrets
 
@@ -30,6 +30,7 @@ from tfcontainer.node.findings import without_secrets
         jobs.module,
         diagnose.check,
         diagnose.explain,
+        report.report,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -8,6 +8,7 @@ import click
 
 from tfcontainer.errors import UsageError
 from tfcontainer.job import plan, sites
+from tfcontainer.node.watch.settings import IDLE_MINUTES
 from tfcontainer.slurm import options
 from tfcontainer.slurm.request import MAX_REQUEUES, REQUEUE_MARGIN, Requeue
 
@@ -37,6 +38,18 @@ _CONTAINER = [
         default="quick",
         show_default=True,
         help="What must pass before the command starts.",
+    ),
+    click.Option(
+        ["--watch"],
+        type=click.Choice(sites.WATCH_MODES),
+        help="Say in the log how the GPUs were used. strict also fails a job that leaves them "
+        "idle. Default: the site's, else report.",
+    ),
+    click.Option(
+        ["--idle-limit"],
+        type=float,
+        metavar="MINUTES",
+        help=f"How long the GPUs may be idle. Default: the site's, else {IDLE_MINUTES:g}.",
     ),
 ]
 _BATCH = [

@@ -129,8 +129,9 @@ def module(
 
 
 def _report(ended: list[Record]) -> int:
-    """Says how the job ended, explains its failures, and returns the first one's exit code."""
+    """Says how the job ended and what it used, and returns the first failure's exit code."""
     from tfcontainer.job.explain import explain_job  # slow to import
+    from tfcontainer.job.report import sources
 
     if len(ended) <= _MOST_LINES:
         for record in ended:
@@ -146,6 +147,10 @@ def _report(ended: list[Record]) -> int:
             "started, or the controller has forgotten it and there is no accounting to ask."
         )
     failed = [record for record in ended if record.exit_code]
+    # A failed element's log has the watcher's findings, and is explained below.
+    watched = sources.of_job([record for record in ended if not record.exit_code])
+    if watched.runs:
+        _tell(f"\n{watched}")
     if not failed:
         return 0
     _tell(f"\n{explain_job(failed)}")

@@ -60,7 +60,7 @@ class Recipe:
         ours = {"stack": self.stack.name, **summary, "arch": self.platform.arch}
         ours |= {"base": self.base.name} if self.base else {}
         ours |= {"content-digest": content_digest, "version": __version__}
-        ours |= {"format": str(IMAGE_FORMAT)}
+        ours |= {"format": str(IMAGE_FORMAT), "watcher": "1"}
         return {
             "org.opencontainers.image.title": "TensorFlow",
             "org.opencontainers.image.description": "TensorFlow, built and verified by tfcontainer",

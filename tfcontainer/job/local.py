@@ -54,7 +54,8 @@ def _may_not_start(job: Job) -> bool:
 
 def _require_start(job: Job) -> None:
     """Once we have become the script, nobody is left to explain the runtime's message."""
-    trial = process.run(["bash"], stdin=render(replace(job, command=("true",), check="off")))
+    script = render(replace(job, command=("true",), check="off", watch=None))
+    trial = process.run(["bash"], stdin=script)
     lines = trial.output.strip().splitlines()
     cause = settled_cause(lines) if trial.status else None
     if cause not in ("sif-not-mountable", "userns-disabled"):

@@ -19,6 +19,15 @@ class Container:
     own_image: bool = True
     """Whether tfcontainer built the image, which then has `check` and the entrypoint."""
     fallback_runtime: Path | None = None
+    has_watcher: bool = True
+    """Other makers' images have none, nor have our first ones. They get this machine's."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    strict: bool = False
+    idle_minutes: float | None = None
+    """None for the watcher's default."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Job:
     folder: Path
     request: ResourceRequest = field(default_factory=ResourceRequest)
     check: Check = "quick"
+    watch: Watch | None = None
     python: str | None = None
     """The one to check, if the command does not use the image's."""
     binds: tuple[Bind | VariableBind, ...] = ()

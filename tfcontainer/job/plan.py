@@ -4,14 +4,14 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfcontainer import apptainer, labels
 from tfcontainer.errors import Error, UsageError
-from tfcontainer.job import auto_binds, binds, interpreter
+from tfcontainer.job import auto_binds, binds, interpreter, sites
 from tfcontainer.job.binds import Bind
-from tfcontainer.job.model import Check, Container, Job
+from tfcontainer.job.model import Check, Container, Job, Watch
 from tfcontainer.job.sites import Site
 from tfcontainer.slurm import request
 from tfcontainer.slurm.request import Requeue, ResourceRequest
@@ -27,6 +27,10 @@ class Options:
     scheduled: bool = True
     """False for a run on this machine, which asks nothing of Slurm."""
     check: Check = "quick"
+    watch: str | None = None
+    """None for the site's choice."""
+    idle_limit: float | None = None
+    """In minutes."""
     binds: Sequence[str] = ()
     env: Sequence[str] = ()
     requeue: Requeue | None = None
@@ -56,12 +60,15 @@ def plan(options: Options) -> Job:
     search = auto_binds.search(folder, words, taken, own_image=own_image)
     taken += [bind.destination for bind in search.binds]
     certificates = auto_binds.certificates({**os.environ, **env}, taken)
+    has_watcher = own_labels is None or "watcher" in own_labels
+    place = container(image, options.site, own_image=own_image)
     return Job(
-        container=container(image, options.site, own_image=own_image),
+        container=replace(place, has_watcher=has_watcher),
         command=command,
         folder=folder,
         request=resources,
         check=options.check,
+        watch=_watch(options),
         python=python,
         binds=tuple(dict.fromkeys(asked)),
         auto_binds=search.binds + certificates,
@@ -120,6 +127,16 @@ def _request(options: Options, folder: Path, *, cpu_image: bool) -> ResourceRequ
     return request.for_the_queue(
         given, rules, gpu=gpu, name=name, folder=folder, requeue=options.requeue
     )
+
+
+def _watch(options: Options) -> Watch | None:
+    mode = options.watch or options.site.watch
+    minutes = sites.idle_minutes(options.idle_limit, "--idle-limit")
+    if mode == "off" and minutes:
+        raise UsageError("--idle-limit needs the watcher, which is off.", fix="add --watch report.")
+    if mode == "off" or options.command[0] == "check":
+        return None
+    return Watch(mode == "strict", minutes or options.site.idle_minutes)
 
 
 def _default_name(command: Sequence[str]) -> str:

@@ -9,10 +9,12 @@ from tfcontainer import apptainer, paths, tomlfile
 from tfcontainer.errors import Error, UsageError
 from tfcontainer.job import binds
 from tfcontainer.job.binds import Bind, VariableBind
+from tfcontainer.node.watch.settings import is_idle_limit
 from tfcontainer.slurm import rules
 from tfcontainer.slurm.rules import SiteRules
 
 FORMAT = 1
+WATCH_MODES = ("report", "strict", "off")
 _KEYS = {
     "format": int,
     "runtime": str,
@@ -20,6 +22,8 @@ _KEYS = {
     "setup": list,
     "binds": list,
     "bind-command": str,
+    "watch": str,
+    "idle-limit": int,
     **rules.KEYS,
 }
 
@@ -34,6 +38,8 @@ class Site:
     binds: tuple[Bind | VariableBind, ...] = ()
     bind_command: str | None = None
     rules: SiteRules = field(default_factory=SiteRules)
+    watch: str = "report"
+    idle_minutes: float | None = None
 
     @property
     def has_runtime(self) -> bool:
@@ -73,9 +79,17 @@ def read(path: Path) -> Site:
             binds=tuple(map(_bind, table.get("binds", ()))),
             bind_command=table.get("bind-command"),
             rules=rules.read(table, path),
+            watch=tomlfile.one_of(table, "watch", WATCH_MODES) or "report",
+            idle_minutes=idle_minutes(table.get("idle-limit"), "idle-limit"),
         )
     except UsageError as error:
         raise Error(f"in {path}, {error.summary}", fix=error.fix) from error
+
+
+def idle_minutes(given: float | None, name: str) -> float | None:
+    if given is not None and not is_idle_limit(given):
+        raise UsageError(f"{name} cannot be {given:g}.", fix="give a number of minutes above 0.")
+    return given
 
 
 def _bind(text: str) -> Bind | VariableBind:

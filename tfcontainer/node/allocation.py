@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import Enum
 from typing import Mapping, NamedTuple
@@ -31,7 +32,13 @@ _NAMES = {
     Scheduler.LSF: _Names("LSB_JOBID", "LSB_JOBID", "LSB_QUEUE", "LS_SUBCWD"),
     Scheduler.GRID_ENGINE: _Names("SGE_O_WORKDIR", "JOB_ID", "QUEUE", "SGE_O_WORKDIR"),
 }
-_SHARES = ("SLURM_GPUS_ON_NODE", "SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+_PARTS_OF_A_GPU = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+_SHARES = ("SLURM_GPUS_ON_NODE", *_PARTS_OF_A_GPU)
+_CORES = {
+    Scheduler.PBS: "NCPUS",
+    Scheduler.LSF: "LSB_DJOB_NUMPROC",
+    Scheduler.GRID_ENGINE: "NSLOTS",
+}
 
 VARIABLES = (
     *dict.fromkeys(name for names in _NAMES.values() for name in names),
@@ -83,6 +90,50 @@ def read(environment: Mapping[str, str], hostname: str) -> Allocation | None:
                 return _slurm(job, queue, environment, hostname)
             return Allocation(scheduler, job, queue)
     return None
+
+
+class Task(NamedTuple):
+    """This process's place in its job, and what it was given. None where that is not said."""
+
+    job: str = ""
+    """As users name it, such as 123_4 for an element of one of Slurm's arrays."""
+    restart: int = 0
+    rank: int | None = None
+    cores: int | None = None
+    memory: int | None = None
+    """In MiB, for all of the job's tasks on this node."""
+    end_time: int | None = None
+    """When the time limit is reached, in seconds since 1970."""
+    shares_gpu: bool = False
+
+
+def task(environment: Mapping[str, str]) -> Task:
+    def number(name: str) -> int | None:
+        value = environment.get(name, "")
+        return int(value) if value.isdecimal() else None
+
+    found = read(environment, "")
+    shares_gpu = any(environment.get(name, "0") != "0" for name in _PARTS_OF_A_GPU)
+    if not found:
+        return Task(shares_gpu=shares_gpu)
+    if found.scheduler is not Scheduler.SLURM:
+        return Task(found.job, cores=number(_CORES[found.scheduler]), shares_gpu=shares_gpu)
+    array, index = number("SLURM_ARRAY_JOB_ID"), number("SLURM_ARRAY_TASK_ID")
+    per_core = (number("SLURM_MEM_PER_CPU") or 0) * (found.cpus or 0)
+    return Task(
+        job=found.job if index is None else f"{array}_{index}",
+        restart=number("SLURM_RESTART_COUNT") or 0,
+        rank=number("SLURM_PROCID") if (number("SLURM_STEP_NUM_TASKS") or 1) > 1 else None,
+        cores=number("SLURM_CPUS_PER_TASK") or _cores_of_a_task(found.cpus, environment),
+        memory=number("SLURM_MEM_PER_NODE") or per_core or None,
+        end_time=number("SLURM_JOB_END_TIME"),
+        shares_gpu=shares_gpu,
+    )
+
+
+def _cores_of_a_task(on_node: int | None, environment: Mapping[str, str]) -> int | None:
+    tasks = re.match(r"[1-9]\d*", environment.get("SLURM_STEP_TASKS_PER_NODE", ""))  # as 2(x3),1
+    return max(on_node // int(tasks[0]), 1) if on_node and tasks else on_node
 
 
 def submit_folder(environment: Mapping[str, str]) -> str | None:

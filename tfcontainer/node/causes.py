@@ -429,6 +429,11 @@ BY_SYMPTOM = {
             "Remove what hides the GPU or pins the work to the CPU, such as CUDA_VISIBLE_DEVICES "
             "or tf.device('/CPU:0'). If it needs no GPU, ask for none.",
         ),
+        "gpu-idle": Cause(
+            "The job's GPU has done no work for a long time.",
+            "If the program hangs or computes on the CPU, cancel the job. Move long work that "
+            "needs no GPU into a job of its own, or allow for it with --idle-limit.",
+        ),
         "gpus-unused": Cause(
             "The program used some of its GPUs, and not the others.",
             "Build the model under tf.distribute.MirroredStrategy().scope(), or ask for fewer "

@@ -39,6 +39,11 @@ class ResourceRequest:
         return options.array_indexes(self.directives.get("array", ""))
 
     @property
+    def time_limit(self) -> int | None:
+        """In seconds."""
+        return options.seconds(self.directives.get("time", ""))
+
+    @property
     def clusters(self) -> str | None:
         return self.directives.get("clusters")
 

@@ -5,7 +5,7 @@ import re
 from tfcontainer import bash
 from tfcontainer.bash import Lines, quote
 from tfcontainer.job.model import Job
-from tfcontainer.job.script import binds, container
+from tfcontainer.job.script import binds, container, watcher
 from tfcontainer.slurm.script import node, requeue, tasks
 
 _NOT_STARTED = "The command was not started. To run it without the check, pass --check off."
@@ -54,6 +54,7 @@ def _container(job: Job) -> Lines:
     gpu = job.request.shape.gpus_per_task > 0
     body = [
         *container.options(job.container, gpu=gpu),
+        *watcher.bind(job),
         *map(binds.if_there, job.auto_binds),
         *(line for bind in job.binds for line in binds.required(bind)),
         *binds.scratch(),
@@ -94,8 +95,9 @@ def _check(job: Job) -> Lines:
 
 def _task(job: Job) -> Lines:
     shape = job.request.shape
-    steps = ["check_first", 'container "$@"'] if _is_checked(job) else ['container "$@"']
-    body = node.share(shape)
+    first, command = watcher.start(job)
+    steps = ["check_first", command] if _is_checked(job) else [command]
+    body = [*node.share(shape), *first]
     if shape.several_tasks:
         body += [*tasks.configure(), container.INTRODUCTION]
         body += tasks.supervise(" && ".join(steps), requeue=bool(job.request.requeue))

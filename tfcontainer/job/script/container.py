@@ -12,7 +12,7 @@ from tfcontainer.job.sites import Site
 from tfcontainer.slurm.script import node
 
 _ENTRYPOINT = "/opt/tf/bin/tfcontainer-entrypoint"
-_GUEST = Bind(str(paths.PACKAGE), "/.tfcontainer/tfcontainer", read_only=True)
+GUEST = Bind(str(paths.PACKAGE), "/.tfcontainer/tfcontainer", read_only=True)
 
 INTRODUCTION = """echo "$(date '+%F %T') on $(uname -n), with $("$runtime" --version)" >&2"""
 
@@ -69,7 +69,7 @@ def options(container: Container, *, gpu: bool) -> Lines:
             "options+=(${binds:+--bind \"${binds//$'\\n'/,}\"})",
         ]
     if not container.own_image:
-        lines += binds.required(_GUEST)
+        lines += binds.required(GUEST)
     if gpu:
         lines += node.memory_growth()
     return lines
@@ -80,7 +80,7 @@ def become(container: Container, settings: Sequence[str] = (), *, nv: bool = Fal
     # The runtime's own --env would expand $ and split at commas.
     before = ["env", *settings] if settings else []
     if not container.own_image:
-        before += ["sh", f"{_GUEST.destination}/node/guest.sh"]
+        before += ["sh", f"{GUEST.destination}/node/guest.sh"]
     elif settings:
         before.append(_ENTRYPOINT)
     image = join([str(container.image), *before])

@@ -6,7 +6,7 @@ from tfcontainer.node.causes import NO_GPU
 from tfcontainer.node.findings import Finding
 
 KILLS = {"slurm-oom-kill", "slurm-time-limit", "job-interrupted", "job-cancelled"}
-WASTE = {"gpus-unused", "gpu-underused"}
+WASTE = {"gpus-unused", "gpu-underused", "gpu-idle"}
 """A run can finish on the GPU with these."""
 NONE_THERE = {"no-gpu-on-node", "no-gpu-requested"}
 """Nothing is broken with these, if the job wanted no GPU."""

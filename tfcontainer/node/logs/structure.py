@@ -11,6 +11,7 @@ from tfcontainer.node.logs.lines import LABEL, Line, excerpt
 from tfcontainer.node.logs.runs import STDOUT_BUFFER, Beginnings
 from tfcontainer.node.logs.stops import CERTAIN, Kind, Stop, last_words, stop_at
 from tfcontainer.node.logs.tracebacks import Tracebacks
+from tfcontainer.node.watch.settings import PREFIX as WATCHER
 
 _LABEL = re.compile(LABEL)
 # Keras and tqdm flush these, so they stand where they happened. tqdm redraws an unfinished bar
@@ -106,6 +107,11 @@ def read(text: str, first_line: int, log: str) -> Structure:
         said = line.text
         if said.startswith(_LSF_SUMMARY_BOUNDS):
             in_summary = said.startswith(_LSF_SUMMARY_BOUNDS[0])
+            continue
+        if said.startswith(WATCHER):  # of its lines, only how the program ended bears on the run
+            found.stops += filter(None, [stop_at(line)])
+            if said.startswith(f"{WATCHER}The program ended without error"):
+                found.finish = line
             continue
         since_stop += len(said) + 1
         if not in_summary:

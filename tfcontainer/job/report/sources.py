@@ -1,0 +1,115 @@
+"""Finds a job's recordings: its logs name them, and their own names start with its id."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from tfcontainer.errors import Error
+from tfcontainer.job import compressed
+from tfcontainer.job.report import Report
+from tfcontainer.node.logs.lines import plain_blocks
+from tfcontainer.node.watch import recording
+from tfcontainer.node.watch.recording import Ending, Recording
+from tfcontainer.node.watch.settings import FOLDER, PREFIX, SAMPLES
+from tfcontainer.slurm import client, records
+from tfcontainer.slurm.records import Record
+
+_POINTER = re.compile(re.escape(PREFIX + SAMPLES).encode() + rb"(/.*\.jsonl)")
+
+
+def find(source: str, clusters: str | None = None) -> Report:
+    """`source` is a job's id, a log's path, or a recording's."""
+    path = Path(source)
+    if path.is_file():
+        try:
+            report = _read([path] if path.suffix == ".jsonl" else _named_in(path))
+        except (OSError, *compressed.ERRORS) as error:
+            raise Error(f"cannot read {source}: {error}.", fix="name a job's log or id.") from error
+    elif re.fullmatch(r"\d[\w.\[\]-]*", source):
+        elements = _records(source, clusters)
+        report = of_job(elements, also=_here(source) if not clusters else [])
+        if elements and not report.runs and all(element.is_pending for element in elements):
+            raise Error(f"job {source} has not started.", fix=f"tfcontainer explain {source}")
+    else:
+        raise Error(f"there is no file {source}.", fix="name a job's log or id.")
+    if not report.runs:
+        raise Error(
+            f"there are no samples of {source}.",
+            evidence="\n".join(f"Could not read {reason}." for reason in report.unread[:4]),
+            fix=f"run this in the job's working folder, which has them in {FOLDER}. There are none "
+            "with --watch off, or before the program starts. Try: tfcontainer explain",
+        )
+    return report
+
+
+def of_job(elements: Sequence[Record], also: Iterable[Path] = ()) -> Report:
+    paths, unread = list(also), []
+    for log in dict.fromkeys(log for element in elements for log in element.logs):
+        try:
+            paths += _named_in(log)
+        except (OSError, *compressed.ERRORS) as error:
+            unread.append(f"{log}: {error}")
+    report = _read(paths)
+    is_over = {_job_name(element): element.ended for element in elements}
+    # A log may be shared with other jobs.
+    runs = [run for run in report.runs if not elements or run.start.job in is_over]
+    for run in runs:
+        if not run.ending and is_over.get(run.start.job):  # the watcher was killed too
+            run.ending = Ending(run.seconds)
+    return Report(runs, unread + report.unread)
+
+
+def _job_name(element: Record) -> str:
+    number = element.job.number
+    return number if element.index is None else f"{number.partition('_')[0]}_{element.index}"
+
+
+def _records(number: str, clusters: str | None) -> list[Record]:
+    """None where Slurm cannot say, since the samples may be found without it."""
+    if not (client.is_installed() and re.fullmatch(r"\d+(_\d+)?", number)):
+        return []
+    try:
+        return records.find(number, clusters)
+    except records.NoAnswer:
+        return []
+
+
+def _here(job: str) -> list[Path]:
+    """After a job's id comes a date, an element's index, or the name of PBS's server."""
+    names = re.compile(rf"{re.escape(job)}[-_.\[]")
+    return [path for path in Path(FOLDER).absolute().glob("*.jsonl") if names.match(path.name)]
+
+
+def _named_in(log: Path) -> Iterator[Path]:
+    with log.open("rb") as file:
+        for block in plain_blocks(compressed.blocks(file)):
+            for name in _POINTER.findall(block):
+                path = Path(os.fsdecode(name))
+                moved = log.parent / FOLDER / path.name
+                yield moved if not os.path.isfile(path) and os.path.isfile(moved) else path
+
+
+def _read(paths: Iterable[Path]) -> Report:
+    runs, unread = [], []
+    for path in {path.name: path for path in paths}.values():
+        try:
+            if not path.is_file():
+                raise ValueError("there is no such file")
+            with path.open(encoding="ascii") as file:
+                runs.append(recording.read(file))
+        except (OSError, ValueError) as error:
+            unread.append(f"{path}: {error}")
+    return Report(_last_attempts(runs), unread)
+
+
+def _last_attempts(runs: list[Recording]) -> list[Recording]:
+    restarts: dict[str, int] = {}
+    for run in runs:
+        restarts[run.start.job] = max(run.start.restart, restarts.get(run.start.job, 0))
+    return sorted((run for run in runs if run.start.restart == restarts[run.start.job]), key=_order)
+
+
+def _order(run: Recording) -> tuple[list[int], int, float]:
+    numbers = [int(number) for number in re.findall(r"\d+", run.start.job)]
+    return numbers, run.start.rank or 0, run.start.time

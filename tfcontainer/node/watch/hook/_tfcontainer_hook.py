@@ -1,0 +1,67 @@
+"""Runs inside the user's Python, and tells the watcher what cannot be seen from outside.
+
+It starts no thread, replaces no function, and calls nothing of TensorFlow's. At the start it
+imports only what is built into Python, so that no file of the user's can be run in its place.
+"""
+
+import atexit
+import faulthandler
+import os
+import sys
+
+STACKS_SIGNAL = 61
+"""A real-time signal that nothing common uses. It makes Python print each thread's stack."""
+_LONGEST_NOTE = 16000
+
+
+def install() -> None:
+    if "TFCONTAINER_WATCH_NOTES" in os.environ:
+        atexit.register(_at_exit, os.environ["TFCONTAINER_WATCH_NOTES"])
+        faulthandler.register(STACKS_SIGNAL, file=2, all_threads=True)
+
+
+def _at_exit(pipe: str) -> None:
+    try:
+        notes = {**_exception(), **_tensorflow()}
+        inode, _, path = pipe.partition(":")
+        if notes and os.stat(path).st_ino == int(inode):
+            text = "".join(f"\0{kind} {note}\0" for kind, note in notes.items())
+            descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+            os.write(descriptor, text.encode("utf-8", "replace"))
+            os.close(descriptor)
+    except Exception:
+        pass
+
+
+def _exception() -> "dict[str, str]":
+    """The one that ended the program, as Python printed it."""
+    error = getattr(sys, "last_value", None)
+    if error is None or hasattr(sys, "ps1"):
+        return {}
+    # The user's folder may have a token.py, say.
+    path, sys.path = sys.path, [os.path.dirname(os.__file__)]
+    try:
+        import traceback
+
+        text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    finally:
+        sys.path = path
+    if len(text) > _LONGEST_NOTE:
+        text = f"{text[: _LONGEST_NOTE // 2]}\n{text[-_LONGEST_NOTE // 2 :]}"
+    return {"exception": text.replace("\0", "")}
+
+
+def _tensorflow() -> "dict[str, str]":
+    if "tensorflow" not in sys.modules:
+        return {}
+    notes = {"tensorflow": ""}
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        notes["mask"] = os.environ["CUDA_VISIBLE_DEVICES"]
+    # These are private, but the public calls would start the driver if the program had not.
+    context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    found = getattr(context, "_physical_devices", None)
+    kept = getattr(context, "_visible_device_list", None)
+    if found and kept is not None and getattr(context, "_initialized", False):
+        counts = (sum(d.device_type == "GPU" for d in devices) for devices in (found, kept))
+        notes["devices"] = " ".join(map(str, counts))
+    return notes

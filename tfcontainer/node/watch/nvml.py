@@ -1,0 +1,175 @@
+"""Reads the use of the job's GPUs from NVML, in a process of its own. It opens no CUDA context."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import time
+from ctypes import byref, c_uint, c_ulonglong
+from typing import Any, Mapping, NamedTuple, Sequence
+
+from tfcontainer.node.watch.recording import Gpu
+
+PERIOD = 0.5
+"""In seconds. NVML's own figure covers between a sixth of a second and a whole one."""
+
+# From nvml.h.
+_NO_PERMISSION = 4
+_TEXT_SIZE = 96
+_MIG_ENABLED = 1
+_MOST_PROCESSES = 256
+
+
+class _Utilization(ctypes.Structure):
+    _fields_ = (("gpu", c_uint), ("memory", c_uint))
+
+
+class _Memory(ctypes.Structure):
+    _fields_ = (("total", c_ulonglong), ("free", c_ulonglong), ("used", c_ulonglong))
+
+
+class _ProcessV1(ctypes.Structure):
+    """nvmlProcessInfo_v1_t, which the call with no version in its name takes in every driver."""
+
+    _fields_ = (("pid", c_uint), ("usedGpuMemory", c_ulonglong))
+
+
+class Device(NamedTuple):
+    uuid: str
+    name: str
+    has_mig: bool = False
+    handle: Any = None
+
+
+class Unknown(Exception):
+    """Says why the use of the GPUs cannot be told."""
+
+    def __init__(self, reason: str, code: int = 0) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def report_to(pipe: int) -> None:
+    """Writes JSON lines for ever: the GPUs, or why there are none; and then their readings.
+
+    A reading is [percent busy, MiB used, process ids], or null.
+    """
+
+    def send(value: object) -> None:
+        os.write(pipe, f"{json.dumps(value)}\n".encode())
+
+    try:
+        nvml = _Nvml()
+        devices = visible(nvml.devices(), os.environ)
+        gpus = [nvml.describe(device) for device in devices]
+    except Unknown as reason:
+        send({"unknown": str(reason)})
+        return
+    send({"gpus": gpus})
+    while True:
+        send({"readings": [nvml.read(device) for device in devices]})
+        time.sleep(PERIOD)
+
+
+def visible(devices: Sequence[Device], environment: Mapping[str, str]) -> list[Device]:
+    """Those that CUDA will show the program. NVML itself ignores CUDA_VISIBLE_DEVICES."""
+    mask = environment.get("CUDA_VISIBLE_DEVICES")
+    if mask is None:
+        return list(devices)
+    if "MIG-" in mask:
+        raise Unknown("the driver does not measure a MIG instance")
+    chosen, by_index = [], False
+    for entry in map(str.strip, mask.split(",")):
+        if entry.isdecimal():
+            named, by_index = list(devices[int(entry) :][:1]), True
+        else:
+            named = [d for d in devices if entry.startswith("GPU-") and d.uuid.startswith(entry)]
+        if len(named) != 1 or named[0] in chosen:
+            break  # as CUDA does
+        chosen += named
+    # NVML counts in the order of the bus. So does CUDA, but it puts faster models first.
+    alike = len({(device.name, device.has_mig) for device in devices}) == 1
+    same_order = alike or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if by_index and not same_order and len(chosen) < len(devices):
+        raise Unknown("the node's GPUs differ, so their numbers are ambiguous")
+    return chosen
+
+
+class _Nvml:
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL("libnvidia-ml.so.1")
+        except OSError as error:
+            raise Unknown("NVML, the driver's library for this, does not load") from error
+        self._call("nvmlInit_v2")
+
+    def devices(self) -> list[Device]:
+        """Those that the job may open."""
+        count, devices = c_uint(), []
+        self._call("nvmlDeviceGetCount_v2", byref(count))
+        for index in range(count.value):
+            handle = ctypes.c_void_p()
+            try:
+                self._call("nvmlDeviceGetHandleByIndex_v2", index, byref(handle))
+            except Unknown as failure:
+                if failure.code == _NO_PERMISSION:
+                    continue
+                raise
+            uuid = self._text("nvmlDeviceGetUUID", handle)
+            name = self._text("nvmlDeviceGetName", handle)
+            devices.append(Device(uuid, name, self._has_mig(handle), handle))
+        return devices
+
+    def describe(self, device: Device) -> Gpu:
+        if device.has_mig:
+            return Gpu(device.name, 0, "the driver does not measure a MIG instance")
+        return Gpu(device.name, self._memory(device).total >> 20)
+
+    def read(self, device: Device) -> tuple[int, int, list[int]] | None:
+        use = _Utilization()
+        try:
+            self._call("nvmlDeviceGetUtilizationRates", device.handle, byref(use))
+            used = self._memory(device).used >> 20
+        except Unknown:
+            return None
+        return (use.gpu, used, self._processes(device)) if use.gpu <= 100 else None
+
+    def _processes(self, device: Device) -> list[int]:
+        count, processes = c_uint(_MOST_PROCESSES), (_ProcessV1 * _MOST_PROCESSES)()
+        try:
+            self._call(
+                "nvmlDeviceGetComputeRunningProcesses", device.handle, byref(count), processes
+            )
+        except Unknown:
+            return []
+        return [process.pid for process in processes[: count.value]]
+
+    def _memory(self, device: Device) -> _Memory:
+        """All zero for a GPU that has no memory of its own."""
+        memory = _Memory()
+        try:
+            self._call("nvmlDeviceGetMemoryInfo", device.handle, byref(memory))
+        except Unknown:
+            return _Memory()
+        return memory
+
+    def _has_mig(self, handle: ctypes.c_void_p) -> bool:
+        current, pending = c_uint(), c_uint()
+        try:
+            self._call("nvmlDeviceGetMigMode", handle, byref(current), byref(pending))
+        except Unknown:  # an older GPU or driver
+            return False
+        return current.value == _MIG_ENABLED
+
+    def _text(self, function: str, handle: ctypes.c_void_p) -> str:
+        text = ctypes.create_string_buffer(_TEXT_SIZE)
+        self._call(function, handle, text, _TEXT_SIZE)
+        return text.value.decode(errors="replace")
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if not hasattr(self._library, function):
+            raise Unknown(f"the driver has no {function}")
+        code = getattr(self._library, function)(*arguments)
+        if code:
+            raise Unknown(f"the driver answered {function} with code {code}", code)

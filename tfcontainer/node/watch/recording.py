@@ -1,0 +1,210 @@
+"""What the watcher saw of one run, and the file that keeps it.
+
+The file has one JSON value a line: the start, then samples and lists of GPUs, then the ending.
+It is only appended to, so it can be read at any time.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Iterable, NamedTuple, TypeVar
+
+from tfcontainer.node.findings import Finding
+
+FORMAT = 1
+
+T = TypeVar("T", "Start", "Ending")
+
+
+@dataclass(frozen=True)
+class Start:
+    command: str = ""
+    node: str = ""
+    time: float = 0
+    """In seconds since 1970."""
+    job: str = ""
+    restart: int = 0
+    rank: int | None = None
+    """None if the job has one task."""
+    gpus: int = 0
+    """How many the program was meant to use."""
+    cores: int = 1
+    memory_limit: int | None = None
+    """In MiB, for all of the job's tasks on this node."""
+    time_left: float | None = None
+    """Seconds from the start to the job's time limit."""
+    idle_limit: float = 1800
+    """In seconds."""
+
+
+class Gpu(NamedTuple):
+    name: str
+    memory: int
+    """In MiB."""
+    unknown: str = ""
+    """Why the program's use of it cannot be told, if it cannot."""
+
+
+class GpuSample(NamedTuple):
+    busy: float
+    """The percentage of the time in which a kernel ran."""
+    memory: int
+    """The most MiB in use."""
+    opened: bool
+    """Some process had a context on it."""
+
+
+class Sample(NamedTuple):
+    """The stretch of time since the sample before."""
+
+    time: float
+    """Seconds from the start to its end."""
+    seconds: float
+    cores: float
+    memory: int
+    """The most MiB that the program's processes had resident."""
+    tensorflow: bool
+    """Whether it has been loaded, now or before."""
+    gpus: tuple[GpuSample | None, ...] = ()
+    """None, or missing, where the driver did not answer."""
+
+
+@dataclass
+class Ending:
+    time: float
+    status: int | None = None
+    signal: int | None = None
+    """With no status either, the watcher was killed with the program."""
+    memory: int = 0
+    """The most MiB that any one process had, which samples can miss."""
+    out_of_memory: bool = False
+    """The kernel counted a kill in the job's control group."""
+    hung_for: float = 0
+    """For how many seconds it had done nothing, if that was so near the time limit."""
+    stopped_for_idling: bool = False
+    saved_for_requeue: bool = False
+    tensorflow: bool = False
+    tensorflow_gpus: list[int] | None = None
+    """How many GPUs TensorFlow found, and how many the program let it use, if it computed."""
+    changed_mask: str | None = None
+    """The value that the program gave CUDA_VISIBLE_DEVICES."""
+    failure: list[Finding] = field(default_factory=list)
+    """What its output says of why it failed."""
+
+
+@dataclass
+class Recording:
+    start: Start
+    gpus: list[Gpu] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+    ending: Ending | None = None
+
+    @property
+    def seconds(self) -> float:
+        if self.ending:
+            return self.ending.time
+        return self.samples[-1].time if self.samples else 0
+
+    @property
+    def peak_memory(self) -> int:
+        return max([self.ending.memory if self.ending else 0, *(s.memory for s in self.samples)])
+
+    @property
+    def mean_cores(self) -> float:
+        return mean((sample.cores, sample.seconds) for sample in self.samples)
+
+    def of_gpu(self, index: int) -> list[tuple[Sample, GpuSample]]:
+        """The samples in which the driver answered for one GPU."""
+        readings = ((s, s.gpus[index]) for s in self.samples if index < len(s.gpus))
+        return [(sample, reading) for sample, reading in readings if reading]
+
+
+def mean(weighted: Iterable[tuple[float, float]]) -> float:
+    """Of (value, weight) pairs. 0 if there are none."""
+    pairs = list(weighted)
+    total = sum(weight for _, weight in pairs)
+    return sum(value * weight for value, weight in pairs) / total if total else 0
+
+
+def merged(samples: list[Sample]) -> Sample:
+    """One sample for the time of several. Any use of a GPU, however brief, still shows."""
+    gpus: list[GpuSample | None] = []
+    for index in range(max(len(sample.gpus) for sample in samples)):
+        known = Recording(Start(), samples=samples).of_gpu(index)
+        busy = math.ceil(10 * mean((gpu.busy, s.seconds) for s, gpu in known) - 1e-9) / 10
+        memory = max((gpu.memory for _, gpu in known), default=0)
+        opened = any(gpu.opened for _, gpu in known)
+        is_known = busy or 2 * len(known) > len(samples)
+        gpus.append(GpuSample(busy, memory, opened) if is_known else None)
+    return Sample(
+        time=round(samples[-1].time, 2),
+        seconds=round(sum(sample.seconds for sample in samples), 2),
+        cores=round(mean((sample.cores, sample.seconds) for sample in samples), 2),
+        memory=max(sample.memory for sample in samples),
+        tensorflow=samples[-1].tensorflow,
+        gpus=tuple(gpus),
+    )
+
+
+def sample_seconds(elapsed: float) -> float:
+    """How long a stretch one stored sample covers. It grows, so a month takes 10,000 of them."""
+    return min(elapsed / 300, 300)
+
+
+def as_line(entry: Start | list[Gpu] | Sample | Ending) -> str:
+    value: object = entry
+    if isinstance(entry, Start):
+        value = {"format": FORMAT, "start": asdict(entry)}
+    elif isinstance(entry, Ending):
+        value = {"ending": asdict(entry)}
+    elif isinstance(entry, list):
+        value = {"gpus": entry}
+    return json.dumps(value, separators=(",", ":")) + "\n"
+
+
+def read(lines: Iterable[str]) -> Recording:
+    """Raises ValueError for what is not a recording. A last line may be unfinished."""
+    try:
+        first, *rest = (json.loads(line) for line in lines if line.endswith("\n"))
+        if first["format"] != FORMAT:
+            raise ValueError(f"its format is {first['format']}, and this version reads {FORMAT}")
+        recording = Recording(_checked(Start(**first["start"])))
+        for value in rest:
+            _add(recording, value)
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"it is not in the watcher's format ({error})") from error
+    return recording
+
+
+def _add(recording: Recording, value: Any) -> None:
+    if isinstance(value, list):
+        *numbers, gpus = value
+        readings = tuple(GpuSample(*map(_amount, gpu)) if gpu else None for gpu in gpus)
+        time, seconds, cores, memory, tensorflow = map(_amount, numbers)
+        recording.samples.append(Sample(time, seconds, cores, memory, tensorflow, readings))
+    elif "gpus" in value:
+        recording.gpus = [Gpu(str(a), _amount(b), str(c)) for a, b, c in value["gpus"]]
+    else:
+        failure = [Finding(**found) for found in value["ending"].pop("failure")]
+        recording.ending = _checked(Ending(**value["ending"], failure=failure))
+
+
+def _checked(entry: T) -> T:
+    """Requires text and numbers where the class has them."""
+    for member in fields(entry):
+        value, kind = getattr(entry, member.name), str(member.type)
+        if value is None and kind.endswith("| None"):
+            continue
+        if kind.startswith(("int", "float")):
+            _amount(value)
+        elif kind.startswith("str") and not isinstance(value, str):
+            raise TypeError(f"{member.name} is not text")
+    return entry
+
+
+def _amount(value: Any) -> Any:
+    if not 0 <= value < 1e12:
+        raise TypeError(f"{value} is not an amount")
+    return value

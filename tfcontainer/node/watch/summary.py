@@ -1,0 +1,65 @@
+"""The few lines that sum a run up, in its log and in `tfcontainer report`."""
+
+from __future__ import annotations
+
+import math
+import signal
+
+from tfcontainer.node.watch.recording import Recording, mean
+from tfcontainer.node.watch.units import duration, size
+from tfcontainer.node.watch.verdict import Use, memory_use, use_of
+
+_BARS = "_▁▂▃▄▅▆▇█"  # the first is for no use at all
+_WIDTH = 40
+
+
+def lines(run: Recording) -> list[str]:
+    rows = [(f"GPU {index}", gpu(run, index)) for index in range(len(run.gpus))]
+    rows.append(("Cores", f"{run.mean_cores:.1f} of {run.start.cores} used, on average"))
+    rows.append(("Memory", memory_use(run)))
+    return [ending(run), *(f"{label:<8}{text}" for label, text in rows)]
+
+
+def ending(run: Recording) -> str:
+    """`explain` reads these words."""
+    end, took = run.ending, duration(run.seconds)
+    if not end:
+        return f"The program had run for {took} at the last sample."
+    if end.stopped_for_idling:
+        return f"The program was stopped after {took}, as its GPU was idle and the watch is strict."
+    if end.saved_for_requeue:
+        return f"The program saved its work for a requeue after {took}."
+    if end.signal:
+        name = next((f" ({known.name})" for known in signal.Signals if known == end.signal), "")
+        return f"The program was terminated by signal {end.signal}{name} after {took}."
+    if end.status is None:
+        return f"The program was ended from outside after {took}."
+    if end.status:
+        return f"The program failed with exit status {end.status} after {took}."
+    return f"The program ended without error after {took}."
+
+
+def mean_busy(run: Recording, index: int) -> float:
+    return mean((gpu.busy, sample.seconds) for sample, gpu in run.of_gpu(index))
+
+
+def gpu(run: Recording, index: int) -> str:
+    model, total, unknown = run.gpus[index]
+    name = f" ({model})" if model else ""
+    if use_of(run, index) is Use.UNKNOWN:
+        return f"use unknown: {unknown or 'the driver gave too few samples'}{name}"
+    peak = max(reading.memory for _, reading in run.of_gpu(index))
+    memory = f", {size(peak)} of {size(total)} reserved" if total else ""
+    return f"{_chart(run, index)} {mean_busy(run, index):.0f}% busy{memory}{name}"
+
+
+def _chart(run: Recording, index: int) -> str:
+    """Time runs from left to right. A question mark is a stretch with no sample."""
+    width = min(_WIDTH, math.ceil(run.seconds)) or 1
+    step = run.seconds / width or 1
+    columns: list[list[tuple[float, float]]] = [[] for _ in range(width)]
+    for sample, gpu in run.of_gpu(index):
+        first, last = int((sample.time - sample.seconds) / step), int(sample.time / step)
+        for column in columns[max(first, 0) : last + 1]:
+            column.append((gpu.busy, sample.seconds))
+    return "".join(_BARS[min(math.ceil(mean(c) * 8 / 100), 8)] if c else "?" for c in columns)

@@ -1,0 +1,221 @@
+"""Turns a recording into findings. It is pure, and says nothing where the samples leave doubt."""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import replace
+from enum import Enum
+from itertools import groupby
+
+from tfcontainer.node.findings import Finding, error, finding, warning, worst_first
+from tfcontainer.node.watch.recording import Ending, Recording, Sample, mean
+from tfcontainer.node.watch.units import duration, size
+
+JUDGED_AFTER = 10
+"""Seconds, for a program that has loaded TensorFlow and has ended well."""
+_LONG = 300
+"""The same for any other: one that failed or still runs may not have got to its GPU yet."""
+_SURELY_IDLE = 60
+"""With a context open for less, a few small kernels may have run between two samples."""
+_COVERAGE = 0.8
+"""The part of the run for which the driver must have answered."""
+_LOW_PERCENT = 25
+_LOW_MINUTES = 3
+_LOW_PART = 0.8
+SATURATED = 0.85
+"""A program that uses this part of its cores or memory has reached the limit."""
+
+
+class Use(Enum):
+    """The values are part of the JSON contract."""
+
+    UNKNOWN = "unknown"
+    UNUSED = "unused"
+    USED = "used"
+
+
+def verdict(run: Recording) -> list[Finding]:
+    found = [*_failure(run), *(_never_used(run) or [*_idle(run), *_unused(run), *_underused(run)])]
+    return worst_first(found)
+
+
+def use_of(run: Recording, index: int) -> Use:
+    readings = run.of_gpu(index)
+    if run.gpus[index].unknown:
+        return Use.UNKNOWN
+    if any(gpu.busy for _, gpu in readings):
+        return Use.USED
+    covered = sum(sample.seconds for sample, _ in readings)
+    return Use.UNUSED if readings and covered >= _COVERAGE * run.seconds else Use.UNKNOWN
+
+
+def is_idle(run: Recording, sample: Sample) -> bool:
+    """Whether each of the job's GPUs is known to have done nothing in this sample."""
+    if not run.gpus or len(sample.gpus) < len(run.gpus) or any(gpu.unknown for gpu in run.gpus):
+        return False
+    return all(gpu and not gpu.busy for gpu in sample.gpus)
+
+
+def idle_finding(severity: str, seconds: float, *evidence: str) -> Finding:
+    summary = f"No GPU of this task has done any work for {duration(seconds)}."
+    return finding(severity, "gpu-idle", *evidence, summary=summary)
+
+
+def hung_finding(severity: str, seconds: float) -> Finding:
+    return finding(
+        severity,
+        "program-hung",
+        f"For {duration(seconds)} it used no processor or GPU, and read and wrote nothing.",
+        summary="The program has stopped making progress, and its time limit is near.",
+        fix="See where it waits: a Python program's stacks are in the log. Look for a worker or "
+        "data loader that died earlier. More time will not help.",
+    )
+
+
+def memory_use(run: Recording) -> str:
+    limit = run.start.memory_limit
+    against = f"of a limit of {size(limit)}" if limit else "with no known limit"
+    return f"{size(run.peak_memory)} at the peak, {against}"
+
+
+def is_memory_kill(run: Recording) -> bool:
+    ending, limit = run.ending, run.start.memory_limit
+    if not ending or ending.status == 0 or ending.saved_for_requeue or ending.stopped_for_idling:
+        return False
+    is_full = bool(limit and run.peak_memory >= SATURATED * limit)
+    return ending.out_of_memory or (_got_sigkill(ending) and is_full)
+
+
+def _got_sigkill(ending: Ending) -> bool:
+    return ending.signal == signal.SIGKILL or ending.status == 128 + signal.SIGKILL
+
+
+def _failure(run: Recording) -> list[Finding]:
+    ending = run.ending
+    if not ending or ending.status == 0 or ending.stopped_for_idling:
+        return []
+    memory = f"Memory: {memory_use(run)}."
+    if is_memory_kill(run):
+        return [error("slurm-oom-kill", memory)]
+    if _got_sigkill(ending):
+        summary = (
+            "SIGKILL ended the program. Most often that is the kernel, when the job or the node "
+            "runs out of memory, but no sample shows it."
+        )
+        fix = "If nobody killed it, raise --mem, or shrink shuffle and prefetch buffers."
+        return [error("slurm-oom-kill", memory, summary=summary, fix=fix)]
+    was_ended = ending.status in (None, 128 + signal.SIGTERM)
+    if ending.hung_for and was_ended and not ending.failure:
+        return [hung_finding("error", ending.hung_for)]
+    return ending.failure
+
+
+def _is_judged(run: Recording) -> bool:
+    """Whether the program has had its chance to use a GPU."""
+    ending = run.ending
+    if ending and ending.stopped_for_idling:
+        return True
+    if not ending:
+        return run.seconds >= run.start.idle_limit
+    has_tensorflow = ending.tensorflow or any(sample.tensorflow for sample in run.samples)
+    return run.seconds >= (JUDGED_AFTER if has_tensorflow and ending.status == 0 else _LONG)
+
+
+def _never_used(run: Recording) -> list[Finding]:
+    indexes = range(len(run.gpus))
+    if not run.gpus or any(use_of(run, index) is not Use.UNUSED for index in indexes):
+        return []
+    ending = run.ending or Ending(run.seconds)
+    opened = max(sum(s.seconds for s, gpu in run.of_gpu(i) if gpu.opened) for i in indexes)
+    found, kept = ending.tensorflow_gpus or (None, None)
+    computed_on_cpu = kept == 0 and not opened and ending.status == 0
+    if not (computed_on_cpu or _is_judged(run)):
+        return []
+    measured = f"The GPU was 0% busy in every sample of {duration(run.seconds)}."
+    if not run.ending:
+        summary = "The job holds a GPU, and its program has not used it yet."
+        return [warning("gpu-never-used", measured, summary=summary)]
+    if opened or kept:
+        if opened < JUDGED_AFTER and not ending.stopped_for_idling:
+            return []
+        is_sure = opened >= _SURELY_IDLE or ending.stopped_for_idling
+        why = "The program opened the GPU, but gave it no work that could be measured."
+        return [finding("error" if is_sure else "warning", "gpu-never-used", measured, why)]
+    never = error("gpu-never-used", measured, "The program never opened the GPU.")
+    if ending.changed_mask is not None and not found:
+        why = f"The program set CUDA_VISIBLE_DEVICES={ending.changed_mask!r}."
+        fix = "Remove the line that sets CUDA_VISIBLE_DEVICES. The job has already set it."
+    elif found and kept == 0:
+        why = f"TensorFlow found {found} GPU(s), and the program hid them."
+        fix = "Remove the call of tf.config.set_visible_devices. If it needs no GPU, ask for none."
+    elif found == 0:
+        why = "TensorFlow found no GPU in the program's own process."
+        fix = "Read TensorFlow's first lines in the log: tfcontainer explain LOG names the cause."
+    else:
+        return [never]
+    return [replace(never, evidence=[measured, why], fix=fix)]
+
+
+def _idle(run: Recording) -> list[Finding]:
+    """GPUs that worked and then stopped. A slow start is no fault, once the work has begun."""
+    seconds = 0.0
+    for sample in reversed(run.samples):
+        if not is_idle(run, sample):
+            break
+        seconds += sample.seconds
+    if run.ending and run.ending.stopped_for_idling:
+        return [idle_finding("error", max(seconds, run.start.idle_limit))]
+    return [idle_finding("warning", seconds)] if seconds >= run.start.idle_limit else []
+
+
+def _unused(run: Recording) -> list[Finding]:
+    uses = [use_of(run, index) for index in range(len(run.gpus))]
+    used = uses.count(Use.USED)
+    # A workstation may show more GPUs than were asked for.
+    if not used or used + uses.count(Use.UNKNOWN) >= min(run.start.gpus, len(uses)):
+        return []
+    if not _is_judged(run):
+        return []
+    idle = ", ".join(str(index) for index, use in enumerate(uses) if use is Use.UNUSED)
+    evidence = [f"GPU {idle} was 0% busy in every sample of {duration(run.seconds)}."]
+    found, kept = (run.ending and run.ending.tensorflow_gpus) or (0, 0)
+    if run.ending and run.ending.changed_mask is not None:
+        evidence.append(f"The program set CUDA_VISIBLE_DEVICES={run.ending.changed_mask!r}.")
+    elif kept < found:
+        evidence.append(f"The program let TensorFlow see only {kept} of {found}.")
+    summary = f"The program used {used} of its {run.start.gpus} GPUs."
+    return [warning("gpus-unused", *evidence, summary=summary)]
+
+
+def _underused(run: Recording) -> list[Finding]:
+    """Judged by the minutes in which a GPU worked at all, so a phase on the CPU does not count."""
+    used = [index for index in range(len(run.gpus)) if use_of(run, index) is Use.USED]
+    working: list[tuple[float, float, float]] = []  # each minute's seconds, percent and cores
+    for _, group in groupby(run.samples, key=lambda sample: sample.time // 60):
+        minute = replace(run, samples=list(group))
+        means = [mean((gpu.busy, s.seconds) for s, gpu in minute.of_gpu(i)) for i in used]
+        if any(means):
+            working.append((sum(s.seconds for s in minute.samples), max(means), minute.mean_cores))
+    low = [minute for minute in working if minute[1] < _LOW_PERCENT]
+    low_seconds, all_seconds = (sum(minute[0] for minute in some) for some in (low, working))
+    if low_seconds < max(60 * _LOW_MINUTES, _LOW_PART * all_seconds):
+        return []
+    busy = mean((percent, seconds) for seconds, percent, _ in low)
+    cores, given = mean((cores, seconds) for seconds, _, cores in low), run.start.cores
+    if cores >= SATURATED * given:
+        why = "It has too few cores to feed the GPU."
+        fix = f"Ask for more cores (--cpus-per-task {2 * given}), and read input in parallel."
+    elif cores >= 0.7:
+        why = "It has cores to spare, so its input or its Python code runs one step at a time."
+        fix = (
+            "Give map() num_parallel_calls=tf.data.AUTOTUNE, end the pipeline with prefetch(), "
+            "put the training step in tf.function, or use a larger batch."
+        )
+    else:
+        why = "Its cores waited too, most likely for files or the network."
+        fix = "Copy the data to the node's own disk, pack small files into large ones, or cache()."
+    measured = (
+        f"For {duration(low_seconds)} the GPU was {busy:.0f}% busy, "
+        f"while the program used {cores:.1f} of {given} core(s)."
+    )
+    return [warning("gpu-underused", measured, why, fix=fix)]
