@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import measure
+from benchmarks import measure, watcher
 from benchmarks.measure import Command, Cost
 from tests.support import debian
 from tests.support.driver import SimulatedDriver
@@ -69,6 +69,7 @@ def _measure(folder: Path) -> Iterator[Row]:
         yield _share(f"Processor time of a build, {name}", peer.processor, cost.processor, "s", "")
     yield from _measure_runs(runtime, folder)
     yield from _measure_answers(folder)
+    yield from watcher.rows(folder / "gzip.sif", folder)
 
 
 def _build_peer(runtime: Path, folder: Path) -> Cost:

@@ -51,6 +51,19 @@ def test_check_asks_the_driver_and_names_causes(python, driver):
     assert "[gpu-hardware-fault]" in python("-m", "tfcontainer.node", env=env, status=1)
 
 
+def test_the_watcher_samples_and_explains(python, driver, tmp_path):
+    watch = """if True:
+        import os, sys
+        os.dup2(1, 2)
+        sys.argv[1:] = ["--", sys.executable, "-c", "import time; time.sleep(1); import pandas"]
+        import tfcontainer.node.watch.__main__
+    """
+    env = {"LD_LIBRARY_PATH": driver.nvml.parent, "SIM_USE": tmp_path}
+    printed = python("-c", watch, env=env, status=1)
+    assert "[package-missing]" in printed
+    assert "watcher stopped" not in printed
+
+
 @pytest.mark.parametrize(
     ("log", "cause"),
     [

@@ -86,6 +86,12 @@ def test_advice_is_in_dockers_terms(image):
     assert "docker run --gpus all" in docker_run(TAG, "check", "--gpus=1", status=1).stdout
 
 
+def test_the_watcher_runs_as_the_first_process(image):
+    crash = "import os; os.kill(os.getpid(), 11)"
+    result = docker_run(image, "tfcontainer-watch", "--", "python", "-c", crash, status=139)
+    assert "[program-crashed]" in result.stderr
+
+
 def test_packages_are_a_layer_of_their_own(engine, build, image, scratch):
     (scratch / "requirements.txt").write_text(str(packages.wheel(scratch, "wheeled")))
     packages.channel(scratch / "lab", "labtool")

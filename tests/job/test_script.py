@@ -201,3 +201,10 @@ def test_explain_knows_each_error_that_our_scripts_print():
         *("driver-not-loaded", "check-cannot-run", "command-not-found"),
         *("bind-source-missing", "container-start-failed"),
     }
+
+
+@pytest.mark.parametrize(("text", "warns"), [("#SBATCH --mem=4G", True), ("echo #SBATCH x", False)])
+def test_a_job_script_as_the_command_is_warned_of(work, text, warns):
+    (work / "old.sbatch").write_text(f"#!/bin/bash\n{text}\n")
+    for command in (["bash", "old.sbatch"], ["./old.sbatch"]):
+        assert bool(plan(Options(image=work / "cpu", command=command)).warnings) == warns

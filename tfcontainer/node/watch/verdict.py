@@ -8,7 +8,7 @@ from enum import Enum
 from itertools import groupby
 
 from tfcontainer.node.findings import Finding, error, finding, warning, worst_first
-from tfcontainer.node.watch.recording import Ending, Recording, Sample, mean
+from tfcontainer.node.watch.recording import Ending, GpuSample, Recording, Sample, mean
 from tfcontainer.node.watch.units import duration, size
 
 JUDGED_AFTER = 10
@@ -17,6 +17,8 @@ _LONG = 300
 """The same for any other: one that failed or still runs may not have got to its GPU yet."""
 _SURELY_IDLE = 60
 """With a context open for less, a few small kernels may have run between two samples."""
+_OPENING_SECONDS, _OPENING_WORK = 5, 0.25
+"""Opening a GPU takes no longer than the first, and keeps it busy for less than the second."""
 _COVERAGE = 0.8
 """The part of the run for which the driver must have answered."""
 _LOW_PERCENT = 25
@@ -43,10 +45,21 @@ def use_of(run: Recording, index: int) -> Use:
     readings = run.of_gpu(index)
     if run.gpus[index].unknown:
         return Use.UNKNOWN
-    if any(gpu.busy for _, gpu in readings):
+    if any(gpu.busy for _, gpu in readings) and not _only_opened(readings):
         return Use.USED
     covered = sum(sample.seconds for sample, _ in readings)
     return Use.UNUSED if readings and covered >= _COVERAGE * run.seconds else Use.UNKNOWN
+
+
+def _only_opened(readings: list[tuple[Sample, GpuSample]]) -> bool:
+    """TensorFlow opens every GPU that it sees, and that alone may show as a moment's work."""
+    opened = next((sample.time for sample, gpu in readings if gpu.opened), None)
+    if opened is None or readings[-1][0].time < opened + _SURELY_IDLE:
+        return False
+    busy = [(sample, gpu.busy) for sample, gpu in readings if gpu.busy]
+    work = sum(sample.seconds * percent / 100 for sample, percent in busy)
+    last = busy[-1][0]
+    return work < _OPENING_WORK and last.time - last.seconds < opened + _OPENING_SECONDS
 
 
 def is_idle(run: Recording, sample: Sample) -> bool:
@@ -131,7 +144,7 @@ def _never_used(run: Recording) -> list[Finding]:
     computed_on_cpu = kept == 0 and not opened and ending.status == 0
     if not (computed_on_cpu or _is_judged(run)):
         return []
-    measured = f"The GPU was 0% busy in every sample of {duration(run.seconds)}."
+    measured = f"The GPU was 0% busy over {duration(run.seconds)}."
     if not run.ending:
         summary = "The job holds a GPU, and its program has not used it yet."
         return [warning("gpu-never-used", measured, summary=summary)]
@@ -177,7 +190,7 @@ def _unused(run: Recording) -> list[Finding]:
     if not _is_judged(run):
         return []
     idle = ", ".join(str(index) for index, use in enumerate(uses) if use is Use.UNUSED)
-    evidence = [f"GPU {idle} was 0% busy in every sample of {duration(run.seconds)}."]
+    evidence = [f"GPU {idle} was 0% busy over {duration(run.seconds)}."]
     found, kept = (run.ending and run.ending.tensorflow_gpus) or (0, 0)
     if run.ending and run.ending.changed_mask is not None:
         evidence.append(f"The program set CUDA_VISIBLE_DEVICES={run.ending.changed_mask!r}.")

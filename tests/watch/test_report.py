@@ -1,0 +1,206 @@
+"""`tfcontainer report` and the options of the watch, on recordings that are made up."""
+
+import gzip
+import json
+import re
+from html.parser import HTMLParser
+
+import hypothesis
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.commands import answer, refusal, run, tfcontainer
+from tests.support.images import folder_image
+from tests.support.texts import TEXT
+from tests.watch.runs import CLOSED, SILENT, made_up, stored
+from tfcontainer import paths
+from tfcontainer.job.report import Report, page
+from tfcontainer.node.watch import recording, settings
+from tfcontainer.node.watch.recording import Gpu
+
+HOUR = 3600
+
+
+@pytest.fixture(autouse=True)
+def place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tfcontainer.slurm.client.is_installed", lambda: False)
+
+
+def keep(folder, *runs):
+    """Stores the recordings as a job does, and returns a log that names them."""
+    log = folder / "job.log"
+    with log.open("w") as file:
+        for number, one in enumerate(runs):
+            path = stored(one, folder / f".tfcontainer-watch/{one.start.job}-{number}.jsonl")
+            print(f"{number}: watch| Samples: {path}", file=file)
+    return log
+
+
+def ranks(count, *phases, **options):
+    return [made_up(*phases, start={"rank": rank}, **options) for rank in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        ([made_up((HOUR, 90), cores=2.2)], "--time 1:20:00 --mem 4G --cpus-per-task 3 --gpus 1"),
+        ([made_up((60, 90, 0), cores=8)], "--time 0:05:00 --mem 4G --cpus-per-task 8 --gpus 1"),
+        ([made_up((600, 9), cores=8)], "--time 0:15:00 --mem 4G --cpus-per-task 16 --gpus 1"),
+        ([made_up((600, 9), cores=1)], "--time 0:15:00 --mem 4G --cpus-per-task 8 --gpus 1"),
+        (ranks(2, (60, 90)), "--time 0:05:00 --mem 8G --cpus-per-task 2 --gpus-per-task 1"),
+        ([made_up((60, SILENT), start={"restart": 1})], "--mem 4G --cpus-per-task 2"),
+        ([made_up((HOUR, 90), signal=15, start={"time_left": HOUR})], "--time 2:00:00"),
+        ([made_up((60, 90), signal=15, start={"time_left": HOUR})], ""),
+        ([made_up((HOUR,), signal=15, hung_for=900, start={"time_left": HOUR})], ""),
+        ([made_up((60, 90), signal=9, memory=16000)], "--mem 32G"),
+        ([made_up((HOUR, CLOSED))], ""),
+        ([made_up((HOUR, 90), running=True)], ""),
+    ],
+)
+def test_what_to_ask_for_next_time(runs, expected):
+    assert " ".join(f"{s.option} {s.value}" for s in Report(runs).suggestions) == expected
+
+
+def test_a_job_is_found_by_its_id_its_log_or_a_log_that_was_moved(tmp_path, capsys):
+    (tmp_path / "a").mkdir()
+    log = keep(tmp_path / "a", *ranks(2, (60, 90)))
+    keep(tmp_path, *ranks(2, (60, 90)), made_up((60, 5), start={"job": "77"}))
+    by_id = answer(capsys, "report", "7")
+    assert re.findall("^Job .*", by_id, re.MULTILINE) == [
+        f"Job 7, rank {n} on node1: " for n in "01"
+    ]
+    assert answer(capsys, "report", log) == by_id
+    (tmp_path / "a/log.gz").write_bytes(gzip.compress(log.read_bytes()))
+    (tmp_path / "a").rename(tmp_path / "b")
+    assert answer(capsys, "report", "b/log.gz") == by_id
+
+
+def test_an_array_has_a_line_for_each_element_and_each_cause_once(tmp_path):
+    states = {index: 90 if index % 5 else CLOSED for index in range(1, 12)}
+    keep(tmp_path, *(made_up((60, s), start={"job": f"7_{i}"}) for i, s in states.items()))
+    printed = tfcontainer("report", "job.log", status=1).stdout
+    assert re.findall(r"^job 7_(\d+) ", printed, re.MULTILINE) == list(map(str, states))
+    assert printed.count("[gpu-never-used]") == 1
+    assert "In 2 of 11 tasks: job 7_5; job 7_10." in printed
+
+
+def test_the_json_has_the_last_attempt_even_while_a_line_is_being_written(tmp_path, capsys):
+    earlier = made_up((HOUR, CLOSED), signal=15)
+    log = keep(tmp_path, earlier, made_up((60, 90, SILENT), running=True, start={"restart": 1}))
+    with (tmp_path / ".tfcontainer-watch/7-1.jsonl").open("a") as file:
+        file.write("[61,1,")
+    report = json.loads(answer(capsys, "report", "--json", log))
+    (task,) = report["facts"]["tasks"]
+    assert (report["schema"], report["ok"], report["findings"]) == (1, True, [])
+    assert (task["ended"], task["seconds"]) == (False, 60)
+    assert [(g["use"], g["busy_percent"]) for g in task["gpus"]] == [
+        ("used", 90),
+        ("unknown", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("absent.log", "there is no file"),
+        ("12", "no samples of 12"),
+        ("plain.log", "--watch off"),
+        ("new.jsonl", "its format is 2"),
+        ("plain.log --html plain.log", "would overwrite"),
+    ],
+)
+def test_what_cannot_be_reported_is_refused(tmp_path, capsys, arguments, words):
+    (tmp_path / "plain.log").write_text("hello\n")
+    (tmp_path / "new.jsonl").write_text('{"format": 2}\n')
+    assert words in refusal(capsys, "report", *arguments.split())[1]
+
+
+@given(data=st.data(), junk=st.sampled_from(["null", '"x"', "-1", "0", "[]", "{}", "NaN", "1e99"]))
+def test_a_damaged_recording_is_refused_or_shown(tmp_path, data, junk):
+    text = stored(made_up((2, 90), signal=9), tmp_path / "a").read_text()
+    values = list(re.finditer(r'(?<=[:,\[])([\d.]+|null|true|false|"\w*"|\[\])(?=[,\]}])', text))
+    start, end = data.draw(st.sampled_from(values)).span()
+    try:
+        report = Report([recording.read((text[:start] + junk + text[end:]).splitlines(True))])
+    except ValueError:
+        return
+    assert "Memory" in str(report)
+    assert "Memory" in page.render(report)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, [name for name, _ in attributes]))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@hypothesis.settings(max_examples=15)
+@given(TEXT)
+def test_users_text_stays_text_in_the_page(text):
+    def shown(text):
+        start = dict.fromkeys(["command", "node", "job"], text)
+        one = made_up((12, CLOSED), changed_mask=text, start=start)
+        one.gpus = [Gpu(text, 100)]
+        return Page(page.render(Report([one], unread=[text])))
+
+    hostile = f'</title></style>"><script>&amp;{text}'
+    assert shown(hostile).tags == shown("plain").tags
+    assert hostile in shown(hostile).text
+
+
+def test_a_long_jobs_page_is_small_and_needs_nothing_else(tmp_path, capsys):
+    log = keep(tmp_path, made_up((3 * 24 * HOUR, 90, 80)))
+    answer(capsys, "report", log, "--html", "page.html")
+    html = (tmp_path / "page.html").read_text()
+    assert (html.count("<svg"), len(html) < 100_000) == (6, True)
+    assert not re.search(r"<script|src=|href=|url\(|@import", html)
+
+
+def watchers_settings(capsys, *options, command="true"):
+    """What the watcher makes of the script's line, or None if there is none."""
+    script = answer(capsys, "script", *options, "--", command)
+    line = re.search(r'tfcontainer-watch (.*) "\$@"', script)
+    return line and settings.parse([*line[1].split(), command])[0]
+
+
+def test_the_site_sets_the_default_and_the_user_overrides_it(tmp_path, capsys):
+    folder_image(tmp_path / "tf", stack="2.22", cuda="12.9", watcher="1")
+    (tmp_path / "site.toml").write_text('watch = "strict"\nidle-limit = 60')
+    site = ["--site=site.toml", "tf"]
+    assert watchers_settings(capsys, "-G2", "-t10", "tf") == (2, False, 30, 600, True)
+    assert watchers_settings(capsys, *site) == (1, True, 60, None, True)
+    assert watchers_settings(capsys, "--watch=report", "--idle-limit=.5", *site)[1:3] == (
+        False,
+        0.5,
+    )
+    assert watchers_settings(capsys, "--watch=off", *site) is None
+    assert watchers_settings(capsys, *site, command="check") is None
+
+
+@pytest.mark.parametrize(
+    "options", ["--idle-limit=0", "--idle-limit=nan", "--watch=off --idle-limit=5", "--site=a.toml"]
+)
+def test_a_limit_that_means_nothing_is_refused(tmp_path, capsys, options):
+    (tmp_path / "a.toml").write_text("idle-limit = -1")
+    assert "idle-limit" in refusal(capsys, "script", *options.split(), "tf", "--", "true")[1]
+
+
+def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
+    new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="1")
+    old = folder_image(tmp_path / "old", stack="2.22", cuda="12.9")
+    scripts = [
+        answer(capsys, "script", *options, "--", "true")
+        for options in ([new], [new, "--watch=off"], [old], [old, "--watch=off"])
+    ]
+    assert [str(paths.PACKAGE) in script for script in scripts] == [False, False, True, False]
+    assert scripts[0].count("\n") == scripts[1].count("\n")
+    assert run("shellcheck", "-", input=scripts[2]).stdout == ""

@@ -1,0 +1,272 @@
+"""The watcher around real programs, on this machine's Python and the simulated driver."""
+
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import until
+from tfcontainer.node.watch import recording
+from tfcontainer.node.watch.verdict import Use, use_of
+
+WATCH = [sys.executable, "-I", "-m", "tfcontainer.node.watch"]
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+# Waits until the watcher has stored two readings from now, so that no test depends on timing.
+PRELUDE = """
+import glob, os, sys, time
+def readings():
+    return sum(open(name).read().count(",[[") for name in glob.glob(".tfcontainer-watch/*"))
+def be_sampled():
+    enough = readings() + 2
+    while readings() < enough: time.sleep(0.05)
+def use(gpu, percent):
+    open(f"{os.environ['SIM_USE']}/{gpu}.{os.getpid()}", "w").write(str(percent))
+"""
+# What the hook sees of a TensorFlow that has computed, and found no GPU.
+ON_THE_CPU = """
+from types import SimpleNamespace as Object
+cpu = [Object(device_type="CPU")]
+context = Object(_physical_devices=cpu, _visible_device_list=cpu, _initialized=True)
+sys.modules["tensorflow"] = Object()
+sys.modules["tensorflow.python.eager.context"] = Object(_context=context)
+be_sampled()
+"""
+
+
+def python(program):
+    return [sys.executable, "-c", program]
+
+
+@pytest.fixture(autouse=True)
+def place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("PYTHONUNBUFFERED", "PYTHONFAULTHANDLER", "PYTHONPATH"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def gpu(driver, tmp_path, monkeypatch):
+    (tmp_path / "use").mkdir()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.nvml.parent))
+    monkeypatch.setenv("SIM_USE", str(tmp_path / "use"))
+
+
+def watched(command, *options, env=None, **keywords):
+    keywords = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 120} | keywords
+    env = {**os.environ, **(env or {})}
+    return subprocess.run([*WATCH, *options, "--", *command], env=env, **keywords)
+
+
+def logged(command, *options, **keywords):
+    """The exit status, and both streams in one file, as a scheduler keeps them."""
+    with open("log", "ab") as log:
+        result = watched(command, "--batch", *options, stdout=log, stderr=log, **keywords)
+    return result.returncode, Path("log").read_text()
+
+
+def causes(log):
+    return re.findall(r"^(error|warning): .* \[(\S+)\]$", log, re.MULTILINE)
+
+
+def recorded():
+    (path,) = Path(".tfcontainer-watch").iterdir()
+    return recording.read(path.read_text().splitlines(keepends=True))
+
+
+def test_arguments_streams_and_status_are_the_programs_and_nothing_is_left(tmp_path):
+    script = r'cat; printf "%s|" "$@"; printf "\377e" >&2; printf o; exit 7'
+    arguments = ["--", "", "--strict", "a b\n", os.fsdecode(b"\xff")]
+    command = ["sh", "-c", script, "sh", *arguments]
+    result = watched(command, input=b"\0in", stderr=subprocess.STDOUT)
+    assert (result.returncode, result.stdout) == (7, b"\0in--||--strict|a b\n|\xff|\xffeo")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_signal_settings_descriptors_and_variables_are_inherited_as_they_were():
+    def prepare():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+
+    def printed(*command):
+        env = {"PATH": os.environ["PATH"], "LANG": "C", "odd-name": "1", "PYTHONUNBUFFERED": ""}
+        with open(os.devnull) as extra:
+            options = {"env": env, "preexec_fn": prepare, "pass_fds": [extra.fileno()]}
+            return set(subprocess.check_output(command, text=True, **options).splitlines())
+
+    for command in (["grep", "^Sig[BI]", "/proc/self/status"], ["ls", "/proc/self/fd"]):
+        assert printed(*WATCH, "--", *command) == printed(*command)
+    changed = {line.partition("=")[0] for line in printed(*WATCH, "--", "env") ^ printed("env")}
+    assert changed == {"PYTHONFAULTHANDLER", "PYTHONPATH", "TFCONTAINER_WATCH_NOTES"}
+
+
+def test_python_keeps_its_path_and_its_own_sitecustomize(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('mine')")
+    command = python("import sys, sitecustomize; print(sys.path, sitecustomize.__file__)")
+    env = {"PYTHONPATH": str(tmp_path)}
+    plain = subprocess.check_output(command, env=os.environ | env)
+    assert plain.startswith(b"mine\n")
+    assert watched(command, env=env).stdout == plain
+
+
+COUNTS_SIGNALS = """
+import os, signal, sys
+wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print("ready", sys.stdin.isatty() and os.tcgetpgrp(0) == os.getpgrp())
+while (number := signal.sigwait(wanted)) != signal.SIGRTMIN:
+    print(number.name)
+"""
+
+
+def test_each_signal_arrives_once_whoever_sends_it():
+    """The last, which only the watcher gets, is passed on after any repeat would be."""
+    ours, terminal = pty.openpty()
+    command = ["setsid", "--ctty", *WATCH, "--", *python(COUNTS_SIGNALS)]
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "ready True\n"
+        for name, send in [
+            ("SIGUSR1", lambda: process.send_signal(signal.SIGUSR1)),
+            ("SIGTERM", lambda: os.killpg(process.pid, signal.SIGTERM)),
+            ("SIGINT", lambda: os.write(ours, b"\x03")),
+        ]:
+            send()
+            assert process.stdout.readline() == f"{name}\n"
+        process.send_signal(signal.SIGRTMIN)
+        assert (process.stdout.read(), process.wait()) == ("", 0)
+    os.close(ours)
+    os.close(terminal)
+
+
+def test_the_program_does_not_outlive_a_sigkill():
+    with subprocess.Popen([*WATCH, "--", "sh", "-c", "echo; exec sleep 600"], **PIPES) as process:
+        process.stdout.readline()
+        process.kill()
+        assert process.stdout.read() == b""  # only the program holds it open
+
+
+def test_the_job_goes_on_without_the_watchers_helpers():
+    command = [*WATCH, "--", "sh", "-c", "echo $$; read -r line; exit 5"]
+    with subprocess.Popen(command, **PIPES) as process:
+        program = process.stdout.readline().strip().decode()
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        until(lambda: len(children.read_text().split()) == 3)
+        for helper in set(children.read_text().split()) - {program}:
+            os.kill(int(helper), signal.SIGKILL)
+        process.communicate(b"\n")
+    assert process.returncode == 5
+
+
+@pytest.mark.parametrize("fault", ["nvmlInit_v2:hang", "nvmlInit_v2:crash", "nvmlInit_v2:18"])
+def test_a_faulty_driver_fails_no_job(gpu, fault):
+    options = ["--gpus=1", "--strict", "--idle-limit=0.001"]
+    status, log = logged(["sleep", "1.2"], *options, env={"SIM_FAIL": fault})
+    assert (status, causes(log)) == (0, [])
+    assert "GPU 0   use unknown: the driver " in log
+
+
+def test_nor_does_a_disk_that_takes_nothing(tmp_path):
+    (tmp_path / ".tfcontainer-watch").touch()
+    status, log = logged(["true"])
+    assert (status, "samples could not be kept" in log) == (0, True)
+    with open("/dev/full", "w") as full:
+        assert watched(["true"], "--batch", stderr=full).returncode == 0
+
+
+def test_a_crash_keeps_its_output_and_is_placed():
+    Path("train.py").write_text(
+        "import ctypes\ndef load_batch():\n    ctypes.string_at(0)\nprint('epoch 1')\nload_batch()"
+    )
+    status, log = logged(["sh", "-c", f"ulimit -c 0; exec {sys.executable} train.py"])
+    assert (status, causes(log)) == (-signal.SIGSEGV, [("error", "program-crashed")])
+    assert re.search(r"epoch 1\n.*SIGSEGV.*crashed\]\n  [^\n]*line 3 in load_batch", log, re.DOTALL)
+
+
+def test_a_kill_is_set_against_the_memory_limit():
+    program = "import os; print('loading'); x = b'x' * (90 << 20); os.kill(os.getpid(), 9)"
+    env = {"SLURM_JOB_ID": "1", "SLURM_MEM_PER_NODE": "100"}
+    status, log = logged(python(program), env=env)
+    assert (status, "loading\n" in log) == (-signal.SIGKILL, True)
+    assert re.search(r"asked for. \[slurm-oom-kill\]\n  Memory: \d+ MiB .* limit of 100 MiB", log)
+
+
+def test_an_exception_is_explained_though_the_output_cannot_be_read_back(tmp_path):
+    (tmp_path / "traceback.py").write_text("open('shadowed', 'w')")
+    result = watched(python("import no_such_package"))
+    assert causes(result.stderr.decode()) == [("error", "package-missing")]
+    assert not (tmp_path / "shadowed").exists() or sys.version_info >= (3, 13)  # which imports it
+
+
+def test_an_earlier_failure_in_the_log_is_not_blamed():
+    assert causes(logged(python("import no_such_package"))[1]) == [("error", "package-missing")]
+    assert causes(logged(["false"])[1]) == [("error", "package-missing")]
+
+
+def test_a_hung_program_shows_each_threads_stack_and_lives_on():
+    program = """if True:
+        import sys, threading
+        def loader(): threading.Event().wait()
+        threading.Thread(target=loader, daemon=True).start()
+        print(input())"""
+    command = [*WATCH, "--time-limit=2", "--", "sh", "-c", '"$@"; true', "sh", *python(program)]
+    with subprocess.Popen(command, text=True, **PIPES) as process:
+        log = ""
+        while "in <module>" not in log:
+            log += process.stderr.readline() or pytest.fail(log)
+        assert process.communicate("alive\n") == ("alive\n", "")
+    assert (process.returncode, causes(log)) == (0, [("warning", "program-hung")])
+    assert " in loader\n" in log
+
+
+def test_only_the_jobs_own_gpus_are_measured(gpu):
+    env = {"SIM_GPUS": "3", "CUDA_VISIBLE_DEVICES": "2,1"}
+    status, log = logged(
+        python(PRELUDE + "use(2, 90); use(0, 50); be_sampled(); be_sampled()"), env=env
+    )
+    most = [max(gpu.busy for _, gpu in recorded().of_gpu(index)) for index in range(2)]
+    assert (status, most[0] > 50, most[1]) == (0, True, 0)
+    assert re.search(r"GPU 0 .*% busy, 1.5 GiB of 2.0 GiB reserved \(Simulated GPU\)", log)
+
+
+@pytest.mark.parametrize("kind", ["MIG", "shard", "stranger"])
+def test_where_use_cannot_be_told_even_a_strict_watch_raises_no_alarm(gpu, tmp_path, kind):
+    env = {"MIG": {"SIM_MIG": "1"}, "shard": {"SLURM_SHARDS_ON_NODE": "2"}}.get(kind)
+    if kind == "stranger":
+        (tmp_path / f"use/0.{os.getpid()}").write_text("0")
+    program = "import glob, time\nwhile not any('Simulated' in open(f).read() for f in glob.glob("
+    program += "'.tf*/*')): time.sleep(0.05)"
+    status, log = logged(python(program), "--strict", "--idle-limit=0.001", env=env)
+    assert (status, causes(log), use_of(recorded(), 0)) == (0, [], Use.UNKNOWN)
+
+
+def test_an_idle_gpu_is_told_of_at_once_and_a_late_start_is_forgiven(gpu):
+    program = "while 'gpu-idle' not in open('log').read(): time.sleep(0.05)\nuse(0, 90)\n"
+    status, log = logged(python(PRELUDE + program + "be_sampled()"), "--idle-limit=0.02")
+    during, _, after = log.partition("ended without error")
+    assert (status, causes(during), causes(after)) == (0, [("warning", "gpu-idle")], [])
+
+
+def test_a_strict_watch_ends_an_idle_job_and_its_children_even_if_it_exits_0(gpu):
+    script = "trap 'exit 0' TERM; (trap '' TERM; exec sleep 600) & wait"
+    result = watched(["sh", "-c", script], "--strict", "--idle-limit=0.02")
+    assert result.returncode == 1
+    assert causes(result.stderr.decode())[-1][0] == "error"
+    assert b"was stopped after" in result.stderr
+
+
+@pytest.mark.parametrize(("options", "expected"), [([], 0), (["--strict"], 1)])
+def test_only_a_strict_watch_fails_a_job_that_never_used_its_gpu(gpu, options, expected):
+    program = PRELUDE + "os.environ['CUDA_VISIBLE_DEVICES'] = '3'" + ON_THE_CPU
+    status, log = logged(python(program), *options)
+    assert (status, causes(log)) == (expected, [("error", "gpu-never-used")])
+    assert "The program set CUDA_VISIBLE_DEVICES='3'." in log
+
+
+def test_a_password_in_the_command_is_not_stored():
+    logged(["true", "https://ada:secret@example.org/data"])
+    assert "secret" not in recorded().start.command
