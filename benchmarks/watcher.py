@@ -18,9 +18,17 @@ ROUNDS, SETTLING_SECONDS, SECONDS = 15, 15, 60
 
 def rows(image: Path, folder: Path) -> Iterator[tuple[str, str, str, str, str]]:
     """With eight simulated GPUs, and a program of nine processes."""
-    options = ["--nv", "--env=SIM_GPUS=8", f"--env=SIM_USE={folder}", "-B", folder, "--pwd", folder]
+    options: Command = [
+        "--nv",
+        "--env=SIM_GPUS=8",
+        f"--env=SIM_USE={folder}",
+        "-B",
+        folder,
+        "--pwd",
+        folder,
+    ]
     node = SimulatedDriver(folder / "driver").node
-    inside = [*node, apptainer.provision(), "exec", *options, image]
+    inside: Command = [*node, apptainer.provision(), "exec", *options, image]
     starts: dict[str, Command] = {"plain": [*inside, "true"], "watched": [*inside, *WATCH, "true"]}
     took = measure.medians(starts, measure.seconds, ROUNDS)
     added = took["watched"] - took["plain"]

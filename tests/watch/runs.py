@@ -1,7 +1,7 @@
 """Recordings that are made up, for what would take hours to happen."""
 
 from tfcontainer.node.watch import recording
-from tfcontainer.node.watch.recording import Ending, Gpu, GpuSample, Recording, Sample, Start
+from tfcontainer.node.watch.recording import Ending, Gpu, GpuSample, Hung, Recording, Sample, Start
 
 CLOSED = "closed"
 SILENT = "silent"
@@ -26,13 +26,14 @@ def made_up(*phases, cores=1.0, memory=3000, tensorflow=True, unknown="", start=
             samples.append(Sample(now, step, cores, memory, tensorflow, gpus))
     given = {"job": "7", "node": "node1", "gpus": count, "cores": 8, "memory_limit": 16384}
     run = Recording(Start(**given | (start or {})), [Gpu("A100", 40960, unknown)] * count, samples)
+    run.hung_for = ending.pop("hung_for", 0)
     if not ending.pop("running", False):
         run.ending = Ending(now, **({} if "signal" in ending else {"status": 0}) | ending)
     return run
 
 
 def stored(run, path):
-    entries = [run.start, run.gpus, *run.samples, *filter(None, [run.ending])]
+    entries = [run.start, run.gpus, *run.samples, Hung(run.hung_for), *filter(None, [run.ending])]
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join(map(recording.as_line, entries)))
     return path

@@ -15,9 +15,11 @@ from tests.support.images import folder_image
 from tests.support.texts import TEXT
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
 from tfcontainer import paths
-from tfcontainer.job.report import Report, page
+from tfcontainer.job.report import Report, page, sources
 from tfcontainer.node.watch import recording, settings
 from tfcontainer.node.watch.recording import Gpu
+from tfcontainer.slurm.client import JobId
+from tfcontainer.slurm.records import Record
 
 HOUR = 3600
 
@@ -99,6 +101,15 @@ def test_the_json_has_the_last_attempt_even_while_a_line_is_being_written(tmp_pa
         ("used", 90),
         ("unknown", None),
     ]
+
+
+def test_a_hang_is_known_though_the_watcher_was_killed_with_the_job(tmp_path):
+    log = keep(tmp_path, made_up((HOUR,), running=True, hung_for=900, start={"time_left": HOUR}))
+    report = sources.of_job([Record(job=JobId("7"), state="TIMEOUT", logs=(log,))])
+    assert [(found.severity, found.cause) for found in report.findings] == [
+        ("error", "program-hung")
+    ]
+    assert report.suggestions == []
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ FAULTS = [
     (made_up((9,), status=1, out_of_memory=True), "error: slurm-oom-kill", "more main memory"),
     (made_up((9,), status=137), "error: slurm-oom-kill", "no sample shows it"),
     (made_up((70,), signal=15, hung_for=60), "error: program-hung", "For 60 s"),
+    (made_up((70,), running=True, hung_for=50), "warning: program-hung", "For 50 s"),
 ]
 
 

@@ -18,7 +18,7 @@ from tfcontainer.node.watch import recording, summary, verdict
 from tfcontainer.node.watch.gpus import Gpus, Pipe
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
 from tfcontainer.node.watch.processes import ControlGroup, Tree, Usage
-from tfcontainer.node.watch.recording import Ending, Gpu, Recording, Sample, Start
+from tfcontainer.node.watch.recording import Ending, Entry, Gpu, Hung, Recording, Sample, Start
 from tfcontainer.node.watch.settings import PREFIX, SAMPLES, Settings
 from tfcontainer.node.watch.supervisor import FAIL_THE_JOB, Program, say, signal_set
 from tfcontainer.node.watch.units import duration
@@ -53,20 +53,22 @@ class _File:
         self.path = path
         self.problem = ""
         self._gpus: list[Gpu] | None = None
-        self._samples = 0
+        self._samples, self._hung_for = 0, 0.0
 
     def update(self, run: Recording) -> None:
-        entries: list[Start | list[Gpu] | Sample | Ending] = []
+        entries: list[Entry] = []
         if self._gpus is None:
             entries.append(run.start)
         if run.gpus != self._gpus:
             entries.append(run.gpus)
         entries += run.samples[self._samples :]
+        if run.hung_for != self._hung_for:
+            entries.append(Hung(run.hung_for))
         if run.ending:
             entries.append(run.ending)
         if self.problem or not entries:
             return
-        self._gpus, self._samples = run.gpus, len(run.samples)
+        self._gpus, self._samples, self._hung_for = run.gpus, len(run.samples), run.hung_for
         try:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             # The command may hold a secret.
@@ -116,8 +118,7 @@ class _Monitor:
         )
         if sum(s.seconds for s in self._unmerged) >= recording.sample_seconds(sample.time):
             self._merge()
-            if self._settings.batch or sample.time >= _SHORT_RUN:
-                self._file.update(self._run)
+            self._keep()
         self._mind_idling(sample.time)
         self._mind_hanging(sample.time)
         if sample.time >= verdict.JUDGED_AFTER:
@@ -140,6 +141,10 @@ class _Monitor:
         wasted = any(f.cause == "gpu-never-used" and f.severity == "error" for f in findings)
         went_well = ending.status == 0 or ending.saved_for_requeue
         return ending.stopped_for_idling or (self._settings.strict and wasted and went_well)
+
+    def _keep(self) -> None:
+        if self._settings.batch or self._looked >= _SHORT_RUN:
+            self._file.update(self._run)
 
     def _store(self) -> None:
         self._file.update(self._run)
@@ -229,9 +234,11 @@ class _Monitor:
         return quiet if quiet >= margin and now >= time_left - margin else 0
 
     def _mind_hanging(self, now: float) -> None:
-        if self._hung_for(now) and not self._told_hung:
+        self._run.hung_for = round(self._hung_for(now))
+        if self._run.hung_for and not self._told_hung:
             self._told_hung = True
-            _tell(verdict.hung_finding("warning", self._hung_for(now)))
+            _tell(verdict.hung_finding("warning", self._run.hung_for))
+            self._keep()
             self._print_stacks()
             # Printing them is not progress.
             self._usage = self._tree.usage()
@@ -247,7 +254,7 @@ class _Monitor:
 
     def _ending(self) -> Ending:
         told = os.read(self._program.ending, 200).split()
-        ending = Ending(round(self._now(), 2), hung_for=round(self._hung_for(self._looked)))
+        ending = Ending(round(self._now(), 2))
         usage = self._usage
         if told:
             status, ending.memory = int(told[0]), int(told[1]) >> 10

@@ -1,6 +1,6 @@
 """What the watcher saw of one run, and the file that keeps it.
 
-The file has one JSON value a line: the start, then samples and lists of GPUs, then the ending.
+The file has one JSON value a line: the start, then samples and what has changed, then the ending.
 It is only appended to, so it can be read at any time.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Iterable, NamedTuple, TypeVar
+from typing import Any, Iterable, List, NamedTuple, TypeVar, Union
 
 from tfcontainer.node.findings import Finding
 
@@ -81,8 +81,6 @@ class Ending:
     """The most MiB that any one process had, which samples can miss."""
     out_of_memory: bool = False
     """The kernel counted a kill in the job's control group."""
-    hung_for: float = 0
-    """For how many seconds it had done nothing, if that was so near the time limit."""
     stopped_for_idling: bool = False
     saved_for_requeue: bool = False
     tensorflow: bool = False
@@ -100,6 +98,8 @@ class Recording:
     gpus: list[Gpu] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     ending: Ending | None = None
+    hung_for: float = 0
+    """For how many seconds the program has done nothing, if that is so near the time limit."""
 
     @property
     def seconds(self) -> float:
@@ -153,12 +153,21 @@ def sample_seconds(elapsed: float) -> float:
     return min(elapsed / 300, 300)
 
 
-def as_line(entry: Start | list[Gpu] | Sample | Ending) -> str:
+class Hung(NamedTuple):
+    seconds: float
+
+
+Entry = Union[Start, List[Gpu], Sample, Hung, Ending]
+
+
+def as_line(entry: Entry) -> str:
     value: object = entry
     if isinstance(entry, Start):
         value = {"format": FORMAT, "start": asdict(entry)}
     elif isinstance(entry, Ending):
         value = {"ending": asdict(entry)}
+    elif isinstance(entry, Hung):
+        value = {"hung": entry.seconds}
     elif isinstance(entry, list):
         value = {"gpus": entry}
     return json.dumps(value, separators=(",", ":")) + "\n"
@@ -184,6 +193,8 @@ def _add(recording: Recording, value: Any) -> None:
         readings = tuple(GpuSample(*map(_amount, gpu)) if gpu else None for gpu in gpus)
         time, seconds, cores, memory, tensorflow = map(_amount, numbers)
         recording.samples.append(Sample(time, seconds, cores, memory, tensorflow, readings))
+    elif "hung" in value:
+        recording.hung_for = _amount(value["hung"])
     elif "gpus" in value:
         recording.gpus = [Gpu(str(a), _amount(b), str(c)) for a, b, c in value["gpus"]]
     else:

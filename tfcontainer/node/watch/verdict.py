@@ -105,7 +105,9 @@ def _got_sigkill(ending: Ending) -> bool:
 
 def _failure(run: Recording) -> list[Finding]:
     ending = run.ending
-    if not ending or ending.status == 0 or ending.stopped_for_idling:
+    if not ending:
+        return [hung_finding("warning", run.hung_for)] if run.hung_for else []
+    if ending.status == 0 or ending.stopped_for_idling:
         return []
     memory = f"Memory: {memory_use(run)}."
     if is_memory_kill(run):
@@ -118,8 +120,8 @@ def _failure(run: Recording) -> list[Finding]:
         fix = "If nobody killed it, raise --mem, or shrink shuffle and prefetch buffers."
         return [error("slurm-oom-kill", memory, summary=summary, fix=fix)]
     was_ended = ending.status in (None, 128 + signal.SIGTERM)
-    if ending.hung_for and was_ended and not ending.failure:
-        return [hung_finding("error", ending.hung_for)]
+    if run.hung_for and was_ended and not ending.failure:
+        return [hung_finding("error", run.hung_for)]
     return ending.failure
 
 
