@@ -10,6 +10,7 @@ import pytest
 from tests.support import debian
 from tests.support.commands import need, refusal, run, tfcontainer
 from tests.support.images import folder_image
+from tests.support.slurm import unwatched
 
 LMOD = Path("/usr/share/lmod/lmod/init/bash")
 
@@ -88,7 +89,7 @@ def test_a_sites_modules_load_in_a_job_that_inherits_nothing(lmod, submit, toy_i
     command += ["--", "sh", "-c", 'cat "$DATA/file"']
 
     (scratch / "site.toml").write_text(site.format(scratch, "module load extra"))
-    assert submit(*command, cwd=scratch / "work").endswith("bound\n")
+    assert unwatched(submit(*command, cwd=scratch / "work")).endswith("bound\n")
 
     (scratch / "site.toml").write_text(site.format(scratch, "module load absent"))
     log = submit(*command, cwd=scratch / "work", status=1)

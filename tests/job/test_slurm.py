@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.commands import ROOT, TFCONTAINER, tfcontainer
+from tests.support.slurm import unwatched
 from tfcontainer.job.plan import Options, plan
 from tfcontainer.job.script import render
 from tfcontainer.slurm.options import line, seconds
@@ -74,14 +75,14 @@ def test_a_cpu_job_sees_no_gpu_and_its_own_cores(submit, gpu_image):
     env |= {"SLURM_NTASKS": "9", "SBATCH_PARTITION": "paused", "APPTAINER_CLEANENV": "1"}
     options = ["--gres=gpu:0", "-c3", "-pmain", "--check=off", gpu_image]
     log = submit(*options, "--", "printenv", *names, env=env)
-    assert log.splitlines()[1:] == ["", "3", "3", "1"]
+    assert unwatched(log).splitlines()[1:] == ["", "3", "3", "1"]
 
 
 @pytest.mark.parametrize("name", ["APPTAINER_CONTAINALL", "APPTAINERENV_CUDA_VISIBLE_DEVICES"])
 def test_the_runtimes_settings_do_not_change_the_gpus(submit, gpu_image, name):
     command = ["printenv", "CUDA_VISIBLE_DEVICES", "PYTHONNOUSERSITE"]
     log = submit("--gres=gpu:sim:2", "--check=off", gpu_image, "--", *command, env={name: "1"})
-    assert log.splitlines()[-2:] == ["0,1", "1"]
+    assert unwatched(log).splitlines()[-2:] == ["0,1", "1"]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,7 @@ def test_a_pattern_in_a_folders_name_is_taken_where_slurm_makes_folders(
     submit, old_cluster, toy_image, scratch
 ):
     arguments = ["--output=logs/%j/out", "--check=off", toy_image, "--", "echo", "logged"]
-    assert submit(*arguments).endswith("logged\n")
+    assert unwatched(submit(*arguments)).endswith("logged\n")
     assert not list(scratch.rglob("*%*"))
     assert len(list(scratch.glob("logs/slurm-*.sbatch"))) == 1
     for more in ([], ["--array=1-4", "--output=%a", "--error=%a/log"]):
@@ -172,7 +173,7 @@ def test_a_pattern_in_a_folders_name_is_taken_where_slurm_makes_folders(
 def test_memory_grows_on_a_shared_gpu(submit, gpu_image, option, given, growth):
     command = ["sh", "-c", 'echo "<$TF_FORCE_GPU_ALLOW_GROWTH>"']
     log = submit(option, "--check=off", gpu_image, "--", *command, env=given)
-    assert log.endswith(f"<{growth}>\n")
+    assert unwatched(log).endswith(f"<{growth}>\n")
 
 
 def test_sallocs_shell_is_told_to_use_srun(cluster, gpu_image, scratch):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import TFCONTAINER, until
+from tests.support.slurm import unwatched
 from tfcontainer.slurm import follow
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.logs import Logs
@@ -41,7 +42,8 @@ def test_an_array_gives_each_element_its_index(any_cluster, toy_image, scratch):
     result = any_cluster.run(*command, cwd=scratch, status=9)
     job = result.stdout.split()[3]
     for index in (1, 3, 5):
-        assert (scratch / f"slurm-{job}_{index}.out").read_text().endswith(f"I am {index}\n")
+        log = (scratch / f"slurm-{job}_{index}.out").read_text()
+        assert unwatched(log).endswith(f"I am {index}\n")
     assert re.findall(r"_(\d): (\w+)", result.stdout) == [
         ("1", "COMPLETED"),
         ("3", "FAILED"),

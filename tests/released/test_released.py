@@ -15,6 +15,7 @@ import pytest
 from tests.released import interface
 from tests.support.commands import ROOT, run, tfcontainer
 from tests.support.images import folder_image
+from tests.support.slurm import unwatched
 from tfcontainer.image import locks, stack
 
 RELEASE = Path(__file__).with_name("85d2f33")
@@ -107,7 +108,7 @@ def test_a_site_profile_and_its_job_script(cluster, submit, gpu_image, project, 
     command = ["sh", "-c", 'echo "$GREETING $FROM_SITE"; cat /srv/file']
     options = ["--site=site.toml", "--env=GREETING=a $b", "gpu.sif"]
     written_today = submit(*options, "--", *command, cwd=project, env=with_runtime)
-    for log in ((project / "log").read_text(), written_today):
+    for log in ((project / "log").read_text(), unwatched(written_today)):
         assert re.search(r"OK: 1 GPU.*\na \$b yes\nbound\n$", log, re.DOTALL)
 
 

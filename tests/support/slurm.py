@@ -236,6 +236,11 @@ def any_cluster(request):
     return request.getfixturevalue(request.param)
 
 
+def unwatched(log):
+    """A sound job's log, without the watcher's first line and its summary."""
+    return re.sub(r"(?m)^watch\| Samples: .*\n|\n(watch\| .*\n)+\Z", "", log)
+
+
 @pytest.fixture
 def submit(cluster, scratch):
     def submit(*arguments, cwd=scratch, on=cluster, **options):

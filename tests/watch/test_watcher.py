@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import until
+from tests.support.commands import tfcontainer, until
+from tfcontainer import training
 from tfcontainer.node.watch import recording
 from tfcontainer.node.watch.verdict import Use, use_of
 
@@ -265,6 +266,18 @@ def test_only_a_strict_watch_fails_a_job_that_never_used_its_gpu(gpu, options, e
     status, log = logged(python(program), *options)
     assert (status, causes(log)) == (expected, [("error", "gpu-never-used")])
     assert "The program set CUDA_VISIBLE_DEVICES='3'." in log
+
+
+def test_saving_for_a_requeue_is_no_failure(tmp_path):
+    command = ["sh", "-c", f"exit {training.REQUEUE_STATUS}"]
+    status, log = logged(command, env={"TFCONTAINER_STOP_FILE": str(tmp_path)})
+    assert (status, "saved its work for a requeue" in log) == (training.REQUEUE_STATUS, True)
+
+
+def test_a_run_in_another_schedulers_job_is_found_by_its_id():
+    watched(python("import no_such_package"), env={"PBS_JOBID": "12.server", "NCPUS": "4"})
+    printed = tfcontainer("report", "12.server", status=1).stdout
+    assert re.search(r"^Job 12.server .* of 4 used.*\[package-missing\]", printed, re.DOTALL)
 
 
 def test_a_password_in_the_command_is_not_stored():

@@ -22,8 +22,9 @@ from tfcontainer.node.watch.recording import Ending, Entry, Gpu, Hung, Recording
 from tfcontainer.node.watch.settings import PREFIX, SAMPLES, Settings
 from tfcontainer.node.watch.supervisor import FAIL_THE_JOB, Program, say, signal_set
 from tfcontainer.node.watch.units import duration
-from tfcontainer.training import REQUEUE_STATUS
 
+REQUEUE_STATUS = 75
+"""As in `tfcontainer.training`, which is too heavy to import here."""
 _PERIOD = 1.0
 _LONGEST_PERIOD = 10.0
 _SUSPENDED_SECONDS = 10
@@ -136,7 +137,7 @@ class _Monitor:
         if self._settings.batch or findings or ending.time >= _SHORT_RUN:
             lines = [PREFIX + line for line in summary.lines(self._run)]
             say("\n".join(["", *lines, *map(str, findings)]))
-            if self._settings.batch or ending.time >= _SHORT_RUN:
+            if self._settings.batch or self._run.start.job or ending.time >= _SHORT_RUN:
                 self._store()
         wasted = any(f.cause == "gpu-never-used" and f.severity == "error" for f in findings)
         went_well = ending.status == 0 or ending.saved_for_requeue
