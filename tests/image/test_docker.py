@@ -88,7 +88,7 @@ def test_advice_is_in_dockers_terms(image):
 
 def test_the_watcher_runs_as_the_first_process(image):
     crash = "import os; os.kill(os.getpid(), 11)"
-    result = docker_run(image, "tfcontainer-watch", "--", "python", "-c", crash, status=139)
+    result = docker_run(TAG, "tfcontainer-watch", "--", "python", "-c", crash, status=139)
     assert "[program-crashed]" in result.stderr
 
 

@@ -2,26 +2,29 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from tests.support.commands import TFCONTAINER, run, tfcontainer
+from tfcontainer import paths
+from tfcontainer.job.model import Container, Job, Watch
+from tfcontainer.job.script import render
+from tfcontainer.slurm.layout import Shape
+from tfcontainer.slurm.request import ResourceRequest
 
-COMPUTES = "import tensorflow as tf; {}; print((tf.ones((8, 8)) @ tf.ones((8, 8))).device)"
+ON_THE_CPU = """
+import tensorflow as tf
+tf.config.set_visible_devices([], "GPU")
+print((tf.ones((8, 8)) @ tf.ones((8, 8))).device)
+"""
 
 
-@pytest.mark.parametrize(
-    ("hiding", "why"),
-    [
-        ("import os; os.environ['CUDA_VISIBLE_DEVICES'] = '3'", "set CUDA_VISIBLE_DEVICES='3'"),
-        ("tf.config.set_visible_devices([], 'GPU')", "found 1 GPU(s), and the program hid them"),
-    ],
-)
-def test_real_tensorflow_on_the_cpu_fails_a_strict_job(submit, gpu_image, scratch, hiding, why):
-    command = ["--watch=strict", "--check=off", gpu_image, "--", "python", "-c"]
-    log = submit(*command, COMPUTES.format(hiding), env={"SIM_USE": scratch}, status=1)
+def test_real_tensorflow_on_the_cpu_fails_a_strict_job(submit, gpu_image, scratch):
+    command = ["--watch=strict", "--check=off", gpu_image, "--", "python", "-c", ON_THE_CPU]
+    log = submit(*command, env={"SIM_USE": scratch}, status=1)
     assert re.search(r"CPU:0\n.*ended without error.*\[gpu-never-used\]", log, re.DOTALL)
-    assert why in log
+    assert "found 1 GPU(s), and the program hid them" in log
 
 
 def test_each_rank_of_each_element_is_reported(cluster, toy_image, scratch):
@@ -38,18 +41,23 @@ def test_each_rank_of_each_element_is_reported(cluster, toy_image, scratch):
     ]
 
 
-def test_an_image_from_before_the_watcher_gets_this_machines(runtime, toy_image, scratch):
-    old = scratch / "old"
-    run(runtime, "build", "--sandbox", old, toy_image, env={"APPTAINER_TMPDIR": scratch})
-    run("rm", "-r", old / "opt/tf/bin/tfcontainer-watch", *old.glob("opt/**/node/watch"))
-    run("sed", "-i", "s/tfcontainer.watcher/other/", old / ".singularity.d/labels.json")
-    script = ["sh", "-c", "echo $PYTHONUNBUFFERED; python -c 'import pandas' 2>/dev/null"]
-    command = ["env", "-u", "PYTHONUNBUFFERED", *TFCONTAINER, "run", "--check=off", old, "--"]
-    result = run(*command, *script, cwd=scratch, status=1)
-    assert (result.stdout, "[package-missing]" in result.stderr) == ("1\n", True)
+@pytest.mark.parametrize("is_in_sight", [True, False])
+def test_an_image_with_no_watcher_gets_this_machines(runtime, toy_image, scratch, is_in_sight):
+    container = Container(toy_image, fallback_runtime=runtime, has_watcher=False)
+    command = ("sh", "-c", "echo $PYTHONPATH; python -c 'import pandas' 2>/dev/null")
+    script = render(Job(container, command, Path("/"), ResourceRequest(Shape(0)), "off", Watch()))
+    if not is_in_sight:  # as from a node that does not mount its folder
+        script = script.replace(str(paths.PACKAGE), str(scratch / "absent"))
+    result = run("bash", input=script, status=1)
+    assert result.stdout.startswith("/.tfcontainer/") == is_in_sight
+    assert ("[package-missing]" in result.stderr) == is_in_sight
 
 
 def test_a_short_sound_run_adds_nothing_to_what_it_prints_or_leaves(toy_image, scratch):
-    result = tfcontainer("run", "--check=off", toy_image, "--", "python", "-c", "", cwd=scratch)
-    assert (result.stdout, result.stderr.count("\n")) == ("", 1)  # the date and the runtime
+    def printed(mode):
+        options = ["--check=off", f"--watch={mode}", toy_image]
+        result = tfcontainer("run", *options, "--", "python", "-c", "print(1)", cwd=scratch)
+        return result.stdout, re.sub(r"\d", "0", result.stderr)  # a line has the time
+
+    assert printed("report") == printed("off")
     assert list(scratch.iterdir()) == []

@@ -103,6 +103,12 @@ def test_the_json_has_the_last_attempt_even_while_a_line_is_being_written(tmp_pa
     ]
 
 
+def test_a_field_that_a_newer_image_adds_is_passed_over(tmp_path):
+    one = made_up((5, 90))
+    text = stored(one, tmp_path / "a").read_text().replace('"time":', '"new":1,"time":')
+    assert recording.read(text.splitlines(keepends=True)) == one
+
+
 def test_a_hang_is_known_though_the_watcher_was_killed_with_the_job(tmp_path):
     log = keep(tmp_path, made_up((HOUR,), running=True, hung_for=900, start={"time_left": HOUR}))
     report = sources.of_job([Record(job=JobId("7"), state="TIMEOUT", logs=(log,))])

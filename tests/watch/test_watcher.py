@@ -144,6 +144,12 @@ def test_each_signal_arrives_once_whoever_sends_it():
     os.close(terminal)
 
 
+def test_a_reader_that_leaves_ends_the_program_quietly():
+    with subprocess.Popen([*WATCH, "--", "yes"], **PIPES) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", -signal.SIGPIPE)
+
+
 def test_the_program_does_not_outlive_a_sigkill():
     with subprocess.Popen([*WATCH, "--", "sh", "-c", "echo; exec sleep 600"], **PIPES) as process:
         process.stdout.readline()

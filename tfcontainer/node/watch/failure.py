@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import stat
 from contextlib import suppress
 from dataclasses import replace
@@ -33,7 +34,8 @@ def explain(ending: Ending, output: bytes, clues: Iterable[Clue]) -> list[Findin
         stop = stops.by_signal(ending.signal, line)
     else:
         stop = stops.by_status(ending.status or 0, line)
-    if stop.cause == "job-cancelled":
+    lost_its_reader = ending.signal == signal.SIGPIPE or ending.status == 128 + signal.SIGPIPE
+    if stop.cause == "job-cancelled" or lost_its_reader:
         return []
     log = scan([output])
     log.clues.update(clues)

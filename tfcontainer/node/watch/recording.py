@@ -179,7 +179,7 @@ def read(lines: Iterable[str]) -> Recording:
         first, *rest = (json.loads(line) for line in lines if line.endswith("\n"))
         if first["format"] != FORMAT:
             raise ValueError(f"its format is {first['format']}, and this version reads {FORMAT}")
-        recording = Recording(_checked(Start(**first["start"])))
+        recording = Recording(_made(Start, first["start"]))
         for value in rest:
             _add(recording, value)
     except (AttributeError, KeyError, TypeError, RecursionError) as error:
@@ -198,12 +198,14 @@ def _add(recording: Recording, value: Any) -> None:
     elif "gpus" in value:
         recording.gpus = [Gpu(str(a), _amount(b), str(c)) for a, b, c in value["gpus"]]
     else:
-        failure = [Finding(**found) for found in value["ending"].pop("failure")]
-        recording.ending = _checked(Ending(**value["ending"], failure=failure))
+        failure = [Finding(**found) for found in value["ending"]["failure"]]
+        recording.ending = _made(Ending, {**value["ending"], "failure": failure})
 
 
-def _checked(entry: T) -> T:
-    """Requires text and numbers where the class has them."""
+def _made(entry_type: type[T], values: dict[str, Any]) -> T:
+    """Requires text and numbers where the class has them. A newer image may add other fields."""
+    names = {member.name for member in fields(entry_type)}
+    entry = entry_type(**{name: value for name, value in values.items() if name in names})
     for member in fields(entry):
         value, kind = getattr(entry, member.name), str(member.type)
         if value is None and kind.endswith("| None"):
