@@ -36,7 +36,8 @@ def rows(image: Path, folder: Path) -> Iterator[tuple[str, str, str, str, str]]:
 
     program = "echo $PPID $$; for _ in {1..8}; do cat <&0 & done; wait"
     command = [*inside, *WATCH, "bash", "-c", program]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nothing) as process:
         assert process.stdout
         supervisor, shell = map(int, process.stdout.readline().split())
         time.sleep(SETTLING_SECONDS)

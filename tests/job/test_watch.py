@@ -1,6 +1,7 @@
 """Watched jobs, in real containers and on the real Slurm."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -51,6 +52,17 @@ def test_an_image_with_no_watcher_gets_this_machines(runtime, toy_image, scratch
     result = run("bash", input=script, status=1)
     assert result.stdout.startswith("/.tfcontainer/") == is_in_sight
     assert ("[package-missing]" in result.stderr) == is_in_sight
+
+
+def test_a_script_that_was_written_early_runs_with_an_older_image(runtime, toy_image, scratch):
+    command = ["-G0", "--check=off", "later.sif", "--", "echo", "--", "ran"]
+    script = tfcontainer("script", *command, cwd=scratch).stdout
+    assert run("shellcheck", "-", input=script).stdout == ""
+    (scratch / "later.sif").symlink_to(toy_image)
+    older = script.replace("tfcontainer-watch", "absent")
+    for text, words in ((script, "ended without error"), (older, "has no watcher")):
+        result = run("bash", input=text, env={"PATH": f"{runtime.parent}:{os.environ['PATH']}"})
+        assert (result.stdout, words in result.stderr) == ("-- ran\n", True)
 
 
 def test_a_short_sound_run_adds_nothing_to_what_it_prints_or_leaves(toy_image, scratch):

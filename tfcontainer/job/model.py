@@ -19,8 +19,8 @@ class Container:
     own_image: bool = True
     """Whether tfcontainer built the image, which then has `check` and the entrypoint."""
     fallback_runtime: Path | None = None
-    has_watcher: bool = True
-    """Other makers' images have none, nor have our first ones. They get this machine's."""
+    has_watcher: bool | None = True
+    """Other makers' images have none, nor have our first ones. None if it is not there yet."""
 
 
 @dataclass(frozen=True)

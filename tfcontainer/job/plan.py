@@ -63,7 +63,7 @@ def plan(options: Options) -> Job:
     search = auto_binds.search(folder, words, taken, own_image=own_image)
     taken += [bind.destination for bind in search.binds]
     certificates = auto_binds.certificates({**os.environ, **env}, taken)
-    has_watcher = own_labels is None or "watcher" in own_labels
+    has_watcher = None if own_labels is None else "watcher" in own_labels
     place = container(image, options.site, own_image=own_image)
     return Job(
         container=replace(place, has_watcher=has_watcher),

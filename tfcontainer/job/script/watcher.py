@@ -5,14 +5,16 @@ from tfcontainer.bash import Lines
 from tfcontainer.job.model import Job, Watch
 from tfcontainer.job.script import binds
 from tfcontainer.job.script.container import GUEST
+from tfcontainer.node.watch.settings import PREFIX
 
 _OWN = "/opt/tf/bin/tfcontainer-watch"
 _HOSTS = f"{GUEST.destination}/node/watch/guest.sh"
+_UNWATCHED = "This image has no watcher. To have one, write the script again."
 
 
 def bind(job: Job) -> Lines:
     """Brings this machine's watcher into an older image of ours. Any other has it bound anyway."""
-    if job.watch and job.container.own_image and not job.container.has_watcher:
+    if job.watch and job.container.own_image and job.container.has_watcher is False:
         return [binds.if_there(GUEST)]
     return []
 
@@ -21,7 +23,12 @@ def start(job: Job) -> tuple[Lines, str]:
     """The lines that must come first, and the command that runs the program."""
     if not job.watch:
         return [], 'container "$@"'
-    options = bash.join(_options(job, job.watch))
+    words = _options(job, job.watch)
+    options = bash.join(words)
+    if job.container.has_watcher is None:  # it may turn out to be an older image
+        unwatched = f'echo "{PREFIX}{_UNWATCHED}" >&2; shift {len(words) + 1}; exec "$@"'
+        either = bash.quote(f'[ -x "$0" ] && exec "$0" "$@"; {unwatched}')
+        return [], f'container sh -c {either} {_OWN} {options} -- "$@"'
     if job.container.own_image and job.container.has_watcher:
         return [], f'container {_OWN} {options} -- "$@"'
     # A node that cannot see this package still runs the job.
