@@ -125,3 +125,16 @@ def test_a_log_that_slurm_cannot_open(cluster, scratch):
     job = cluster.run(*command, cwd=scratch, status=None).stdout.strip()
     report = json.loads(cluster.run(*TFCONTAINER, "explain", "--json", job, status=1).stdout)
     assert [finding["cause"] for finding in report["findings"]] == ["log-not-writable"]
+
+
+@pytest.mark.parametrize(("gpus", "status"), [("--gpus=1", 1), ("--gres=gpu", 1), ("-c1", 0)])
+def test_training_on_the_cpu_is_an_error_if_slurm_gave_a_gpu(any_cluster, scratch, gpus, status):
+    (scratch / "printed").write_text(
+        "E cuda_driver.cc:271] failed call to cuInit: UNKNOWN ERROR (303)\n"
+        "I cuda_diagnostics.cc:156] kernel driver does not appear to be running on this host\n"
+        "Epoch 1/1\n9/9 - 1s - loss: 0.5\n"
+    )
+    command = ["sbatch", "--wait", "--parsable", gpus, "--wrap=cat printed"]
+    job = any_cluster.run(*command, cwd=scratch).stdout.strip()
+    report = any_cluster.run(*TFCONTAINER, "explain", job, status=status).stdout
+    assert report.startswith("The run finished on the CPU")

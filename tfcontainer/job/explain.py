@@ -15,6 +15,7 @@ from tfcontainer.node.findings import Finding, finding, passed, worst_first
 from tfcontainer.node.logs.ending import Outcome
 from tfcontainer.node.logs.rank import Verdict, judge
 from tfcontainer.node.logs.scan import Log, scan
+from tfcontainer.node.logs.signatures.clues import Clue
 from tfcontainer.slurm import errors, options, records
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.endings import as_fact
@@ -93,6 +94,8 @@ class Explanation:
         lost_gpu = any(f.severity == "error" and f.cause in NO_GPU for f in self.findings)
         if outcomes == [Outcome.UNKNOWN] and lost_gpu:
             return "Cannot tell how the run ended, but it had no GPU."
+        if outcomes == [Outcome.FINISHED_ON_CPU] and passed(self.findings):
+            return "The run finished on the CPU."
         return _ONE_RUN[outcomes[0]]
 
     def read(self, file: io.BufferedReader, source: str, name: str = "") -> Log:
@@ -172,6 +175,8 @@ def explain_job(elements: Sequence[Record]) -> Explanation:
 
 
 def _judge(record: Record, logs: list[Log]) -> Verdict:
+    if record.has_gpus:  # so a run on the CPU was not meant, whatever its log shows
+        logs = [replace(log, clues={*log.clues, Clue.GPU_EXPECTED}) for log in logs]
     outcome, findings = judge(logs, as_fact(record))
     # What the log of a queued or running job ends with is not the job's end.
     return Verdict(outcome if record.ended else Outcome.UNKNOWN, absent.settle(findings))

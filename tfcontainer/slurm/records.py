@@ -23,11 +23,11 @@ _SEPARATOR = "\x1f"  # names and paths may hold any printable character
 _QUEUE_FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "exit_code", "Reason", "RestartCnt"),
     *("Cluster", "Partition", "TimeLimit", "BatchHost", "SubmitTime", "UserName", "Name"),
-    *("WorkDir", "StdOut", "StdErr"),
+    *("WorkDir", "StdOut", "StdErr", "tres-per-job", "tres-per-node"),
 )
 _ACCOUNTING_FIELDS = (
     *("JobID", "JobIDRaw", "State", "ExitCode", "Cluster", "NodeList", "Submit", "User"),
-    *("JobName", "WorkDir"),
+    *("JobName", "WorkDir", "AllocTRES"),
 )
 
 Row = dict[str, str]
@@ -51,6 +51,8 @@ class Record:
     restarts: int = 0
     logs: tuple[Path, ...] = ()
     """Empty if it never started."""
+    has_gpus: bool = False
+    """Accounting knows this only where the site keeps accounts of GPUs."""
     partitions: tuple[str, ...] = ()
     time_limit: int | None = None
     """In seconds."""
@@ -163,6 +165,7 @@ def _from_queue(row: Row, asked: JobId) -> Record:
         reason=row["Reason"],
         restarts=restarts,
         logs=_logs(row, row["Name"], row["UserName"], ids) if has_started else (),
+        has_gpus=_names_gpus(f"{row['tres-per-job']},{row['tres-per-node']}"),
         partitions=tuple(row["Partition"].split(",")),
         time_limit=options.seconds(row["TimeLimit"]),
         user=row["UserName"],
@@ -189,9 +192,18 @@ def _from_accounting(row: Row, asked: JobId) -> Iterator[Record]:
             status=status,
             signal=signal_number,
             logs=_logs(row, row["JobName"], row["User"], ids) if has_started else (),
+            has_gpus=_names_gpus(row["AllocTRES"]),
             user=row["User"],
             submitted=row["Submit"],
         )
+
+
+def _names_gpus(resources: str) -> bool:
+    """By version, a GPU is spelt gpu:1, gres:gpu:a100:1 or gres/gpu=1."""
+    return any(
+        re.match(r"(gres[:/])?(gpu|shard|mps)\b", item) and not re.search(r"[:=]0$", item)
+        for item in resources.split(",")
+    )
 
 
 def _job_id(number: str, index: int | None, row: Row, asked: JobId) -> JobId:
