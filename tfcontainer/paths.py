@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -55,20 +55,27 @@ def scratch(parent: Path, name: str) -> Iterator[Path]:
     """A temporary folder in `parent`, so that what is made there can be renamed into place."""
     sweep(parent)
     prefix, suffix = f".{name[:50]}.", _partial()
-    folder = Path(tempfile.mkdtemp(dir=parent, prefix=prefix, suffix=suffix))
-    try:
-        with (folder / "locking").open("w") as marker:
-            try_lock(marker)
-            (folder / "locking").rename(folder / _IN_USE)  # so no sweep finds it unlocked
-            yield folder
-    finally:
-        remove(folder)
+    while True:
+        folder = Path(tempfile.mkdtemp(dir=parent, prefix=prefix, suffix=suffix))
+        try:
+            # Until it is locked, another process's sweep may take it. Then make another.
+            with ExitStack() as stack:
+                try:
+                    marker = stack.enter_context((folder / _IN_USE).open("a"))
+                except FileNotFoundError:
+                    continue
+                if try_lock(marker) and (folder / _IN_USE).exists():
+                    yield folder
+                    return
+        finally:
+            remove(folder)
 
 
 def sweep(parent: Path) -> None:
     """Removes the temporary folders that killed processes have left."""
     for folder in parent.glob(f".*{_partial()}"):
-        with suppress(OSError), (folder / _IN_USE).open("r+") as marker:
+        # One that was killed as it made or removed the folder has left no marker.
+        with suppress(OSError), (folder / _IN_USE).open("a") as marker:
             fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
             remove(folder)
 

@@ -84,3 +84,25 @@ def test_a_child_does_not_outlive_a_killed_build():
         parent.kill()
     with open(child) as ending:
         assert select.select([ending], [], [], 60)[0]
+
+
+def test_a_folder_that_was_left_before_it_was_locked_is_swept(tmp_path):
+    with paths.scratch(tmp_path, "killed") as folder:
+        pass
+    folder.mkdir()
+    with paths.scratch(tmp_path, "next") as new:
+        assert list(tmp_path.iterdir()) == [new]
+
+
+def test_a_folder_that_is_swept_before_it_is_locked_is_made_again(tmp_path, monkeypatch):
+    try_lock = paths.try_lock
+
+    def after_anothers_sweep(marker):
+        monkeypatch.setattr(paths, "try_lock", try_lock)
+        paths.sweep(tmp_path)
+        return try_lock(marker)
+
+    monkeypatch.setattr(paths, "try_lock", after_anothers_sweep)
+    with paths.scratch(tmp_path, "build") as folder:
+        paths.sweep(tmp_path)
+        assert list(tmp_path.iterdir()) == [folder]
