@@ -26,6 +26,8 @@ class UserRequirements:
     options: list[str] = field(default_factory=list)
     conda: list[UserRequirement] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    """Environment variables to set in the image, as from a Dockerfile's ENV."""
     files: list[str] = field(default_factory=list)
     """Those that were given or found, without the ones that they include."""
     notes: list[str] = field(default_factory=list)
@@ -41,6 +43,7 @@ class UserRequirements:
         self.options += other.options
         self.conda += other.conda
         self.channels += [name for name in other.channels if name not in self.channels]
+        self.variables |= other.variables
         self.notes += other.notes
 
     @property
