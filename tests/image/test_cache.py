@@ -10,6 +10,7 @@ from tests.support import caches, packages
 from tests.support.commands import TFCONTAINER, answer, need, run, tfcontainer
 from tfcontainer.formats import labels
 from tfcontainer.host import cache, paths
+from tfcontainer.packages.solvers import conda
 from tfcontainer.runtime import apptainer
 
 PRIVATE = f"private-{os.getuid()}"
@@ -117,51 +118,39 @@ def test_no_keep_cache_keeps_no_package(toy_stack, toy_image, scratch):
 
 @pytest.fixture
 def small_cache(tmp_path, monkeypatch):
-    """A cache with 10 MB in each of three parts, beside folders of the user's own."""
-    for name in ("uv", "segments", "apptainer-1"):
-        for folder in (tmp_path / name, tmp_path / "tfcontainer" / name):
-            folder.mkdir(parents=True)
-            (folder / "file").write_bytes(bytes(10**7))
+    """A cache with 10 MB in each of three parts."""
     monkeypatch.setenv("TFCONTAINER_CACHE", str(tmp_path))
-    return tmp_path / "tfcontainer"
+    folder, installed = tmp_path / "tfcontainer", f"apptainer-{'a' * 12}"
+    for name in (f"downloads/{'a' * 64}", f"segments/six-{'a' * 32}.gzip", f"{installed}/file"):
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_bytes(bytes(10**7))
+    (folder / installed / cache.LISTING).write_text("file")
+    return folder
 
 
 def test_the_cache_is_shown_and_cleaned(small_cache, capsys):
-    assert "left by earlier releases" in answer(capsys, "cache")
     for options, left in (
-        ([], "3 files 0.03"),
-        (["--clean"], "1 file 0.01"),
+        ([], "5 files 0.03"),
+        (["--clean"], "3 files 0.01"),
         (["--clean", "--all"], "0 files 0.00"),
     ):
         assert " ".join(answer(capsys, "cache", *options).split()).endswith(f"in all {left} GB")
-    assert len(list(small_cache.parent.glob("*/file"))) == 3
 
 
-def test_a_part_that_is_a_link_is_emptied_and_nothing_else_changes(small_cache, capsys):
-    elsewhere = small_cache.parent / "segments"
-    (elsewhere / "link").symlink_to(small_cache.parent / "uv")
-    elsewhere.chmod(0o750)
-    paths.remove(small_cache / "segments")
+def test_cleaning_knows_every_file_that_builds_have_left(toy_image):
+    """Those of py-rattler too, whose names its next release may change."""
+    conda.resolve(["jq"])
+    private = paths.private_cache()
+    folders = [private / "repodata", private / "stamps", apptainer.pinned_path().parents[1]]
+    folders += [paths.cache() / "segments", paths.cache() / "downloads"]
+    present = {p for f in folders for p in f.rglob("*") if p.is_file() and p.name[0] != "."}
+    known = {path for part in cache.Part for path in cache._entries(part)}
+    assert {path for path in present - known if path.exists()} == set()
+
+
+def test_a_part_that_is_a_link_is_cleaned_and_nothing_else_changes(small_cache, capsys):
+    elsewhere = (small_cache / "segments").rename(small_cache.parent / "elsewhere")
+    (elsewhere / "mine").touch()
     (small_cache / "segments").symlink_to(elsewhere)
     answer(capsys, "cache", "--clean")
-    assert (list(elsewhere.iterdir()), elsewhere.stat().st_mode & 0o777) == ([], 0o750)
-    assert (small_cache.parent / "uv/file").exists()
-
-
-def test_leftovers_go_unless_an_earlier_release_is_building(small_cache):
-    image = small_cache.parent / "tf.sif"
-    image.write_text("mine")
-    (small_cache / "stacks/2.22-x86_64").mkdir(parents=True)
-    os.link(image, small_cache / "stacks/2.22-x86_64/gzip.data")
-    (small_cache / "locks").mkdir()
-    with (small_cache / "lock").open("w") as lock:
-        assert paths.try_lock(lock)
-        cache.remove_leftovers()
-        assert (small_cache / "uv/file").exists()
-    cache.remove_leftovers()
-    assert sorted(path.name for path in small_cache.iterdir()) == [
-        "apptainer-1",
-        "locks",
-        "segments",
-    ]
-    assert image.read_text() == "mine"
+    assert list(elsewhere.iterdir()) == [elsewhere / "mine"]

@@ -3,9 +3,13 @@
 Nothing in it needs a file lock or a hard link: each file is written under a temporary name,
 renamed, and checked when it is used. What any user may read is at the top, and the rest is in the
 folder `private-UID`, so that several users can share one cache.
+
+Its folder may also be a clone or a working folder, with a `segments` or `downloads` of the user's.
+So a file counts as the cache's only if it has a name that tfcontainer makes from a digest.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,6 +22,19 @@ from tfcontainer.host import paths, progress
 Shelf = Literal["segments", "downloads"]
 """The folders that have a public and a private form, and that shared caches have too."""
 
+LISTING = "files.txt"
+"""In the folder of an Apptainer: the paths that were installed there."""
+
+_DIGEST = "[0-9a-f]{64}([0-9a-f]{64})?"
+_NAMES = {
+    "downloads": _DIGEST,
+    "segments": r".+-[0-9a-f]{32}\.(gzip|zstd)",
+    "stamps": _DIGEST,
+    "repodata": r"[0-9a-f]{8}\.(json|info\.json|lock|shards-cache-v\d+)",
+    "shards-v1": rf"{_DIGEST}\.\w+",
+}
+"""By the name of a folder, those of our files in it. py-rattler writes the last two."""
+
 
 class Part(Enum):
     """What `cache` lists and cleans. The folder `locks` is left out: it could not be made again."""
@@ -27,17 +44,6 @@ class Part(Enum):
     SEGMENTS = "packed packages"
     PULLS = "unfinished pulls"
     TEMPORARY = "temporary files"
-    LEFTOVERS = "left by earlier releases"
-
-
-_FOLDERS = {
-    Part.APPTAINER: ["apptainer-*"],
-    Part.DOWNLOADS: ["downloads", "{private}/downloads", "{private}/repodata"],
-    Part.SEGMENTS: ["segments", "{private}/segments", "{private}/stamps"],
-    Part.PULLS: ["pulls-*"],
-    Part.TEMPORARY: ["{private}/tmp"],
-    Part.LEFTOVERS: ["conda", "uv", "repodata", "stacks", "receipts", "tmp"],
-}
 
 
 class Usage(NamedTuple):
@@ -72,9 +78,10 @@ def mark_used(file: Path) -> None:
 
 def open_to_all() -> None:
     """Lets every user read the public part, whatever the umask was."""
-    for folder in (paths.cache(), *map(paths.cache_folder, ("segments", "downloads"))):
+    shelves = [paths.cache_folder("segments"), paths.cache_folder("downloads")]
+    for folder in (paths.cache(), *shelves):
         folder.chmod(folder.stat().st_mode | 0o055)
-    for file in [*paths.cache().glob("segments/*"), *paths.cache().glob("downloads/*")]:
+    for file in _own_files(shelves):
         if not file.stat().st_mode & 0o004:
             file.chmod(0o644)
 
@@ -85,7 +92,10 @@ def usage() -> dict[Part, Usage]:
     totals = {}
     for part in Part:
         size = files = 0
-        for path in _walk(_folders(part)):
+        entries = _entries(part)
+        if part is Part.TEMPORARY:
+            entries += _walk(entries)
+        for path in entries:
             with suppress(FileNotFoundError):  # a build or a pull is at work
                 status = os.lstat(path)
                 if (status.st_dev, status.st_ino) not in seen:
@@ -96,69 +106,91 @@ def usage() -> dict[Part, Usage]:
 
 
 def clean(parts: Iterable[Part]) -> None:
-    """Empties these parts, but for what a build or a pull may be using."""
-    temporary = [path for folder in _folders(Part.TEMPORARY) for path in folder.iterdir()]
-    in_use = [folder for folder in temporary if paths.may_be_in_use(folder)]
+    """Deletes our files in these parts, but for what a build or a pull may be using."""
+    in_use = [folder for folder in _entries(Part.TEMPORARY) if paths.may_be_in_use(folder)]
     for folder in in_use:
         progress.note(f"Leaving {folder}, which a build or a pull may be using.")
     for part in parts:
         if part is Part.TEMPORARY:
-            for path in set(temporary).difference(in_use):
-                paths.remove(path)
+            for folder in _entries(part):
+                if not paths.may_be_in_use(folder):
+                    paths.remove(folder)
         elif part is Part.PULLS:
-            for folder in _folders(part):
-                forget_pulled(folder.glob("*"))
-        elif part is Part.LEFTOVERS:
-            remove_leftovers()
+            forget_pulled(_entries(part))
         elif part in (Part.APPTAINER, Part.DOWNLOADS) and in_use:
             progress.note(f"Leaving {part.value}, which a build or a pull may be using.")
         else:  # a running build has its segments open, and does not miss them
-            for folder in _folders(part):
-                _empty(folder)
-
-
-def remove_leftovers() -> None:
-    """Deletes what earlier releases kept, unless one of them is at work on this cache."""
-    folders, lock = _folders(Part.LEFTOVERS), paths.cache() / "lock"
-    if not folders or any(map(paths.may_be_in_use, paths.cache().glob("tmp/.*"))):
-        return
-    with suppress(OSError), lock.open("a") as file:
-        if paths.try_lock(file):
-            for folder in folders:
-                _empty(folder)
-            lock.unlink()
+            for path in _entries(part):
+                _delete(path)
 
 
 def pulls() -> Path:
     """Returns the folder of this user's unfinished pulls. It is private, even in a shared cache."""
-    folder = paths.cache_folder(f"pulls-{os.getuid()}")
+    folder = paths.cache_folder(_pulls().name)
     folder.chmod(0o700)  # fails if another user made it
     return folder
 
 
 def forget_pulled(files: Iterable[Path]) -> None:
-    """Deletes files of unfinished pulls, but for those that a pull has locked."""
+    """Deletes those files that are of unfinished pulls, and that no pull has locked."""
     for path in files:
-        with suppress(OSError), path.open("r+b") as file:
-            if paths.try_lock(file):
-                path.unlink()
+        if re.fullmatch(_DIGEST, path.name):
+            with suppress(OSError), path.open("r+b") as file:
+                if paths.try_lock(file):
+                    path.unlink()
 
 
-def _empty(folder: Path) -> None:
-    """Removes a folder. If the user has made it a link to another, empties that one."""
-    if not folder.is_symlink():
-        paths.remove(folder)
-        return
-    for path in list(folder.glob("*")):
-        paths.remove(path)
+def installed(prefix: Path) -> list[Path]:
+    """Returns what an Apptainer's listing names, each folder before its contents."""
+    try:
+        names = (prefix / LISTING).read_text(encoding="utf-8").splitlines()
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [prefix / name for name in names]
 
 
-def _walk(folders: Iterable[Path]) -> Iterator[str]:
+def _entries(part: Part) -> list[Path]:
+    """Returns what tfcontainer has put in a part. A folder comes after its listed contents."""
+    public, private = paths.cache(), paths.private_cache()
+    if part is Part.APPTAINER:
+        entries = []
+        for prefix in public.glob("apptainer-" + "[0-9a-f]" * 12):
+            if listed := installed(prefix):
+                entries += [*reversed(listed), prefix / LISTING, prefix]
+        return entries
+    if part is Part.DOWNLOADS:
+        repodata = [private / "repodata", private / "repodata/shards-v1"]
+        return _own_files([public / "downloads", private / "downloads", *repodata])
+    if part is Part.SEGMENTS:
+        return _own_files([public / "segments", private / "segments", private / "stamps"])
+    if part is Part.PULLS:
+        return [path for path in _pulls().glob("*") if re.fullmatch(_DIGEST, path.name)]
+    return paths.scratch_folders(private / "tmp")
+
+
+def _own_files(folders: Iterable[Path]) -> list[Path]:
+    files = []
+    for folder in folders:
+        files += [path for path in folder.glob("*") if re.fullmatch(_NAMES[folder.name], path.name)]
+    return files
+
+
+def _pulls() -> Path:
+    return paths.cache() / f"pulls-{os.getuid()}"
+
+
+def _delete(path: Path) -> None:
+    """Deletes a file, a link or an empty folder, if it can."""
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            path.rmdir()
+        else:
+            path.unlink()
+
+
+def _walk(folders: Iterable[Path]) -> list[Path]:
+    found = []
     for folder in folders:
         for parent, subfolders, files in os.walk(folder):
-            yield from (os.path.join(parent, name) for name in subfolders + files)
-
-
-def _folders(part: Part) -> list[Path]:
-    patterns = (pattern.format(private=paths.private_cache().name) for pattern in _FOLDERS[part])
-    return [folder for pattern in patterns for folder in paths.cache().glob(pattern)]
+            found += [Path(parent, name) for name in subfolders + files]
+    return found

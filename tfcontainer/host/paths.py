@@ -39,7 +39,6 @@ def state() -> Path:
 def cache() -> Path:
     """Returns the cache's folder. It may not exist."""
     chosen = os.getenv("TFCONTAINER_CACHE") or os.getenv("XDG_CACHE_HOME") or "~/.cache"
-    # A folder of our own: $SCRATCH may have a conda/ or tmp/ of the user's, and we delete ours.
     return Path(os.path.expanduser(chosen), "tfcontainer").resolve()
 
 
@@ -116,9 +115,38 @@ def scratch(parent: Path, name: str) -> Iterator[Path]:
             remove(folder)
 
 
+def write(path: Path, data: bytes, *, mode: int | None = None) -> None:
+    """Replaces a file in one step, so that a full disk or Ctrl-C cannot damage the old one.
+
+    With no `mode`, it keeps the old file's, or else follows the umask.
+    """
+    path = Path(os.path.realpath(path))
+    with scratch(path.parent, path.name) as folder:
+        new = folder / "new"
+        new.write_bytes(data)
+        if mode is not None:
+            new.chmod(mode)
+        elif path.exists():
+            shutil.copymode(path, new)
+        new.replace(path)
+
+
+def umask() -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def scratch_folders(parent: Path) -> list[Path]:
+    """Returns the folders that `scratch` has made in `parent`, on any host."""
+    return list(parent.glob(f".*.{'[a-z0-9_]' * 8}.*.partial"))
+
+
 def sweep(parent: Path) -> None:
-    """Removes the temporary folders that killed processes have left."""
-    for folder in parent.glob(f".*{_partial()}"):
+    """Removes the temporary folders that this host's killed processes have left."""
+    for folder in scratch_folders(parent):
+        if not folder.name.endswith(_partial()):
+            continue
         # One that was killed as it made or removed the folder has left no marker.
         with suppress(OSError), (folder / _IN_USE).open("a") as marker:
             if not _may_be_locked(marker, folder):
@@ -153,7 +181,7 @@ def may_be_in_use(folder: Path) -> bool:
     except OSError:  # no locks here, or another user's folder
         pass
     with suppress(FileNotFoundError):
-        return folder.suffix == ".partial" and _is_recent(folder)
+        return _is_recent(folder)
     return False
 
 

@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tfcontainer.common.versions import numbers
-from tfcontainer.host import paths, process, progress
+from tfcontainer.host import cache, paths, process, progress
 from tfcontainer.packages.lock import Lock, Pins
 from tfcontainer.runtime import sif
 
 NAMES = ("apptainer", "singularity")
 PINS = paths.IMAGES / "apptainer.toml"
 LOCK = PINS.with_suffix(".lock")
-_LISTING = "files.txt"
 _FOR_COMPILERS = ("sysroot_", "kernel-headers_", "tzdata")
 _UNUSED = (
     "include/*",
@@ -81,11 +80,11 @@ def provision() -> Path:
         settings.write_text(f"binary path = {prefix}/bin:$PATH:/usr/sbin:/sbin\n{text}", "utf-8")
         (staged / "var/apptainer/mnt/session").mkdir(parents=True, exist_ok=True)
         names = sorted(str(path.relative_to(staged)) for path in staged.rglob("*"))
-        (staged / _LISTING).write_text("\n".join(names), encoding="utf-8")
+        (staged / cache.LISTING).write_text("\n".join(names), encoding="utf-8")
         try:
             staged.rename(prefix)
         except OSError:
-            _move_each([*names, _LISTING], staged, prefix)
+            _move_each([*names, cache.LISTING], staged, prefix)
     return program
 
 
@@ -99,11 +98,8 @@ def _move_each(names: Sequence[str], staged: Path, prefix: Path) -> None:
 
 
 def _is_whole(prefix: Path) -> bool:
-    try:
-        names = (prefix / _LISTING).read_text(encoding="utf-8").splitlines()
-    except FileNotFoundError:
-        return False
-    return bool(names) and all(os.path.lexists(prefix / name) for name in names)
+    listed = cache.installed(prefix)
+    return bool(listed) and all(map(os.path.lexists, listed))
 
 
 def call(
