@@ -222,6 +222,21 @@ def test_a_long_jobs_page_is_small_and_needs_nothing_else(tmp_path, capsys):
     assert not re.search(r"<script|src=|href=|url\(|@import", html)
 
 
+def test_the_page_replaces_only_a_page(tmp_path, capsys):
+    log = keep(tmp_path, made_up((12, 90)))
+    (tmp_path / "slurm-1.out").write_text("mine")
+    assert refusal(capsys, "report", log, "--html", "slurm-1.out")[0] == 2
+    assert (tmp_path / "slurm-1.out").read_text() == "mine"
+    for _ in range(2):
+        answer(capsys, "report", log, "--html", "page.html")
+
+
+def test_only_its_user_can_read_the_page(tmp_path):
+    log = keep(tmp_path, made_up((12, 90), start={"command": "train --api-key 123"}))
+    tfcontainer("report", log, "--html", "page.html", umask=0o022)
+    assert (tmp_path / "page.html").stat().st_mode & 0o777 == 0o600
+
+
 def watchers_settings(capsys, *options, command="true"):
     """What the watcher makes of the script's line, or None if there is none."""
     script = answer(capsys, "script", *options, "--", command)

@@ -7,7 +7,6 @@ import click
 
 from tfcontainer.cli import find_jobs
 from tfcontainer.common import findings
-from tfcontainer.host.errors import UsageError
 
 
 @click.command()
@@ -17,7 +16,7 @@ from tfcontainer.host.errors import UsageError
     "--html",
     type=click.Path(path_type=Path, dir_okay=False),
     metavar="FILE",
-    help="Also write one page, with plots over time.",
+    help="Also write one page, with plots over time, that only you can read.",
 )
 @find_jobs.clusters_option
 def report(source: str | None, as_json: bool, html: Path | None, clusters: str | None) -> None:
@@ -31,11 +30,11 @@ def report(source: str | None, as_json: bool, html: Path | None, clusters: str |
     """
     from tfcontainer.job.report import page, sources  # slow to import
 
+    if html:
+        page.require_writable(html)
     source, clusters = find_jobs.source_or_last(source, clusters)
-    if html and html.exists() and Path(source).exists() and html.samefile(source):
-        raise UsageError(f"--html would overwrite {source}.", fix="name another file.")
     result = sources.find(source, clusters)
     if html:
-        html.write_text(page.render(result), encoding="utf-8", errors="replace")
+        page.write(html, result)
     click.echo(findings.as_json(result.findings, result.facts) if as_json else str(result))
     sys.exit(0 if findings.passed(result.findings) else 1)

@@ -4,17 +4,22 @@ It is built as a tree of elements, so users' text cannot become markup.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from tfcontainer.common.findings import Finding
+from tfcontainer.host import paths
+from tfcontainer.host.errors import UsageError
 from tfcontainer.job.report import Report, heading, name
 from tfcontainer.node.watch import summary
 from tfcontainer.node.watch.recording import Recording, Sample, merged
 from tfcontainer.node.watch.units import duration, size
 from tfcontainer.node.watch.verdict import Use, memory_use, use_of
 
+_OWN_PAGE = re.compile(rb"<!DOCTYPE html>\n<html.*: tfcontainer report</title>")
 _MOST_POINTS = 300
 _MOST_OPEN = 4
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 440, 130, 62, 8, 20
@@ -44,6 +49,36 @@ class _Plot:
     top: float
     """The axis reaches at least this."""
     limit: float | None = None
+
+
+def require_writable(path: Path) -> None:
+    """Refuses a path that has anything but an earlier page."""
+    if not path.parent.is_dir():
+        raise UsageError(f"there is no folder {path.parent}.", fix="make it, or name another.")
+    if path.exists() and not _is_stream(path) and not _is_own(path):
+        raise UsageError(
+            f"--html would overwrite {path}, which is not a page of tfcontainer's.",
+            fix="give the page its own name: tfcontainer report JOBID|LOG --html report.html",
+        )
+
+
+def write(path: Path, report: Report) -> None:
+    """Writes the page for its user alone to read, since a command's arguments may be secret."""
+    data = render(report).encode("utf-8", "replace")
+    if _is_stream(path):
+        with path.open("ab") as stream:
+            stream.write(data)
+    else:
+        paths.write(path, data, mode=0o600)
+
+
+def _is_stream(path: Path) -> bool:
+    return path == Path("/dev/stdout") or path.is_char_device() or path.is_fifo()
+
+
+def _is_own(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(_OWN_PAGE.match(file.read(1 << 16)))
 
 
 def render(report: Report) -> str:
