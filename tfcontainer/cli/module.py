@@ -27,8 +27,14 @@ from tfcontainer.job import modules, plan, sites
     metavar="NAME",
     help=f"One more program to put on PATH, besides {', '.join(modules.PROGRAMS)}. Repeatable.",
 )
+@click.option("--force", is_flag=True, help="Replace a module that tfcontainer did not write.")
 def module(
-    image: Path, root: Path, version: str | None, programs: tuple[str, ...], site: str | None
+    image: Path,
+    root: Path,
+    version: str | None,
+    programs: tuple[str, ...],
+    site: str | None,
+    force: bool,
 ) -> None:
     """Publish an image as a module, for Lmod and Environment Modules.
 
@@ -39,7 +45,7 @@ def module(
     own_image = labels.read(image).is_ours
     container = plan.with_runtime(plan.container(image, sites.find(site), own_image=own_image))
     plan.require_runnable(container)
-    modulefile, replaces = modules.write(container, root, version, programs)
+    modulefile, replaces = modules.write(container, root, version, programs, force=force)
     if replaces:
         printing.warn(
             f"{modules.NAME}/{modulefile.name} ran another image until now. To have both, publish "

@@ -1,5 +1,6 @@
 """Publishes an image as an environment module. It is in Tcl, which Lmod reads too."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,7 +36,7 @@ prepend-path PATH {{{wrappers}}}
 
 
 def write(
-    container: Container, root: Path, version: str | None, programs: Sequence[str]
+    container: Container, root: Path, version: str | None, programs: Sequence[str], *, force: bool
 ) -> tuple[Path, bool]:
     """Writes the modulefile and its wrappers.
 
@@ -50,21 +51,26 @@ def write(
     version = version or description.own["tensorflow"] + ("" if gpu else "-cpu")
     root = root.absolute()
     modulefile = root / NAME / version
-    _require_publishable(root, modulefile, [version, *programs])
+    _require_plain_names(root, [version, *programs])
 
     # Module systems skip a hidden folder.
     wrappers = root / ".wrappers" / f"{NAME}-{version}"
     for folder in (modulefile.parent, wrappers):
         permissions.require_writable(folder)
-    earlier, image = wrappers / "python", f" {bash.quote(str(container.image))} "
-    replaces = modulefile.exists() and earlier.exists() and image not in earlier.read_text("utf-8")
     chosen = PROGRAMS | {name: name for name in programs}
+    in_lua = Path(f"{modulefile}.lua")  # Lmod would prefer it
+    for path in (modulefile, in_lua, *(wrappers / name for name in chosen)):
+        _require_replaceable(path, force=force)
+    earlier, image = wrappers / "python", os.fsencode(f" {bash.quote(str(container.image))} ")
+    replaces = _is_own(modulefile) and _is_own(earlier) and image not in earlier.read_bytes()
     for name, program in chosen.items():
         _publish(wrappers / name, wrapper.render(container, program, gpu=gpu), 0o755)
-    for stale in set(wrappers.iterdir()) - {wrappers / name for name in chosen}:
-        stale.unlink()
+    for path in wrappers.iterdir():
+        if path.name not in chosen and _is_own(path):
+            path.unlink()
     fields = {"name": NAME, "version": version, "programs": ", ".join(chosen), "wrappers": wrappers}
     _publish(modulefile, _HEADER + _MODULEFILE.format(**fields), 0o644)
+    in_lua.unlink(missing_ok=True)
     return modulefile, replaces
 
 
@@ -76,8 +82,8 @@ def unreadable(container: Container, modulefile: Path) -> list[Error]:
     return list(filter(None, map(permissions.closed_to_others, needed)))
 
 
-def _require_publishable(root: Path, modulefile: Path, words: Sequence[str]) -> None:
-    """Refuses names that module systems cannot take, and another's modulefile."""
+def _require_plain_names(root: Path, words: Sequence[str]) -> None:
+    """Refuses names that module systems cannot take."""
     for word in words:
         if not re.fullmatch(_WORD, word, re.ASCII):
             raise UsageError(
@@ -89,23 +95,29 @@ def _require_publishable(root: Path, modulefile: Path, words: Sequence[str]) -> 
             f"--root cannot hold {mark[0]!r}, which module systems may misread.",
             fix="choose another folder.",
         )
-    for path in (modulefile, Path(f"{modulefile}.lua")):
-        if path.exists() and not (
-            path.is_file() and path.read_bytes().startswith(_HEADER.encode())
-        ):
-            raise UsageError(
-                f"{path} exists, and tfcontainer did not write it.",
-                fix="give another --version, or remove it yourself.",
-            )
+
+
+def _require_replaceable(path: Path, *, force: bool) -> None:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder.", fix="give another --version, or move it.")
+    if os.path.lexists(path) and not (force or _is_own(path)):
+        raise UsageError(
+            f"{path} exists, and tfcontainer did not write it.",
+            fix="give another --version, or add --force to replace it.",
+        )
+
+
+def _is_own(path: Path) -> bool:
+    """Whether it is a modulefile or a wrapper of ours. A link to one is a site's alias."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb"#.*\n# Written by tfcontainer\b", file.read(200)))
 
 
 def _publish(path: Path, text: str, mode: int) -> None:
-    """Writes a file for all to read, whatever the umask.
-
-    Jobs may be using it, so it is replaced in one step.
-    """
+    """Writes a file for all to read, whatever the umask, since that is what a module is for."""
     permissions.make_folders(path.parent)
-    with paths.scratch(path.parent, path.name) as scratch:
-        (scratch / "new").write_text(text, encoding="utf-8")
-        (scratch / "new").chmod(mode)
-        (scratch / "new").replace(path)
+    if path.is_symlink():
+        path.unlink()
+    paths.write(path, text.encode(), mode=mode)
