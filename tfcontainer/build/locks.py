@@ -42,7 +42,8 @@ def current(chosen: stack.Stack) -> Lock:
     """Returns the stack's lock. One that is not shipped is resolved on first use or a change."""
     if chosen.comes_locked:
         return chosen.lock()
-    earlier = read_own(chosen.lock_path)
+    require_own(chosen.lock_path)
+    earlier = Lock.read(chosen.lock_path) if chosen.lock_path.exists() else None
     if not (earlier and earlier.pins == chosen.pins.digest):
         with progress.step(f"Resolving {chosen.path.name}"):
             lock = resolve(chosen.pins)
@@ -56,22 +57,16 @@ def current(chosen: stack.Stack) -> Lock:
         if "cuda" in versions and not chosen.gpu:
             fix = "copy that table from the shipped stack with the same CUDA."
             raise Error(f"{chosen.path} has CUDA, but no [gpu] table.", fix=fix)
-        chosen.lock_path.write_text(lock.text(), encoding="utf-8")
+        write(chosen.lock_path, lock.text())
     return chosen.lock()
 
 
-def read_own(path: Path) -> Lock | None:
-    """Returns the lock at a path that we are about to write, or None if there is no file.
-
-    Raises an Error for another tool's file, since those are named .lock too.
-    """
-    if not path.exists():
-        return None
-    if not is_own(path):
+def require_own(path: Path) -> None:
+    """Fails if another tool's file is where a lock is to go, since those are named .lock too."""
+    if path.exists() and not is_own(path):
         raise Error(
             f"{path} is not a lock of tfcontainer's.", fix="move it, or choose another name."
         )
-    return Lock.read(path)
 
 
 def is_own(path: Path) -> bool:
@@ -79,10 +74,7 @@ def is_own(path: Path) -> bool:
     return path.is_file() and HEADER.encode() in path.read_bytes()[:200].replace(b"\0", b"")
 
 
-def write(path: Path, lock: Lock) -> None:
-    """Replaces the lock in one step, so that a full disk or Ctrl-C cannot damage the old one."""
-    read_own(path)  # refuses to overwrite another tool's file
+def write(path: Path, text: str) -> None:
+    require_own(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with paths.scratch(path.resolve().parent, path.name) as folder:
-        (folder / "new").write_text(lock.text(), encoding="utf-8")
-        (folder / "new").replace(path.resolve())
+    paths.write(path, os.fsencode(text))

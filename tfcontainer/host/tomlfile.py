@@ -16,6 +16,7 @@ _Choice = TypeVar("_Choice", bound=str)
 _TYPE_NAMES: dict[type, str] = {
     str: "a quoted string",
     int: "a whole number",
+    bool: "true or false",
     list: "a list of strings",
     dict: "a table",
 }

@@ -15,7 +15,7 @@ HEADER = "# Written by tfcontainer. Do not edit."
 SOURCE = "source"
 """The `build` of a Python package that is built from its source."""
 _EVERYDAY_PROGRAMS = ("curl", "git", "less", "nano")
-_RENEW = "delete it and build again; in a checkout of tfcontainer, run './inv lock'."
+RENEW = "delete it and build again; in a checkout of tfcontainer, run './inv lock'."
 
 
 def digest(*parts: object) -> str:
@@ -99,9 +99,9 @@ class Lock:
     @classmethod
     def read(cls, path: Path, pins: Pins | None = None) -> "Lock":
         """Reads a lock. With `pins`, raises an Error unless it was resolved from those."""
-        lock = cls.parse(tomlfile.read(path, fix=_RENEW), path)
+        lock = cls.parse(tomlfile.read(path, fix=RENEW), path)
         if pins and lock.pins != pins.digest:
-            raise Error(f"the lock {path} is stale: its pins have changed since.", fix=_RENEW)
+            raise Error(f"the lock {path} is stale: its pins have changed since.", fix=RENEW)
         return lock
 
     @classmethod
@@ -113,7 +113,7 @@ class Lock:
             tools, stack = tuple(table.get("tools", ())), str(table.get("stack", ""))
             return cls(str(table["pins"]), conda, pypi, tools, stack)
         except (KeyError, TypeError, ValueError) as error:
-            raise Error(f"the lock {path} is damaged.", evidence=repr(error), fix=_RENEW) from error
+            raise Error(f"the lock {path} is damaged.", evidence=repr(error), fix=RENEW) from error
 
     def text(self) -> str:
         """Returns the lock as its TOML file has it."""

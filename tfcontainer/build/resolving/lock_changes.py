@@ -1,10 +1,10 @@
-"""Says how a user's lock differs from its stack's, and what the image cannot do as a result."""
+"""How a user's lock differs from its stack's and from the last one, and what the image lacks."""
 
 from dataclasses import replace
 
-from tfcontainer.build.stack import Stack
+from tfcontainer.build.stack import Stack, all_names, find
 from tfcontainer.host.wording import first_few
-from tfcontainer.packages import core, cuda
+from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock
 
 _NAMES_SHOWN = 12
@@ -26,8 +26,24 @@ def added(base: Lock, lock: Lock) -> Lock:
     return Lock(lock.pins, conda, tuple(p for p in lock.pypi if p not in base.pypi))
 
 
-def version_changes(base: Lock, lock: Lock) -> list[str]:
-    """Returns a note on the packages that have another version than in the stack, if any do."""
+def stacks_lock(lock: Lock) -> Lock | None:
+    """Returns the lock of the stack that a user's lock was resolved from, if that is shipped."""
+    return find(lock.stack).lock() if lock.stack in all_names() else None
+
+
+def dropped(earlier: Lock, base: Lock, lock: Lock) -> list[str]:
+    """Returns the packages that `earlier` added to its stack `base`, and that `lock` lacks."""
+    remaining = _names(base) | _names(lock)
+    return sorted(name for name in _names(earlier) - remaining if not core.is_protected(name))
+
+
+def _names(lock: Lock) -> set[str]:
+    """Returns pip's names, so that a package is the same whether conda or pip gives it."""
+    return {conda_names.pypi_names(p.name)[0] for p in lock.conda} | {p.name for p in lock.pypi}
+
+
+def version_changes(base: Lock, lock: Lock, source: str) -> list[str]:
+    """Returns a note on the packages that have another version than in `base`, if any do."""
     of_core: list[str] = []
     of_others: list[str] = []
     for before, after in ((base.pypi, lock.pypi), (base.conda, lock.conda)):
@@ -38,7 +54,7 @@ def version_changes(base: Lock, lock: Lock) -> list[str]:
                 changes.append(f"{package.name} {versions[package.name]} -> {package.version}")
     if not (of_core or of_others):
         return []
-    return [f"Moved from the stack's versions: {first_few(of_core + of_others, _NAMES_SHOWN)}."]
+    return [f"Moved from {source}: {first_few(of_core + of_others, _NAMES_SHOWN)}."]
 
 
 def limitations(stack: Stack, base: Lock, lock: Lock) -> list[str]:

@@ -1,18 +1,50 @@
-"""Says where the lock beside an image is, and whether it still serves a request."""
+"""The lock that is kept beside an image: where it is, and what its file holds."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote
 
-from tfcontainer.build import locks, stack
+from tfcontainer.build import locks
 from tfcontainer.build.request import Request
-from tfcontainer.build.stack import Stack
-from tfcontainer.host import paths
-from tfcontainer.packages.lock import Lock, digest
-from tfcontainer.packages.user_requirements import UserRequirements
+from tfcontainer.build.resolving.inputs import Inputs
+from tfcontainer.host import progress, tomlfile
+from tfcontainer.packages.lock import RENEW, Lock, digest
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
+_DEFAULT = "tf.lock"
+
+
+@dataclass(frozen=True)
+class SavedLock:
+    lock: Lock = field(default_factory=lambda: Lock(""))
+    inputs: Inputs | None = None
+    """None in a lock of an earlier release."""
+    checksum: str = ""
+    """Of the lock as it was resolved. Empty in a lock of an earlier release."""
+    path: Path | None = field(default=None, compare=False)
+    """None stands for no lock at all."""
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedLock":
+        table = tomlfile.read(path, fix=RENEW)
+        lock, inputs = Lock.parse(table, path), table.get("inputs")
+        return cls(
+            lock,
+            Inputs.parse(inputs, path) if isinstance(inputs, dict) else None,
+            str(table.get("checksum", "")),
+            path,
+        )
+
+    def write(self) -> None:
+        assert self.path
+        parts = [self.lock.text()]
+        if self.checksum:
+            parts.append(f'checksum = "{self.checksum}"\n')
+        if self.inputs:
+            parts.append(self.inputs.text(self.path))
+        locks.write(self.path, "\n".join(parts))
+
+
+def checksum(lock: Lock) -> str:
+    return digest(lock.text())
 
 
 def path_for(request: Request) -> Path:
@@ -22,7 +54,7 @@ def path_for(request: Request) -> Path:
     """
     output = request.output
     has_suffix = output.suffix in (".sif", ".sandbox", ".docker")
-    path = output.with_name(f"{output.stem if has_suffix else output.name}.lock")
+    path = output.parent / f"{output.stem if has_suffix else output.name}.lock"
     belongs_to_a_stack = request.stack and request.stack.lock_path.resolve() == path.resolve()
     if not belongs_to_a_stack and path.with_suffix(".toml").is_file() and locks.is_own(path):
         other = Lock.read(path)
@@ -32,50 +64,31 @@ def path_for(request: Request) -> Path:
     return path.with_suffix(f"{output.suffix}.lock" if has_suffix else ".image.lock")
 
 
-def reusable(
-    request: Request, requirements: UserRequirements, glibc: int, earlier: Lock
-) -> tuple[Stack, Lock] | None:
-    """Returns the stack and the whole lock, if `earlier` was resolved for this same request."""
-    named = request.stack
-    if not earlier.stack:
-        # Release 85d2f33 locked only what was added to the stack, which had no tools then.
-        chosen = named or stack.find(stack.DEFAULT, request.arch)
-        base = locks.current(chosen)
-        if earlier.pins != digest(requirements.digest, base.without_tools().text(), glibc):
-            return None
-        if requirements.has_local_files:
-            return None
-        if any(package.name in base.tools for package in earlier.conda):
-            base = base.without_tools()
-        return chosen, replace(base.updated(earlier), stack=chosen.name)
-    if named and earlier.pins == request_digest(requirements, named, request.arch, glibc):
-        return named, earlier
-    was_chosen = earlier.pins == request_digest(requirements, None, request.arch, glibc)
-    if was_chosen and not (named and (named.is_users_own or named.name != earlier.stack)):
-        return stack.find(earlier.stack, request.arch), earlier
-    return None
+def find(request: Request) -> SavedLock:
+    """Returns the output's own lock, or else the project's, or else an empty one."""
+    if locks.is_own(own := path_for(request)):
+        return SavedLock.read(own)
+    is_elsewhere = request.output.parent.resolve() != Path.cwd()
+    if request.stack and is_elsewhere and not Inputs.of(request).has_files:
+        return SavedLock()  # the stack alone is wanted, as for a module
+    projects = (request.project or Path()) / _DEFAULT
+    if locks.is_own(projects) and (saved := SavedLock.read(projects)).lock.stack:
+        return saved
+    return SavedLock()
 
 
-def request_digest(
-    requirements: UserRequirements, named: Stack | None, arch: str, glibc: int
-) -> str:
-    """Returns a hash of all that the user decides.
-
-    A shipped stack's lock is not part of it, so that upgrading tfcontainer changes no version.
-    """
-    own_lock = locks.current(named).text() if named and named.is_users_own else ""
-    local = [paths.sha256(file) for file in _local_files(requirements)]
-    return digest(requirements.digest, named.name if named else "", own_lock, arch, glibc, local)
-
-
-def _local_files(requirements: UserRequirements) -> Iterator[Path]:
-    """Yields local wheels and archives, and the files that list local projects' dependencies."""
-    for line in requirements.pypi:
-        address = line.text.partition("file://")[2].split(" ")[0]
-        if address and "git+" not in line.text:
-            path = Path(unquote(address.partition("[")[0].partition("#")[0]))
-            if path.is_file():
-                yield path
-            elif path.is_dir():
-                for pattern in _PROJECT_FILES:
-                    yield from sorted(filter(Path.is_file, path.glob(pattern)))
+def repeated(request: Request, *, arch_given: bool) -> Request:
+    """Returns a request that names no files with the inputs that its lock remembers."""
+    given = Inputs.of(request)
+    if given.has_files:
+        return request
+    saved = find(request)
+    if not saved.inputs:
+        return request
+    inputs = given.added_to(saved.inputs)
+    if arch_given:
+        inputs = replace(inputs, arch=given.arch)
+    if inputs == given:
+        return request
+    progress.note(f"Building as {saved.path} was asked for: {inputs.options()}")
+    return inputs.applied_to(request)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tfcontainer.build import locks, stack
 from tfcontainer.build.resolving import conflict_report
@@ -35,15 +36,15 @@ def choose(
     if named and (unmet := _unmet_cuda(search, named)):
         raise _cuda_mismatch(search, named, unmet[0], shipped)
     stacks = [named] if named else shipped
-    solution, unavailable = search.run(stacks), None
-    if not solution and exports.is_export(requirements):
-        search, unavailable = _with_export_loosened(search, stacks)
-        solution = search.run(stacks)
+    kept = None if named else _on_earlier_stack(search, shipped)
+    search, solution, unavailable = kept or _run(search, stacks)
     if not solution:
         others = shipped if named and not named.is_users_own else []
         raise conflict_report.explain(search, stacks, others)
     notes = []
-    if not named:
+    if kept:
+        notes.append(f"Kept stack {solution.stack.name}, as in the lock. Delete that to upgrade.")
+    elif not named:
         reason = _reason_for_choice(search, solution, shipped)
         notes.append(f"Chose stack {solution.stack.name}: {reason}.")
     if unavailable is not None:
@@ -54,6 +55,38 @@ def choose(
     if any(package.name == "pytorch" for package in solution.lock.conda):
         notes.append(_cpu_torch_note(solution, is_named=bool(named)))
     return solution, notes
+
+
+class _Outcome(NamedTuple):
+    search: Search
+    solution: Solution | None
+    unavailable: list[str] | None
+    """The packages of an export that were left out, if its pins were loosened."""
+
+
+def _run(search: Search, stacks: Sequence[Stack]) -> _Outcome:
+    """Searches the stacks; and again without a conda export's pins, if those fit none."""
+    solution = search.run(stacks)
+    if solution or not exports.is_export(search.requirements):
+        return _Outcome(search, solution, None)
+    search, unavailable = _with_export_loosened(search, stacks)
+    return _Outcome(search, search.run(stacks), unavailable)
+
+
+def _on_earlier_stack(search: Search, shipped: Sequence[Stack]) -> _Outcome | None:
+    """Resolves on the release that the last lock had, unless the project now needs another."""
+    name = search.earlier.stack.removesuffix("-cpu")
+    earlier = next((candidate for candidate in shipped if candidate.name == name), None)
+    if not earlier:
+        return None
+    if _unmet_cuda(search, earlier) and not _unmet_cuda(search, shipped[0]):
+        return None
+    outcome = _run(Search(search.requirements, search.solvers, search.earlier), [earlier])
+    if not outcome.solution:
+        return None
+    # Another stack may give torch the GPU.
+    had_cpu_torch = search.earlier.stack == name and search.earlier.version("pytorch")
+    return outcome if had_cpu_torch or not outcome.solution.torch_moved_to_cpu else None
 
 
 def _with_export_loosened(search: Search, stacks: Sequence[Stack]) -> tuple[Search, list[str]]:

@@ -6,12 +6,13 @@ That rules out most stacks, and only the others are resolved in full.
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import rattler
 
 from tfcontainer.build import locks
+from tfcontainer.build.resolving import lock_changes
 from tfcontainer.build.stack import Stack
 from tfcontainer.common.versions import numbers
 from tfcontainer.packages import conda_names, core, cuda
@@ -262,12 +263,31 @@ class Search:
             raise _GiveUp
 
     def _earlier_lock(self, stack: Stack, python: str) -> Lock:
-        """Returns the last build's lock if it was for this stack and Python, or an empty one.
+        """Returns what can be kept of the last build's lock on this stack and Python.
 
         The first release's locks name no stack, and count for any.
         """
+        earlier = self.earlier
+        if earlier.stack not in ("", stack.name):
+            base = lock_changes.stacks_lock(earlier) or locks.current(stack)
+            earlier = _only(lock_changes.added(base, earlier), _is_ordinary)
         same_python = core.series(self.earlier.version("python") or python) == python
-        return self.earlier if self.earlier.stack in ("", stack.name) and same_python else Lock("")
+        is_arm = any(package.build.startswith("linux-aarch64/") for package in self.earlier.conda)
+        if not same_python or is_arm != (stack.pins.arch == "aarch64"):
+            earlier = _only(earlier, _runs_anywhere)
+        return earlier
+
+
+def _only(lock: Lock, is_kept: Callable[[Package], bool]) -> Lock:
+    return Lock("", tuple(filter(is_kept, lock.conda)), tuple(filter(is_kept, lock.pypi)))
+
+
+def _is_ordinary(package: Package) -> bool:
+    return not (core.role(package.name) or core.is_protected(package.name))
+
+
+def _runs_anywhere(package: Package) -> bool:
+    return package.build.startswith("noarch/py") or package.build.endswith("-none-any")
 
 
 def release(stack: Stack) -> str:
