@@ -86,10 +86,10 @@ def test_an_unchanged_image_is_left_alone_and_a_changed_one_is_not(toy_stack, to
 
 def test_a_folder_image_is_replaced_only_on_success(tmp_path, capsys):
     output = folder_image(tmp_path / "tf", stack="earlier")
-    with pytest.raises(KeyboardInterrupt), replacing(output, folder=True):
+    with pytest.raises(KeyboardInterrupt), replacing(output, folder=True, force=True):
         raise KeyboardInterrupt
     assert "earlier" in answer(capsys, "inspect", output)
-    with replacing(output, folder=True) as new:
+    with replacing(output, folder=True, force=True) as new:
         folder_image(new, stack="later")
     assert "later" in answer(capsys, "inspect", output)
     assert list(tmp_path.iterdir()) == [output]

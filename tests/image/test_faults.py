@@ -3,6 +3,7 @@
 import errno
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -23,11 +24,11 @@ def build(toy_stack, toy_image):
 
 
 @pytest.fixture
-def earlier(scratch):
+def earlier(scratch, toy_image):
     """A folder with an earlier image, which must be as it was."""
-    (scratch / "tf.sif").write_text("earlier")
+    before = Path(shutil.copy(toy_image.with_suffix(".sif"), scratch / "tf.sif")).stat()
     yield scratch
-    assert (scratch / "tf.sif").read_text() == "earlier"
+    assert (scratch / "tf.sif").stat().st_ctime_ns == before.st_ctime_ns
 
 
 def in_small_disk(folder, size):
@@ -50,7 +51,7 @@ def test_a_full_disk_under_the_output_is_foreseen_and_named(build, scratch):
     script = (
         'echo earlier >"$0/tf.sif"; "$@" -o "$0/tf.sif"; echo $? $(ls -A "$0") $(cat "$0/tf.sif")'
     )
-    result = run(*in_small_disk(scratch, "10m"), "sh", "-c", script, scratch, *build)
+    result = run(*in_small_disk(scratch, "10m"), "sh", "-c", script, scratch, *build, "--force")
     assert result.stdout == "1 tf.sif earlier\n"
     assert f"may need 0.6 GB in {scratch}" in result.stderr
     assert "No space left" in result.stderr
@@ -90,7 +91,7 @@ def test_a_warm_cache_needs_no_network_home_or_tmp(build, store, scratch, tmp_pa
     small_tmp = with_small_tmp(tmp_path, ROOT, Path(sys.prefix), store, scratch)
     env = {"HOME": "/nonexistent", "TMPDIR": "/tmp"}
     run(*OFFLINE, *small_tmp, *build, "-o", output, env=env, cwd=scratch, umask=0o007)
-    assert output.stat().st_mode & 0o777 == 0o755
+    assert output.stat().st_mode & 0o777 == 0o750
 
 
 def test_a_cold_cache_needs_the_network(build, earlier, tmp_path):

@@ -12,9 +12,11 @@ from tfcontainer.build.layout.assemble import Layout, lay_out
 from tfcontainer.build.recipe import Recipe
 from tfcontainer.build.request import Request
 from tfcontainer.build.resolving import resolve
+from tfcontainer.build.stack import Stack
 from tfcontainer.build.store import SegmentStore
 from tfcontainer.build.verify import Verification, verify, verify_file
 from tfcontainer.formats import definition, docker, sandbox, sif
+from tfcontainer.formats.blocks import Compression
 from tfcontainer.formats.labels import Description
 from tfcontainer.host import cache, paths
 from tfcontainer.host.errors import Error, UsageError
@@ -69,14 +71,14 @@ def lock(request: Request) -> resolve.Resolution:
     return resolution
 
 
-def fill_cache(request: Request) -> None:
+def fill_cache(stack: Stack, compression: Compression) -> None:
     """Packs what a build would, into a part of the cache that every user can read."""
     with (
         paths.temporary("build") as work,
-        closing(SegmentStore(work, request.compression)) as store,
+        closing(SegmentStore(work, compression)) as store,
     ):
         apptainer.provision()
-        recipe = _resolve(request, work)
+        recipe = Recipe(resolve.of_stack(stack))
         pack.make_missing(pack.find(recipe, store, share=True), recipe, store, work)
     cache.open_to_all()
 
@@ -93,9 +95,12 @@ def _require_possible(request: Request) -> None:
         )
     if request.form == "docker":
         engine.client()
+        if request.tag and not request.force:
+            output.require_own_tag(request.tag)
     else:
         definition.require_plain_path(paths.cache())
-        output.require_replaceable(request.target, folder=request.form == "sandbox")
+        is_folder = request.form == "sandbox"
+        output.require_replaceable(request.target, folder=is_folder, force=request.force)
 
 
 def _resolve(request: Request, work: Path) -> Recipe:
@@ -112,7 +117,6 @@ def _prepare_host(request: Request) -> Path:
     """Makes sure of what can fail before gigabytes are fetched. Returns the folder of binutils."""
     if request.form != "docker":
         definition.require_namespaces()
-    cache.remove_leftovers()
     return apptainer.provision().parent
 
 
@@ -128,8 +132,9 @@ def _written(request: Request, recipe: Recipe, layout: Layout, work: Path) -> It
             raise
         engine.tag(image_id, request.docker_tag(recipe.stack))
         return
-    with output.replacing(request.target, folder=request.form == "sandbox") as image:
-        if request.form == "sandbox":
+    is_folder = request.form == "sandbox"
+    with output.replacing(request.target, folder=is_folder, force=request.force) as image:
+        if is_folder:
             sandbox.write(image, layout.files, layout.labels, work=work)
         else:
             sif.write(image, layout.files, layout.labels, request.compression, work=work)

@@ -46,15 +46,21 @@ def push(image: str, address: str, *, plain_http: bool) -> Reference:
 
 
 def pull(
-    address: str, target: Path, *, plain_http: bool, folder: bool = False, arch: str | None = None
+    address: str,
+    target: Path,
+    *,
+    plain_http: bool,
+    folder: bool = False,
+    arch: str | None = None,
+    force: bool = False,
 ) -> Pulled:
     """Downloads an image as a SIF or a folder, and verifies it if tfcontainer built it."""
     reference, target = Reference.parse(address), Path(os.path.realpath(target))
-    output.require_replaceable(target, folder=folder)
+    output.require_replaceable(target, folder=folder, force=force)
     definition.require_plain_path(paths.cache())
     with (
         pulling(reference, plain_http=plain_http, arch=arch) as source,
-        output.replacing(target, folder=folder) as image,
+        output.replacing(target, folder=folder, force=force) as image,
         paths.temporary("pull") as work,
     ):
         _warn_of_space(source, target, folder=folder)
@@ -67,10 +73,10 @@ def pull(
         if folder:
             with progress.step("Unpacking the image"):
                 apptainer.unpack(packed, image)
-        image.chmod(0o755)
         verification = None
         if labels.read(image).is_ours:
             verification = verify_file(image, work=work)
+        output.remember_pulled(image)
         return Pulled(reference.at(source.digest), verification)
 
 

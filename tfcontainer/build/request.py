@@ -33,6 +33,7 @@ class Request:
     plain_http: bool = False
     lock_only: bool = False
     keep_cache: bool = True
+    force: bool = False
 
     def docker_tag(self, stack: Stack) -> str:
         return self.tag or f"tfcontainer:{stack.name}"

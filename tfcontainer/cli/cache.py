@@ -1,7 +1,6 @@
 """The command that shows, fills and empties the cache."""
 
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -60,19 +59,16 @@ def cache(
 
 def _fill(stacks: list[stack.Stack], compression: "Compression") -> None:
     from tfcontainer.build.build import fill_cache  # slow to import
-    from tfcontainer.build.request import Request
 
     if is_login_node():
         parallel.be_polite()
     for chosen in stacks:
-        fill_cache(Request(stack=chosen, output=Path(), compression=compression))
+        fill_cache(chosen, compression)
 
 
 def _show() -> None:
     usage = the_cache.usage()
-    rows = {part.value: used for part, used in usage.items() if part is not Part.LEFTOVERS}
-    if usage[Part.LEFTOVERS].files:
-        rows[Part.LEFTOVERS.value] = usage[Part.LEFTOVERS]
+    rows = {part.value: used for part, used in usage.items()}
     rows["in all"] = Usage(
         files=sum(used.files for used in usage.values()),
         size=sum(used.size for used in usage.values()),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from tfcontainer.build import stack
 from tfcontainer.cli import image_summary
@@ -99,6 +100,12 @@ _plain_http = click.option("--plain-http", is_flag=True, help="The registry has 
     show_default=True,
     help="Keep the packed packages, which makes later builds quick and takes as much as the image.",
 )
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Go on if the output is not tfcontainer's, packages would be dropped from the lock, "
+    "or one of yours does not import.",
+)
 def build(
     name: str | None,
     arch: str,
@@ -110,6 +117,8 @@ def build(
 ) -> None:
     """Build and verify an image, with no root, Docker or registry.
 
+    With none of your files named, it builds what the lock beside the image was made from.
+
     \b
     Example:
       tfcontainer build --project .
@@ -117,6 +126,7 @@ def build(
     """
     from tfcontainer.build.build import build, lock  # slow to import
     from tfcontainer.build.request import Request
+    from tfcontainer.build.resolving import saved_lock
     from tfcontainer.registry.reference import require_tag
 
     chosen = None if name is None else stack.find(name, arch)
@@ -128,8 +138,10 @@ def build(
     output = output or Path(f"tf.{form}")
     tag = (tag or "").removeprefix("docker://")
     request = Request(stack=chosen, arch=arch, output=output, form=form, tag=tag, **more)
+    source = click.get_current_context().get_parameter_source("arch")
+    request = saved_lock.repeated(request, arch_given=source is not ParameterSource.DEFAULT)
     if form == "docker":
-        require_tag(request.docker_tag(chosen or stack.find(stack.DEFAULT)))
+        require_tag(request.docker_tag(request.stack or stack.find(stack.DEFAULT)))
     if is_login_node():
         parallel.be_polite()
     # With --json, standard output holds nothing else.
@@ -179,8 +191,9 @@ def push(image: str, reference: str, plain_http: bool) -> None:
     help="The nodes' processors, where the address has several images.  [default: this machine's]",
 )
 @_plain_http
+@click.option("--force", is_flag=True, help="Replace an image that tfcontainer did not put there.")
 def pull(
-    reference: str, output: Path | None, form: str, arch: str | None, plain_http: bool
+    reference: str, output: Path | None, form: str, arch: str | None, plain_http: bool, force: bool
 ) -> None:
     """Fetch an image from oras:// or docker://, by tag or digest, as a SIF or a folder.
 
@@ -193,7 +206,8 @@ def pull(
     from tfcontainer.build.publish import pull  # slow to import
 
     output = output or Path(f"tf.{form}")
-    pulled = pull(reference, output, plain_http=plain_http, folder=form == "sandbox", arch=arch)
+    folder = form == "sandbox"
+    pulled = pull(reference, output, plain_http=plain_http, folder=folder, arch=arch, force=force)
     description = labels.read(output)
     click.echo(f"\nPulled {image_summary.describe(output, description.own)}")
     click.echo(f"Digest: {pulled.reference.version}\n")

@@ -24,6 +24,7 @@ class Description:
     """The text of its lock."""
     arch: str | None = None
     compression: str | None = None
+    has_overlay: bool = False
 
     @property
     def own(self) -> dict[str, str]:
@@ -90,7 +91,8 @@ def _read_sif(image: Path) -> Description:
         metadata, lock = parts.read("inspect-metadata.json"), parts.read(Path(PACKAGES).name)
         labels = dict(json.loads(metadata)["data"]["attributes"]).get("labels") if metadata else {}
         text = lock.decode() if lock else None
-        return Description(_texts(labels), text, parts.arch, parts.compression)
+        has_overlay = any(part.is_partition and not part.is_root for part in parts.parts)
+        return Description(_texts(labels), text, parts.arch, parts.compression, has_overlay)
 
 
 def _texts(labels: dict[str, object] | None) -> dict[str, str]:

@@ -34,7 +34,6 @@ def write(
         sif.Sif(out).move_root(ROOT_OFFSET, labels["tfcontainer.arch"])
         out.flush()
         os.fdatasync(out)  # on NFS, a full quota shows only now
-        os.fchmod(out.fileno(), 0o755)
 
 
 def _add_list_of_packages(head: Path, lock: bytes, work: Path) -> None:

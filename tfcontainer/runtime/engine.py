@@ -33,12 +33,16 @@ def client() -> docker.DockerClient:
 
 
 def has(image: str) -> bool:
+    return labels(image) is not None
+
+
+def labels(image: str) -> dict[str, str] | None:
+    """Returns the image's labels, or None if the engine has no such image."""
     with _reporting(f"cannot look for the image {image}."):
         try:
-            client().images.get(image)
+            return dict(client().images.get(image).labels)
         except ImageNotFound:
-            return False
-    return True
+            return None
 
 
 def build(context: Iterator[bytes], **options: Any) -> str:

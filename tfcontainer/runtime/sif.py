@@ -24,6 +24,7 @@ class Part:
     name: str
     offset: int
     size: int
+    is_partition: bool
     is_root: bool
     described_at: int
 
@@ -56,9 +57,8 @@ class Sif:
                 _require_within(length, offset, size)
                 is_root = (kind, role) == (_PARTITION, _PRIMARY)
                 place = table + number * _DESCRIPTOR.size
-                self.parts.append(
-                    Part(os.fsdecode(name.rstrip(b"\0")), offset, size, is_root, place)
-                )
+                name = os.fsdecode(name.rstrip(b"\0"))
+                self.parts.append(Part(name, offset, size, kind == _PARTITION, is_root, place))
 
     @property
     def root(self) -> Part:
