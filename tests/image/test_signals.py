@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import caches, packages
 from tests.support.commands import TFCONTAINER, run
-from tests.support.signals import SIGNALS, interrupt
+from tests.support.signals import SIGNALS, interrupt, raising
 from tfcontainer.host import parallel, paths, process
 from tfcontainer.runtime import apptainer
 
@@ -95,6 +96,45 @@ def test_a_failure_in_one_thread_ends_the_others_and_their_programs():
     with pytest.raises(KeyError, match="failure"):
         parallel.run(work, ["program", "loop", "failure", "never started"], threads=3)
     assert (statuses, threading.active_count()) == ([-9], before)
+
+
+def test_a_program_that_starts_just_after_a_failure_is_ended_too(monkeypatch):
+    started, first_round_is_over = threading.Event(), threading.Event()
+    end_children, statuses = process.end_children, []
+
+    def end_children_and_tell():
+        end_children()
+        first_round_is_over.set()
+
+    def work(task):
+        if task == "failure":
+            started.wait()
+            raise KeyError(task)
+        started.set()
+        first_round_is_over.wait()
+        statuses.append(process.run(["sleep", "60"]).status)
+
+    monkeypatch.setattr(process, "end_children", end_children_and_tell)
+    with pytest.raises(KeyError):
+        parallel.run(work, ["program", "failure"], threads=2)
+    assert statuses == [-signal.SIGKILL]
+
+
+def test_a_signal_just_as_a_program_starts_ends_that_program(monkeypatch):
+    """Left running, Apptainer would make its work folder again after that had been removed."""
+    programs = []
+
+    class Interrupted(subprocess.Popen):
+        def __init__(self, command, **options):
+            super().__init__(command, **options)
+            if command[0] == "sleep":
+                programs.append(self)
+                signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    with raising():
+        process.run(["sleep", "60"])
+    assert programs[0].poll() == -signal.SIGKILL
 
 
 def test_steps_that_work_ahead_give_their_results_in_order():

@@ -2,6 +2,9 @@
 
 import signal
 import subprocess
+from contextlib import contextmanager
+
+import pytest
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 
@@ -11,6 +14,17 @@ def stop_ignoring():
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler is not inherited
+
+
+@contextmanager
+def raising():
+    """Requires that Ctrl-C ends the block, whatever this process would otherwise do with it."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def interrupt(command, stage, number, cwd):

@@ -81,10 +81,11 @@ def run(
                 report(done, len(items))
     except BaseException:
         stop.set()
-        process.end_children()
         deadline = time.monotonic() + _GRACE_SECONDS
-        for worker in filter(threading.Thread.is_alive, workers):
-            worker.join(max(deadline - time.monotonic(), 0))
+        for worker in workers:
+            while worker.is_alive() and time.monotonic() < deadline:
+                process.end_children()  # each time, since a worker may have started one more
+                worker.join(0.05)
         raise
     return [results[number] for number in range(len(items))]
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfcontainer.common.causes import CAUSES
-from tfcontainer.host import bash
+from tfcontainer.host import bash, interruptions
 from tfcontainer.host.errors import Error
 from tfcontainer.node.logs.rank import certain_cause
 
@@ -55,36 +55,20 @@ def run(
     """Runs a program to its end. If we are interrupted, it and its children end first."""
     lines, started = [], time.monotonic()
     _log.debug("running %s", bash.join(map(str, command)))
-    with subprocess.Popen(
-        command,
-        env=env,
-        cwd=cwd,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
+    with _started(command, env, cwd) as process:
         assert process.stdin
         assert process.stdout
-        try:
-            with _ending_with_us(process.pid):
-                if on_start:
-                    on_start(process.pid)
-                with contextlib.suppress(BrokenPipeError), process.stdin:
-                    process.stdin.write(stdin)
-                for line in process.stdout:
-                    lines.append(line)
-                    if on_line:
-                        on_line(line.strip())
-                status, seconds = process.wait(), time.monotonic() - started
-            _log.debug("%s exited with %d after %.1f s", Path(command[0]).name, status, seconds)
-            return Result(status, "".join(lines))
-        except BaseException:
-            _kill(process.pid)
-            process.wait()
-            raise
+        if on_start:
+            on_start(process.pid)
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(stdin)
+        for line in process.stdout:
+            lines.append(line)
+            if on_line:
+                on_line(line.strip())
+        status, seconds = process.wait(), time.monotonic() - started
+    _log.debug("%s exited with %d after %.1f s", Path(command[0]).name, status, seconds)
+    return Result(status, "".join(lines))
 
 
 def end_children() -> None:
@@ -99,18 +83,51 @@ def _kill(group: int) -> None:
 
 
 @contextlib.contextmanager
-def _ending_with_us(group: int) -> Iterator[None]:
-    """Has a shell kill the process group if we die, which closes the shell's input.
+def _started(
+    command: Command, env: Mapping[str, str] | None, cwd: Path | None
+) -> Iterator[subprocess.Popen[str]]:
+    """Starts a program in a process group of its own, which is killed if the block fails."""
+    with _start_guard() as guard, contextlib.ExitStack() as cleanup:
+        assert guard.stdin
+        # Interrupted here, we would lose track of the program, and it would run on.
+        with interruptions.deferred():
+            process = subprocess.Popen(
+                command,
+                env=env,
+                cwd=cwd,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                start_new_session=True,
+            )
+            cleanup.enter_context(process)
+            cleanup.callback(_end, process)
+            _running.add(process.pid)
+            guard.stdin.write(b"%d\n" % process.pid)
+        yield process
+        guard.communicate(b"ended\n")
+
+
+def _end(process: subprocess.Popen[str]) -> None:
+    if process.returncode is None:
+        _kill(process.pid)
+        process.wait()
+    _running.discard(process.pid)
+
+
+def _start_guard() -> subprocess.Popen[bytes]:
+    """Starts a shell that reads a process group's id, and kills the group if no more follows.
 
     SIGKILL gives us no chance to end a child, which would write on beside the next build.
     """
-    command = ["/bin/sh", "-c", 'read -r _ || kill -s KILL -- "-$0"', str(group)]
-    with subprocess.Popen(
-        command, env={}, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as shell:
-        _running.add(group)
-        try:
-            yield
-            shell.communicate(b"\n")
-        finally:
-            _running.discard(group)
+    script = 'read -r group || exit; read -r _ || kill -s KILL -- "-$group"'
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script],
+        env={},
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
