@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import signal
+from unittest import mock
 
 import pytest
 
 from tests.image.test_faults import OFFLINE
-from tests.support import caches, packages
+from tests.support import caches, packages, signals
 from tests.support.commands import TFCONTAINER, answer, need, run, tfcontainer
 from tfcontainer.formats import labels
 from tfcontainer.host import cache, paths
@@ -154,3 +156,20 @@ def test_a_part_that_is_a_link_is_cleaned_and_nothing_else_changes(small_cache, 
     (small_cache / "segments").symlink_to(elsewhere)
     answer(capsys, "cache", "--clean")
     assert list(elsewhere.iterdir()) == [elsewhere / "mine"]
+
+
+@pytest.mark.parametrize("call", ["mkdir", "unlink"])
+def test_a_signal_as_a_scratch_folder_is_made_or_removed_leaves_nothing(call, tmp_path):
+    real = getattr(os, call)
+
+    def then_interrupt(*arguments, **options):
+        real(*arguments, **options)
+        signal.raise_signal(signal.SIGINT)
+
+    with (
+        signals.raising(),
+        mock.patch.object(os, call, then_interrupt),
+        paths.scratch(tmp_path, "a"),
+    ):
+        pass
+    assert list(tmp_path.iterdir()) == []

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO
 
+from tfcontainer.host import interruptions
 from tfcontainer.host.errors import Error
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -100,19 +101,23 @@ def scratch(parent: Path, name: str) -> Iterator[Path]:
     sweep(parent)
     prefix, suffix = f".{name[:50]}.", _partial()
     while True:
-        folder = Path(tempfile.mkdtemp(dir=parent, prefix=prefix, suffix=suffix))
-        try:
+        with ExitStack() as stack:
+            with interruptions.deferred():
+                folder = Path(tempfile.mkdtemp(dir=parent, prefix=prefix, suffix=suffix))
+                stack.callback(_remove_uninterrupted, folder)
             # Until it is locked, another process's sweep may take it. Then make another.
-            with ExitStack() as stack:
-                try:
-                    marker = stack.enter_context((folder / _IN_USE).open("a"))
-                except FileNotFoundError:
-                    continue
-                if try_lock(marker) and (folder / _IN_USE).exists():
-                    yield folder
-                    return
-        finally:
-            remove(folder)
+            try:
+                marker = stack.enter_context((folder / _IN_USE).open("a"))
+            except FileNotFoundError:
+                continue
+            if try_lock(marker) and (folder / _IN_USE).exists():
+                yield folder
+                return
+
+
+def _remove_uninterrupted(folder: Path) -> None:
+    with interruptions.deferred():
+        remove(folder)
 
 
 def write(path: Path, data: bytes, *, mode: int | None = None) -> None:
