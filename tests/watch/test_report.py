@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import answer, refusal, run, tfcontainer
+from tests.support.commands import answer, need, refusal, run, tfcontainer
 from tests.support.images import folder_image
 from tests.support.texts import TEXT
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
@@ -267,6 +267,7 @@ def test_a_limit_that_means_nothing_is_refused(tmp_path, capsys, options):
 
 
 def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
+    need("shellcheck", install="shellcheck")
     new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="2")
     old = folder_image(tmp_path / "old", stack="2.22", cuda="12.9")
     scripts = [
