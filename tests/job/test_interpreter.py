@@ -39,6 +39,8 @@ def environments(work, monkeypatch):
         ("venv/bin/long", None, "venv/bin/python"),
         ("env A=1 venv/bin/python train.py", None, "venv/bin/python"),
         ("timeout 3h venv/bin/python train.py", None, "venv/bin/python"),
+        ("xvfb-run venv/bin/python x.py", None, "venv/bin/python"),
+        ("xvfb-run -a venv/bin/trainer", None, "venv/bin/python"),
         ("env -u X nice -n 5 venv/bin/python train.py", None, "venv/bin/python"),
         ("mpirun -np 2 --bind-to none venv/bin/trainer", None, "venv/bin/python"),
         ("timeout 3h ./train.sh tools/bin/python", None, None),

@@ -5,26 +5,19 @@ Checking any other could stop a sound job. So where it cannot be told, the answe
 
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise, takewhile
 from pathlib import Path
 
-SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
+from tfcontainer.host import shell
+
+SHELLS = shell.SHELLS
 _IMAGE_PYTHON = "/opt/tf/bin/python"
 _PYTHON = re.compile(r"python[\d.]*")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_OPERATORS = "();&|\n"
-_LAUNCHERS = (
-    "env", "exec", "export", "nice", "nohup", "time", "timeout", "stdbuf", "numactl", "taskset",
-    "mpirun", "mpiexec", "horovodrun", "if", "then", "else", "while", "until", "do", "!", "{",
-)  # fmt: skip
-"""Words that go before a command."""
 _WITHOUT_PYTHON = (
     "cat", "cp", "date", "echo", "hostname", "ln", "ls", "mkdir", "mv", "nvidia-smi", "pwd", "rm",
-    "rsync", "set", "sleep", "tar", "tee", "true", "for", "done", "fi", "}", "[",
+    "rsync", "set", "sleep", "tar", "tee", "true", "unset",
 )  # fmt: skip
 
 
@@ -32,52 +25,49 @@ def python_of(command: Sequence[str], env: Mapping[str, str], folder: Path) -> s
     """Returns the Python that `command` runs, if that is certain and is not the image's."""
     if "/" in command[0] and _PYTHON.fullmatch(Path(command[0]).name):
         return command[0]  # an earlier job may yet make it
-    shell = _Shell(folder, env["PATH"].split(":") if "PATH" in env else [])
-    pythons = {shell.run(words) for words in simple_commands(command)} - {None}
+    state = _Shell(folder, env["PATH"].split(":") if "PATH" in env else [])
+    pythons = {state.run(words) for words in _followed_commands(command)} - {None}
     python = pythons.pop() if len(pythons) == 1 else None
     return None if python == _IMAGE_PYTHON else python
 
 
 def simple_commands(command: Sequence[str]) -> list[list[str]]:
-    """Returns the words of each command in `bash -c '...'`, or else the command itself."""
-    program, *arguments = command
-    if Path(program).name in SHELLS:
-        for option, script in pairwise(arguments):
-            if re.fullmatch(r"-[a-z]*c[a-z]*", option):
-                return _split(script)
-    return [list(command)]
+    """Returns the words of each command in `bash -c '...'`, or else the command itself.
+
+    The files of its redirections, and the values of its loops, follow as one more.
+    """
+    script = _script(command)
+    if script is None:
+        return [list(command)]
+    found = [each.words for each in shell.commands(script)]
+    nodes = shell.parse(shell.encode(script)).walk()
+    others = [node.text for node in nodes if node.role in ("destination", "value")]
+    if others:
+        found.append(shell.split(" ".join(others)))
+    return [list(map(_expand_home, words)) for words in found if words]
 
 
-def _split(script: str) -> list[list[str]]:
-    """Splits a script into commands. The start of a subshell is given as the command `(`."""
-    script = re.sub(r"\$\([^()]*\)", "$UNKNOWN", script.replace("\\\n", ""))
-    script = re.sub(r"\d?>&\d|&>", " >", script)  # these & end no command
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
-    try:
-        tokens = list(lexer)
-    except ValueError:  # an open quote, as in a here-document
-        return []
-    commands = []
-    for is_operator, group in groupby(
-        tokens, lambda word: bool(word) and not word.strip(_OPERATORS)
+def _script(command: Sequence[str]) -> str | None:
+    """Returns the script of `bash -c`, which launchers may come before."""
+    program = command[shell.program_index(command) :]
+    at = shell.script_index(program)
+    return program[at] if at else None
+
+
+def _followed_commands(command: Sequence[str]) -> list[list[str]]:
+    """Returns the commands that choose or run the Python, or none if they cannot be followed."""
+    script = _script(command)
+    if script is None:
+        return [list(command)]
+    if any(
+        n.is_unreadable or n.type == "subshell" for n in shell.parse(shell.encode(script)).walk()
     ):
-        words = list(takewhile(lambda word: not word.startswith("#"), group))
-        if is_operator and "(" in "".join(words):
-            commands.append(["("])
-        elif words and not is_operator:
-            commands.append(list(map(_expand_home, words)))
-    return commands
-
-
-def _after_options(words: list[str]) -> list[str]:
-    """Drops a launcher's own arguments, such as `3h`, `-n 5` or `-u NAME`."""
-    for at, word in enumerate(words):
-        is_program = "/" in word or _PYTHON.fullmatch(word) or word in SHELLS
-        is_value = at > 0 and words[at - 1].startswith("-") and not is_program
-        if not (re.match(r"[-\d]", word) or is_value):
-            return words[at:]
-    return []
+        return []
+    found = [[word for word in command[: shell.program_index(command)] if word.startswith("PATH=")]]
+    for each in shell.commands(script):
+        if all(above.type != "command_substitution" for above in each.node.ancestors()):
+            found.append(list(map(_expand_home, each.words)))
+    return found
 
 
 def _expand_home(word: str) -> str:
@@ -96,13 +86,13 @@ class _Shell:
 
     def run(self, words: Sequence[str]) -> str | None:
         """Follows one simple command. Returns the Python that it may run, or None."""
-        path, rest = self.path, list(words)
-        while rest and (rest[0] in _LAUNCHERS or _ASSIGNMENT.fullmatch(rest[0])):
-            word = rest.pop(0)
+        if words and words[0] == "export":
+            words = [word for word in words if shell.ASSIGNMENT.fullmatch(word)]
+        start = shell.program_index(words)
+        path, rest = self.path, words[start:]
+        for word in words[:start]:
             if word.startswith("PATH="):
                 path = self._new_path(word.removeprefix("PATH="))
-            elif word in _LAUNCHERS:
-                rest = _after_options(rest)
         if not rest:
             self.path = path
         elif rest[0] in (".", "source") and rest[1:] and rest[1].endswith("bin/activate"):

@@ -3,13 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from tfcontainer.job.convert import syntax
+from tfcontainer.host import shell
+from tfcontainer.host.errors import Error
 from tfcontainer.job.convert.commands import Converter, Target
 from tfcontainer.job.convert.draft import Draft, Note
 from tfcontainer.slurm import user_script
 
 __all__ = ["Conversion", "Target", "convert"]
 
+_MOST_DEPTH = 300
 # PBS, LSF and Grid Engine. A queue that is merely called gpu asks for none.
 _OTHER_GPU_REQUEST = re.compile(
     r"^#(PBS|BSUB|\$)\s[^#\n]*(gpus?(_\w+)?=0*[1-9]|(?<=\s)-gpu\s)", re.MULTILINE
@@ -36,7 +38,8 @@ def convert(script: str, target: Target) -> Conversion:
 
 def _convert(script: str, target: Target, *, keep_set_up: bool) -> Conversion:
     source = script.encode()
-    root = syntax.parse(source)
+    root = shell.parse(source)
+    _require_shallow(root)
     draft = Draft(root)
     first_command = next((n.start_byte for n in root.children if n.type != "comment"), len(source))
     header = source[:first_command].decode()
@@ -53,6 +56,18 @@ def _convert(script: str, target: Target, *, keep_set_up: bool) -> Conversion:
     converter = Converter(root, draft, target, asks_for_gpus=asks_for_gpus, keep_set_up=keep_set_up)
     converter.visit(root)
     return Conversion(draft.finish(), draft.notes, converter.in_image, asks_for_gpus)
+
+
+def _require_shallow(root: shell.Node) -> None:
+    level = [root]
+    for _ in range(_MOST_DEPTH):
+        level = [child for node in level for child in node.children]
+    if level:
+        line = root.source.count(b"\n", 0, level[0].start_byte) + 1
+        raise Error(
+            f"line {line} of the script nests or chains more than {_MOST_DEPTH} commands.",
+            fix="split it into several statements.",
+        )
 
 
 def _asks_for_gpus(header: str) -> bool:

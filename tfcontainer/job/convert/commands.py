@@ -3,15 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
-from tfcontainer.host import bash
-from tfcontainer.job.convert import programs, syntax
+from tfcontainer.host import bash, shell
+from tfcontainer.host.shell import SHELLS, Node, Word
+from tfcontainer.job.convert import programs
 from tfcontainer.job.convert.draft import Draft
 from tfcontainer.job.convert.environment import OldEnvironment
-from tfcontainer.job.convert.syntax import Node, Word
 from tfcontainer.job.convert.variables import REFERENCE, Variables
-from tfcontainer.job.interpreter import SHELLS
 from tfcontainer.slurm import user_script
 
 _RUN = "`tfcontainer run IMAGE --`"
@@ -40,7 +38,7 @@ class Converter:
         self._draft, self._target, self._variables = draft, target, Variables(root)
         self._old = OldEnvironment(draft, self._variables, keep=keep_set_up)
         self._needs_gpu = asks_for_gpus and not self._variables.may_hide_gpus
-        self._source, self._functions = root.source, syntax.function_names(root)
+        self._source, self._functions = root.source, shell.function_names(root)
         self.in_image = 0
         """How many commands run in the image, with those that did already."""
 
@@ -65,7 +63,7 @@ class Converter:
 
     def _command(self, node: Node) -> None:
         """Converts one command, which launchers such as srun or time may come before."""
-        whole = syntax.words(node)
+        whole = shell.words(node)
         words: Sequence[Word] = whole
         while words and self._is_launcher(words):
             words = programs.after_options(words)
@@ -78,11 +76,9 @@ class Converter:
             self._leave_unknown(whole[0])
 
     def _is_launcher(self, words: Sequence[Word]) -> bool:
-        if words[0].name == "command":
-            return not any(word.bare in ("-v", "-V") for word in words[1:2])
         if values := self._variables.values(words[0]):
             return all(map(programs.is_only_launcher, values))
-        return words[0].name in programs.LAUNCHERS
+        return programs.is_launcher([word.bare for word in words])
 
     def _program(self, node: Node, words: Sequence[Word], launcher: list[str]) -> None:
         """Converts the program that follows a command's launchers."""
@@ -113,7 +109,7 @@ class Converter:
         self._draft.note(start, f"Runs in the image{change}.")
         if program in programs.PYTHON_TOOLS:
             self._draft.point_out(start, f"the image must have {program}.")
-        for mpi in sorted(set(launcher) & set(programs.MPI_LAUNCHERS)):
+        for mpi in sorted(set(launcher) & set(shell.MPI_LAUNCHERS)):
             text = f"{mpi} is the host's. An MPI in the image must be of its kind."
             self._draft.point_out(start, text)
         self.in_image += 1
@@ -139,7 +135,7 @@ class Converter:
         if target.has_cuda and (not self._needs_gpu or user_script.NO_GPUS.search(before)):
             options += ["--gpus", "auto"]
         # With --env, `run` binds the path. It would refuse a variable that a launcher has dropped.
-        is_mpi = bool(set(launcher) & set(programs.MPI_LAUNCHERS))
+        is_mpi = bool(set(launcher) & set(shell.MPI_LAUNCHERS))
         if not (is_mpi or re.search(r"--export|\benv -", before)):
             for name in self._variables.exported_paths(offset):
                 options += ["--env", name]
@@ -165,7 +161,7 @@ class Converter:
             if not self._move(variable, launcher, variable.start):
                 self._leave_unknown(script)
         else:
-            inside = syntax.parse(self._source, script.start + 1, script.end - 1)
+            inside = shell.parse(self._source, script.start + 1, script.end - 1)
             if any(node.is_unreadable for node in inside.walk()):
                 self._leave_unknown(script)
             else:
@@ -204,10 +200,5 @@ def _inline_script(words: Sequence[Word]) -> Word | None:
     """Returns the argument of `eval` or `bash -c`, or None for any other command."""
     if words[0].name == "eval" and len(words) == 2:
         return words[1]
-    if words[0].name in SHELLS:
-        for option, script in pairwise(words[1:]):
-            if re.fullmatch(r"-[a-z]*c", option.bare):
-                return script
-            if not option.bare.startswith("-"):
-                break
-    return None
+    at = shell.script_index([word.bare for word in words])
+    return words[at] if at else None

@@ -1,15 +1,16 @@
 """A script with the changes that are to be made to it, and a note on each."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfcontainer.job.convert import syntax
-from tfcontainer.job.convert.syntax import Node
+from tfcontainer.host import shell
+from tfcontainer.host.shell import Node
 
 _MARK = "# tfcontainer: "
+_TEXT = ("string", "heredoc_body", "command_substitution", "ERROR")
 
 
 @dataclass(frozen=True, order=True)
@@ -55,9 +56,9 @@ class Draft:
 
     def note(self, offset: int, text: str, *, needs_checking: bool = False) -> None:
         """Puts a comment above the statement at this byte."""
-        start = syntax.line_start(self._source, offset)
-        while not syntax.takes_comment(self._root, start):
-            start = syntax.line_start(self._source, start - 1)
+        start = _line_start(self._source, offset)
+        while not _takes_comment(self._root, start):
+            start = _line_start(self._source, start - 1)
         line = bisect_left(self._line_ends, offset) + 1
         # A note quotes the script, and must stay one line of plain text.
         plain = "".join(c if c.isprintable() else " " for c in text.replace("\\\n", " "))
@@ -107,7 +108,7 @@ class Draft:
         """Returns the edits that add the notes, less those left by an earlier conversion."""
         edits = []
         for start, notes in self._notes.items():
-            line = self._source[start : syntax.line_end(self._source, start)].decode()
+            line = self._source[start : _line_end(self._source, start)].decode()
             indent = line[: len(line) - len(line.lstrip(" \t"))]
             present = self._comments_above(start)
             for comment in dict.fromkeys(f"{_MARK}{note}" for note in notes):
@@ -118,7 +119,7 @@ class Draft:
     def _comments_above(self, start: int) -> list[str]:
         comments = []
         while start:
-            end, start = start, syntax.line_start(self._source, start - 1)
+            end, start = start, _line_start(self._source, start - 1)
             line = self._source[start:end].decode().strip()
             if not line.startswith("#"):
                 break
@@ -144,12 +145,12 @@ class Draft:
 
     def _can_be_a_comment(self, statement: Node) -> bool:
         source, block = self._source, statement.parent
-        start = syntax.line_start(source, statement.start_byte)
+        start = _line_start(source, statement.start_byte)
         before = source[start : statement.start_byte]
-        after = source[statement.end_byte : syntax.line_end(source, statement.end_byte)]
+        after = source[statement.end_byte : _line_end(source, statement.end_byte)]
         if before.strip() or not re.fullmatch(rb"\s*;?\s*(#.*)?", after):
             return False
-        if start < self.keep_commands_before or not syntax.takes_comment(self._root, start):
+        if start < self.keep_commands_before or not _takes_comment(self._root, start):
             return False
         if not block or statement not in block.statements:
             return False
@@ -159,3 +160,34 @@ class Draft:
 
 def _only_silences(node: Node) -> bool:
     return node.type == "file_redirect" and bool(re.search(r"/dev/null$|>&\d$", node.text))
+
+
+def _line_start(source: bytes, offset: int) -> int:
+    return source.rfind(b"\n", 0, offset) + 1
+
+
+def _line_end(source: bytes, offset: int) -> int:
+    end = source.find(b"\n", offset)
+    return len(source) if end < 0 else end
+
+
+def _takes_comment(root: Node, start: int) -> bool:
+    """Whether a comment may go before the line at `start`, and change nothing."""
+    if start == 0:
+        return True
+    before = root.source[_line_start(root.source, start - 1) : start]
+    if before.endswith(b"\\\n") and not before.lstrip().startswith(b"#"):
+        return False
+    node = _around(root, start - 1)
+    return node.type in shell.BLOCKS and not any(above.type in _TEXT for above in node.ancestors())
+
+
+def _around(root: Node, offset: int) -> Node:
+    """Returns the smallest named node that holds this byte."""
+    node = root
+    while at := bisect_right(node.children, offset, key=lambda child: child.start_byte):
+        child = node.children[at - 1]
+        if child.end_byte <= offset or not child.is_named:
+            break
+        node = child
+    return node

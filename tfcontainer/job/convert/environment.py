@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tfcontainer.job.convert import programs, syntax
+from tfcontainer.host import shell
+from tfcontainer.host.shell import Node, Word
+from tfcontainer.job.convert import programs
 from tfcontainer.job.convert.draft import Draft
-from tfcontainer.job.convert.syntax import Node, Word
 from tfcontainer.job.convert.variables import Variables
 
 _REPLACED = "the image has its own Python, TensorFlow and CUDA."
@@ -28,7 +29,7 @@ class OldEnvironment:
 
     def command(self, node: Node, words: Sequence[Word]) -> bool:
         """Deals with a command if it belongs to the set-up, and says whether it does."""
-        name, arguments = words[0].name, [word.bare for word in words[1:]]
+        name, arguments = words[0].name, [word.text.strip("\"'") for word in words[1:]]
         is_manager = name in programs.ENVIRONMENT_MANAGERS and arguments[:1] != ["run"]
         if name in ("module", "ml") or (name == "spack" and arguments[:1] == ["load"]):
             self._modules(node, words)
@@ -43,7 +44,7 @@ class OldEnvironment:
     def assignments(self, node: Node) -> None:
         """Deals with an `export`, or with an assignment that is a statement by itself."""
         parts = [node] if node.type == "variable_assignment" else node.named_children
-        assigned = [syntax.assignment(part) for part in parts if part.type == "variable_assignment"]
+        assigned = [shell.assignment(part) for part in parts if part.type == "variable_assignment"]
         if assigned and len(assigned) == len(parts) and all(_is_set_up(*a) for a in assigned):
             self._remove(node, _REPLACED)
             self._unset.update(n for n, _ in assigned if programs.TOOLKIT_VARIABLE.fullmatch(n))

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tfcontainer.job.convert.syntax import Word
-from tfcontainer.job.interpreter import SHELLS
+from tfcontainer.host import shell
+from tfcontainer.host.shell import Word
 from tfcontainer.slurm import user_script
 
 PYTHON = re.compile(r"python(3(\.\d+)?)?")
@@ -20,12 +20,6 @@ RUNTIMES = (
     "apptainer", "singularity", "singularity_wrapper", "shifter", "enroot", "docker", "podman",
     "podman-hpc",
 )  # fmt: skip
-MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "ibrun", "jsrun", "aprun", "prun")
-LAUNCHERS = (
-    user_script.LAUNCHER, *MPI_LAUNCHERS, "time", "env", "exec", "nice", "ionice", "nohup",
-    "timeout", "stdbuf", "unbuffer", "numactl", "taskset", "setsid", "xargs", "xvfb-run",
-)  # fmt: skip
-"""Programs that run the command after their own options."""
 ENVIRONMENT_MANAGERS = (
     "conda", "mamba", "micromamba", "activate", "deactivate", "virtualenv", "mkvirtualenv",
     "workon", "pyenv", "uv", "poetry", "pipenv", "pixi",
@@ -66,14 +60,6 @@ ENVIRONMENT_FOLDER = re.compile(r"cuda|cudnn|conda|mamba|miniforge|tensorrt|nccl
 PYTHON_2_MODULE = re.compile(r"python[/-]?2\b|(ana|mini)conda2\b", re.IGNORECASE)
 SET_BY_ENVIRONMENTS = ("CONDA_PREFIX", "CONDA_DEFAULT_ENV", "VIRTUAL_ENV", "EBROOTCUDA")
 
-_OPTIONS = re.compile(r"\$\{?\w*(args|opts|options|flags|params)\W*", re.IGNORECASE)
-_TAKES_A_NAME = ("-J", "--job-name", "-p", "--partition", "-A", "--account", "-n", "--name")
-_TAKES_TWO = ("-mca", "--mca", "-genv", "-env")
-_FLAGS = (
-    "-u", "--unbuffered", "-l", "--label", "-v", "--verbose", "--pty", "--exclusive", "--exact",
-    "--overlap", "--", "--no-capture-output", "--live-stream",
-)  # fmt: skip
-
 
 def is_replaced_module(name: str) -> bool:
     """Whether a module gives Python, a package of it, or CUDA. Versions may name a toolchain."""
@@ -89,47 +75,21 @@ def is_host_module(name: str) -> bool:
     return bool(_HOST_MODULE.search(name))
 
 
-def after_options(words: Sequence[Word]) -> Sequence[Word]:
-    """Returns the command that the launcher `words[0]` runs. Empty if none is found.
+def is_launcher(command: Sequence[str]) -> bool:
+    """Whether a program of the host's runs the rest of this command."""
+    name = command[0].rpartition("/")[2]
+    return name == user_script.LAUNCHER or (shell.is_launcher(command) and name not in PYTHON_TOOLS)
 
-    No table has every launcher's options. So a word after an option is taken for its value, unless
-    it is a known program.
-    """
-    at = 1
-    while at < len(words):
-        word, before = words[at], words[at - 1].bare
-        is_flag = before in _FLAGS and (words[0].name, before) != ("env", "-u")
-        is_value = re.fullmatch(r"-\w|-[a-z_-]{2,}", before) and not is_flag
-        if word.bare in _TAKES_TWO:
-            at += 2
-        elif _is_setting(word) or (before == "timeout" and word.bare.startswith("$")):
-            pass
-        elif not is_value or (_is_known_program(word) and not _is_name(words, at)):
-            return words[at:]
-        at += 1
-    return []
+
+def after_options(words: Sequence[Word]) -> Sequence[Word]:
+    """Returns the command that the launcher `words[0]` runs. Empty if none is found."""
+    known = (*PYTHON_TOOLS, *RUNTIMES, *ENVIRONMENT_MANAGERS, user_script.LAUNCHER, "tfcontainer")
+    return words[shell.after_options([word.bare for word in words], known) :]
 
 
 def is_only_launcher(value: str) -> bool:
     """Whether a variable's value is a launcher with its options, or only options."""
-    words = [Word(text, 0, 0) for text in value.rstrip(")").split()]
-    if words and words[0].name in LAUNCHERS:
-        return not after_options(words)
+    texts = value.rstrip(")").split()
+    if texts and is_launcher(texts):
+        return not after_options([Word(text, 0, 0) for text in texts])
     return value.startswith("-")
-
-
-def _is_setting(word: Word) -> bool:
-    """Whether this is an option, a number, an assignment, or a variable named as one of options."""
-    return bool(
-        re.match(r"-|\d[\d.,-]*[smhd]?$|0x|\w+=", word.bare) or _OPTIONS.fullmatch(word.bare)
-    )
-
-
-def _is_name(words: Sequence[Word], at: int) -> bool:
-    """Whether this is a job or an environment that is called like a program."""
-    return words[at - 1].bare in _TAKES_A_NAME and words[0].name != "time"
-
-
-def _is_known_program(word: Word) -> bool:
-    known = (*PYTHON_TOOLS, *SHELLS, *RUNTIMES, *LAUNCHERS, *ENVIRONMENT_MANAGERS, "tfcontainer")
-    return word.name in known or bool(re.fullmatch(r"python[\d.]*|.*\.(py|sh)", word.name))

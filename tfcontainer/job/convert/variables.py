@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 
-from tfcontainer.job.convert import programs, syntax
-from tfcontainer.job.convert.syntax import Node, Word
+from tfcontainer.host import shell
+from tfcontainer.host.shell import Node, Word
+from tfcontainer.job.convert import programs
 
 REFERENCE = re.compile(r"\$\{?(\w+)(?:\[[@*]\])?\}?")
 DEFAULT = re.compile(r"\$\{\w+:?[-=]([^{}]*)\}")
@@ -25,7 +26,7 @@ class Variables:
         for node in root.walk():
             if node.type != "variable_assignment":
                 continue
-            name, value = syntax.assignment(node)
+            name, value = shell.assignment(node)
             if default := DEFAULT.fullmatch(value):
                 self._values[name].append(default[1])
             elif not re.match(rf"\w+\+=|\w+=\W*\$\{{?{re.escape(name)}\b", node.text):

@@ -1,18 +1,18 @@
-"""Splits a recipe's shell lines into simple commands."""
+"""Joins a recipe's continued lines, fills in its variables, and finds each line's commands."""
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile
 
+from tfcontainer.host import shell
 from tfcontainer.packages.readers.reading import MAX_LENGTH, require_short
 
+split = shell.split
+
+_BEFORE_A_COMMAND = ("export", "{", "}", "then", "do", "else")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?-([^}$]*))?\}")
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?(['\"]?)([A-Za-z_]\w*)\1")
-_OPERATOR = re.compile(r"[;&|()<>]+")
-_QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)|`[^`]*`|\\."""
-_WORD = re.compile(rf"""[;&|()<>]+|(?:{_QUOTED}|[^\s;&|()<>'"\\])+|\S""")
 
 
 @dataclass(frozen=True)
@@ -72,30 +72,20 @@ def expand(text: str, variables: Mapping[str, str], place: str) -> str:
 
 
 def commands(text: str) -> Iterator[Command]:
-    """Yields the line's commands without their redirections, and with their quotes."""
-    words: list[str] = []
-    is_fallback = is_target = False
-    for word in [*takewhile(lambda word: word[0] != "#", _WORD.findall(text)), ";"]:
-        if not _OPERATOR.fullmatch(word):
-            if not is_target:
-                words.append(word)
-            is_target = False
-        elif "<" in word or ">" in word:
-            is_target = True
-            if words[-1:] in (["1"], ["2"]):
-                words.pop()
-        else:
-            if words:
-                yield Command(" ".join(words), is_fallback)
-            if words or "||" in word:
-                words, is_fallback = [], "||" in word
+    """Yields the line's commands with their quotes, and without redirections."""
+    is_fallback = False
+    for operator, piece in shell.pieces(text):
+        is_fallback = is_fallback or operator == "||"
+        if piece:
+            yield Command(piece, is_fallback)
+            is_fallback = False
 
 
-def split(command: str) -> list[str]:
-    """Returns the command's words, or none if a quote is left open. $(...) stays one word."""
-    try:
-        return shlex.split(
-            re.sub(_QUOTED, lambda q: "$(...)" if q[0][0] in "$`" else q[0], command)
-        )
-    except ValueError:
-        return []
+def split_assignments(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the variables that a command sets, and the command proper, without its launchers."""
+    words = list(dropwhile(lambda word: word in _BEFORE_A_COMMAND, words))
+    start = shell.program_index(words)
+    if "xargs" in words[:start]:  # it adds arguments that cannot be known
+        start = words.index("xargs")
+    settings = filter(None, map(shell.ASSIGNMENT.fullmatch, words[:start]))
+    return {setting[1]: setting[2] for setting in settings}, words[start:]
