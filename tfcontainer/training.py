@@ -25,6 +25,8 @@ REQUEUE_STATUS = 75
 """After `stop_requested()`, a program that has saved its state exits with this, to be requeued."""
 
 _COMMUNICATIONS = ("auto", "nccl", "ring")
+# MPI's come first: under mpirun, Slurm's is the rank of the node's daemon.
+_RANKS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 _CALLBACK_NUMBERS = itertools.count()
 _STRATEGIES: dict[str, Any] = {}
 """Empty, or the one strategy that was made, under the communication that was asked for."""
@@ -76,7 +78,13 @@ def _new_strategy(communication: str) -> Any:
 
 def is_chief() -> bool:
     """Whether this is the task that should write results: the first, or the only one."""
-    return int(_tf_config().get("task", {}).get("index", 0)) == 0
+    config = _tf_config()
+    if "task" in config:
+        first = "chief" if "chief" in config.get("cluster", {}) else "worker"
+        return (
+            config["task"].get("type", first) == first and int(config["task"].get("index", 0)) == 0
+        )
+    return next((os.environ[name] for name in _RANKS if name in os.environ), "0") == "0"
 
 
 def stop_requested() -> bool:

@@ -2,18 +2,28 @@
 
 import codecs
 import json
+import re
 import shlex
+import subprocess
 import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import answer, refusal, run, tfcontainer
+from tests.support.commands import TFCONTAINER, answer, refusal, run, tfcontainer
+from tfcontainer.formats import labels
 from tfcontainer.job import local
-from tfcontainer.job.convert import Target, convert
+from tfcontainer.job.convert import Contents, Target, convert
+from tfcontainer.packages.lock import Lock
 
-TARGET = Target(("tfcontainer",), "/i/tf.sif")
+CONTENTS = Contents(
+    "2.22.0",
+    {"tensorflow": "2.22.0", "keras": "3.16.0", "numpy": "2.5.5"},
+    programs=frozenset({"f2py", "tensorboard", "jupyter"}),
+    tools=frozenset({"ffmpeg"}),
+)
+TARGET = Target(("tfcontainer",), "/i/tf.sif", contents=CONTENTS)
 HEADER = "#!/bin/bash\n#SBATCH --gres=gpu:1\n"
 LAST = "python last.py\n"
 
@@ -99,7 +109,7 @@ def test_python_is_run_in_the_image(lines):
         ("srun conda run -n tf --no-capture-output python a.py", "srun RUN python a.py"),
         ("uv run python a.py", "RUN python a.py"),
         ("module load gcc/12 cuda/11 cuDNN/8 openmpi", "module load gcc/12 openmpi"),
-        ("ml OpenMPI/4.1-CUDA-11 TensorFlow/2.11-foss", "ml OpenMPI/4.1-CUDA-11"),
+        ("ml OpenMPI/4.1-CUDA-11 TensorFlow/2.22-foss", "ml OpenMPI/4.1-CUDA-11"),
         ("conda activate tf || exit 1", "true || exit 1"),
         ("cd a; source activate tf; ls", "cd a; true; ls"),
         ("if [ -d v ]; then\n  . v/bin/activate\nfi", "if [ -d v ]; then\n  true\nfi"),
@@ -108,7 +118,11 @@ def test_python_is_run_in_the_image(lines):
         ("module load \\\n  cuda", "# module load \\\n#   cuda"),
         ("bash -c 'conda activate a; python a.py'", "bash -c 'true; RUN python a.py'"),
         ("srun --gres=gpu:0 python a.py", "srun --gres=gpu:0 RUN --gpus auto python a.py"),
-        ("export DATA=/data/x\npython a.py", "export DATA=/data/x\nRUN --env DATA python a.py"),
+        ("micromamba -n tf run python a.py", "RUN python a.py"),
+        ("uv --offline run python a.py", "RUN python a.py"),
+        ("pyenv exec python a.py", "RUN python a.py"),
+        ("f2py -v", "RUN f2py -v"),
+        ("srun env/bin/tensorboard --logdir a", "srun RUN tensorboard --logdir a"),
     ],
 )
 def test_what_is_rewritten(before, after):
@@ -123,9 +137,9 @@ def test_what_is_rewritten(before, after):
     [
         "module load anaconda3/2023.3 cudatoolkit/11.8",
         "module add libs/cuda  # for the GPU",
-        "module -q load py-tensorflow/2.9 > /dev/null 2>&1",
-        "ml TensorFlow/2.15.1-foss-2023a-CUDA-12.1.1",
-        'module load "languages/anaconda3/2019.07-tflow-1.14"',
+        "module -q load py-tensorflow/2.22 > /dev/null 2>&1",
+        "ml TensorFlow/2.22.0-foss-2023a-CUDA-12.1.1",
+        'module load "languages/anaconda3/2019.07-tflow-2.22"',
         "spack load py-keras",
         "conda activate tf",
         "source activate tf",
@@ -138,6 +152,9 @@ def test_what_is_rewritten(before, after):
         "export LD_LIBRARY_PATH=$CONDA_PREFIX/lib:$LD_LIBRARY_PATH",
         "export XLA_FLAGS=--xla_gpu_cuda_data_dir=/apps/cuda",
         "export CUDA_HOME=/usr/local/cuda",
+        "export PATH=/usr/local/cuda-11.8/bin${PATH:+:${PATH}}",
+        "module load python3/intel/3.6.3 cudnn/v7 numpy",
+        "conda env list",
     ],
 )
 def test_the_old_environment_is_commented_out(line):
@@ -162,7 +179,7 @@ def test_an_installation_is_sent_to_the_build(line):
         "source ~/.bashrc",
         "echo python train.py; cp train.py $TMPDIR",
         "# python old.py",
-        "export PATH=$HOME/bin:/usr/local/cuda/bin:$PATH",
+        "export DATA=/data/secondary",
         "export XLA_FLAGS=--xla_dump_to=x",
         "srun hostname",
         "printf '%s\\n' 'conda activate tf'",
@@ -180,7 +197,34 @@ def test_other_lines_are_kept_without_a_word(line):
         ("bash inner.sh", "inner.sh was not read"),
         ("source setup.sh", "setup.sh was not read"),
         ("$PROGRAM a.py", "$PROGRAM runs on the host"),
-        ("srun singularity exec --nv old.sif python a.py", "a container of its own"),
+        ("srun singularity exec --pwd /a old.sif python a.py", "a container of its own"),
+        ("singularity run old.sif python a.py", "a container of its own"),
+        ("singularity exec old.sif ./run.sh", "a container of its own"),
+        ("singularity exec -B lib:/opt old.sif python a.py", "a container of its own"),
+        ("B=/a,/b\nsingularity exec -B $B old.sif python a.py", "a container of its own"),
+        ("OPTS=--container-image=x\nsrun $OPTS python a.py", "starts a container"),
+        ("poetry -C proj run python a.py", "poetry works on the host"),
+        ("uv run --directory proj python a.py", "uv works on the host"),
+        ("uv run --env-file .env python a.py", "uv works on the host"),
+        ("conda run --cwd proj -n tf python a.py", "conda works on the host"),
+        ("conda env export > environment.yml", "conda works on the host"),
+        ("conda list > packages.txt", "conda works on the host"),
+        ("cd $(conda info --base)/data", "conda works on the host"),
+        ("ls $(poetry env info -p)/*", "poetry works on the host"),
+        ("nvcc --version | tee log", "nvcc runs on the host"),
+        ("source ./activate.sh", "was not read"),
+        ("./accelerate a", "./accelerate runs on the host"),
+        ("./install.sh python 3.9", "./install.sh runs on the host"),
+        ('PY=/e/bin/python\nPY="$PY -O"\n$PY a.py', "$PY runs on the host"),
+        ("trainer --fast", "tfcontainer build --requirements"),
+        ("module load secondary", "cannot use secondary"),
+        ("module load opencv-python python/opencv/4", "cannot use opencv-python python/opencv/4"),
+        ("module load digits", "cannot use digits"),
+        ("export PATH=$HOME/secondary/bin:$PATH", "full paths"),
+        ("export PATH=$HOME/bin:/usr/local/cuda/bin:$PATH", "full paths"),
+        ("export LD_LIBRARY_PATH=~/my_cuda_ops/build:$LD_LIBRARY_PATH", "--env LD_LIBRARY_PATH"),
+        ("export PYTHONPATH=$HOME/my-keras", "--env PYTHONPATH"),
+        ("ls ${EBROOTPYTHON}/lib", "$EBROOTPYTHON may no longer be set"),
         ("srun --container-image=x python a.py", "starts a container"),
         ("nsys profile python a.py", "nsys runs on the host"),
         ("sbatch --wrap 'python a.py'", "sbatch runs on the host"),
@@ -189,7 +233,7 @@ def test_other_lines_are_kept_without_a_word(line):
         ("module restore mine", "saved collection"),
         ("cat > job <<EOF\npython a.py\nEOF", "here-document"),
         ("ls $CONDA_PREFIX", "$CONDA_PREFIX may no longer be set"),
-        ("export PYTHONPATH=/apps/lib/site-packages", "--bind"),
+        ("export PYTHONPATH=/apps/lib/site-packages", "leads into the old environment"),
         ("#\nls\n#SBATCH --time=5", "ignores directives after the first command"),
         ("tfcontainer run other.sif -- python a.py", "runs in other.sif already"),
     ],
@@ -199,6 +243,87 @@ def test_what_is_not_understood_is_left_and_pointed_out(lines, words):
     assert text == lines.replace("tfcontainer run", "RUN")
     assert note.needs_checking
     assert words in note.text
+
+
+def to_check(lines):
+    return [(note.line - 2, note.text) for note in body(lines)[1] if note.needs_checking]
+
+
+@pytest.mark.parametrize(
+    ("line", "stack"),
+    [
+        ("module load TensorFlow/1.15.2-fosscuda-2019b-Python-3.7.4", "1.15"),
+        ("module load tensorflow/python3.6/1.5.0", "1.15"),
+        ("ml gcc tensorflow-gpu/py3/2.1.0", "2.1"),
+        ("ml tensorflow/gpu-2.2.0-py37", "2.2"),
+        ("V=2.4\nml tensorflow/$V", "2.4"),
+        ("conda activate tf2.10", "2.10"),
+        ("source ~/envs/tf1/bin/activate", "1.15"),
+        ("conda run -n tensorflow_2.3 python a.py", "2.3"),
+        ("/envs/tf-2.8/bin/python a.py", "2.8"),
+    ],
+)
+def test_another_tensorflow_is_sent_to_its_stack(line, stack):
+    ((_, text),) = to_check(line)
+    assert text.endswith(f"tfcontainer build --stack {stack} --output /i/tf.sif")
+
+
+def test_one_build_closes_every_gap():
+    notes = to_check("ml TensorFlow/1.15.2\nml matplotlib/3.1.1 Keras/2.3.1\njupyter notebook")
+    fix = (
+        "With matplotlib, keras==2.3.1, notebook in requirements.txt: "
+        "tfcontainer build --stack 1.15 --requirements requirements.txt --output /i/tf.sif"
+    )
+    assert notes == [
+        (1, f"this was TensorFlow 1.15, and the image has 2.22.0. {fix}"),
+        (2, f"the image has no matplotlib. {fix}"),
+        (2, f"this was keras 2.3.1, and the image has 3.16.0. {fix}"),
+        (3, f"the image has no jupyter-notebook. {fix}"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "export PATH=/miniconda3/envs/maps/bin:$PATH\nexport PROJ_LIB=/miniconda3/envs/maps/share",
+        "source ~/maps/bin/activate\nexport PROJ_LIB=$HOME/maps/share/proj",
+        "E=/a/maps; conda activate $E\nPROJ_LIB=$E/share; export PROJ_LIB",
+        ". /a/maps/bin/activate\nPROJ_LIB=/a/maps/share python a.py",
+        ". /a/maps/bin/activate\nenv PROJ_LIB=/a/maps/share python a.py",
+    ],
+)
+def test_a_variable_that_leads_into_the_old_environment(lines):
+    ((line, text),) = to_check(lines)
+    assert line == 2
+    assert "PROJ_LIB leads into the old environment" in text
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("srun /site/pin.sh python a.py", "srun /site/pin.sh RUN python a.py", "run its arguments"),
+        ("bash pin.sh 2 python -m a", "bash pin.sh 2 RUN python -m a", "run its arguments"),
+        (
+            'apptainer exec --nv -B /a:/data,$B --bind="/c,/d:/e:ro" old.sif python a.py',
+            'RUN --bind /a:/data --bind $B --bind "/c" --bind "/d:/e:ro" python a.py',
+            "replaces old.sif",
+        ),
+        ("ffmpeg -i a", "RUN ffmpeg -i a", "the image's ffmpeg"),
+        ("papermill a b", "RUN papermill a b", "With papermill in requirements.txt"),
+        ("pipenv run python a.py", "RUN python a.py", ".env"),
+        ("conda activate a\nconda activate b", "# conda activate a\n# conda activate b", "a and b"),
+        ("ml python/intel/2.7.12", "# ml python/intel/2.7.12", "Python 2"),
+    ],
+)
+def test_what_is_rewritten_and_pointed_out(before, after, words):
+    ((_, text),) = to_check(before)
+    assert body(before)[0] == after
+    assert words in text
+
+
+def test_exported_paths_are_not_repeated_for_each_command():
+    script = "".join(f"export DATA{n}=/data/{n}\npython a.py\n" for n in range(1000))
+    assert len(convert(script, TARGET).script) < 5 * len(script)
 
 
 def test_a_long_chain_is_commented_out():
@@ -296,6 +421,35 @@ def test_a_file_from_windows_gives_the_same(work, capsys, saved):
     assert answer(capsys, "convert", "gpu", "saved") == answer(capsys, "convert", "gpu", "clean")
 
 
+def test_bytes_that_are_not_edited_stay(work):
+    start = b"#!/bin/bash\n# gr\xf6\xdfe\ntr -d '\r' < a > b\n"
+    end = "python a.py 'Screenshot 9.41\u202fAM\u00a0\u200b.png' ".encode() + b"caf\xe9 a\rb\n"
+    (work / "job").write_bytes(start + end)
+    printed = subprocess.check_output([*TFCONTAINER, "convert", "gpu", "job"])
+    assert printed.startswith(start)
+    assert printed.endswith(b" -- " + end)
+
+
+def test_the_image_is_asked_what_it_has(work, capsys, cpu_image):
+    (work / "job").write_text("ml numpy\nml matplotlib\nf2py -v\njupyter-notebook\nsha256sum a\n")
+    script = answer(capsys, "convert", cpu_image, "job")
+    assert re.findall(r" -- (\S+)", script) == ["f2py", "jupyter-notebook"]
+    assert re.findall(r"the image has no (\S+)\.", script) == ["matplotlib", "jupyter-notebook"]
+
+
+def test_a_folder_image_is_asked_too(work, capsys):
+    files = {
+        labels.PACKAGES: Lock("").text(),
+        "opt/tf/bin/trainer": "#!/opt/tf/bin/python\n",
+        "opt/tf/bin/sha256sum": "\x7fELF\0",
+    }
+    for name, text in files.items():
+        (work / "gpu" / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / "gpu" / name).write_text(text)
+    (work / "job").write_text("trainer a\nsha256sum a\n")
+    assert re.findall(r" -- (\S+)", answer(capsys, "convert", "gpu", "job")) == ["trainer"]
+
+
 @pytest.fixture
 def runtimes_module(work, monkeypatch):
     """As after `module load apptainer`."""
@@ -360,6 +514,7 @@ def test_warnings(work, image, script, warning):
         ("job gpu", SCRIPT, "name the image, and then the script"),
         ("gpu absent", "", "cannot read absent"),
         ("gpu job", "", "job is empty"),
+        ("gpu job", "\x7fELF\0", "job is not text"),
         pytest.param("gpu job", "ls && " * 400 + "ls", "chains more than 300", id="deep"),
         ("gpu job", "#!/bin/tcsh\npython a.py\n", "not a script for bash or sh"),
         ("gpu job", "#!/usr/bin/env python\nimport os\n", "not a script for bash or sh"),
@@ -370,28 +525,6 @@ def test_refusals(work, capsys, arguments, script, message):
     (work / "job").write_text(script)
     status, printed = refusal(capsys, "convert", *arguments.split())
     assert (status, message in printed) == (1, True), printed
-
-
-@pytest.mark.parametrize("command", ["bash job", "bash -l job", "./job"])
-def test_a_job_script_as_the_command_is_sent_to_convert(work, command):
-    (work / "job").write_text(SCRIPT)
-    printed = tfcontainer("script", "gpu", "--", *command.split()).stderr
-    assert "#SBATCH lines are ignored" in printed
-    assert f"Fix: tfcontainer convert gpu {command.split()[-1]} > new.sbatch" in printed
-
-
-def test_a_literal_variable_gets_a_form_that_works(work):
-    command = ["printf", "%s|", "--fold=$SLURM_ARRAY_TASK_ID", "${SLURM_ARRAY_TASK_ID}a", '$A "b"']
-    printed = tfcontainer("script", "--array=0-3", "gpu", "--", *command).stderr
-    assert "will get the text $SLURM_ARRAY_TASK_ID" in printed
-    right = shlex.split(printed.partition("Fix: -- ")[2])
-    assert run(*right, env={"SLURM_ARRAY_TASK_ID": 2}).stdout == '--fold=2|2a|$A "b"|'
-    assert tfcontainer("script", "--array=0-3", "gpu", "--", *right).stderr == ""
-
-
-def test_a_literal_variable_in_env_is_warned_of(work):
-    printed = tfcontainer("script", "--env=K=$SLURM_ARRAY_TASK_ID", "gpu", "--", "true").stderr
-    assert """Fix: -- bash -c 'K="$SLURM_ARRAY_TASK_ID" COMMAND'""" in printed
 
 
 @pytest.mark.parametrize(

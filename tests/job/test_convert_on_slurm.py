@@ -55,3 +55,16 @@ def test_an_old_script_is_converted_run_and_found(researcher, toy_folder, scratc
     assert "python train.py --fold 2" in report
     assert "--time 0:05:00" in report
     assert typed("tfcontainer explain").stdout.startswith("The run finished.")
+
+
+def test_of_two_ranks_only_the_first_is_chief(researcher, toy_folder, scratch):
+    scratch.chmod(0o777)
+    (scratch / "rank.py").write_text(
+        "import os, tfcontainer.training as training\n"
+        "open('rank' + os.environ['SLURM_PROCID'], 'w').write(str(training.is_chief()))\n"
+    )
+    (scratch / "old").write_text("#!/bin/bash\n#SBATCH --nodes=2\nsrun python rank.py\n")
+    line = f"tfcontainer convert {toy_folder} old > new && sbatch --parsable new"
+    job = researcher.run("bash", "-ic", line, cwd=scratch).stdout.strip().partition(";")[0]
+    until(lambda: not researcher.run("squeue", "--noheader", f"--jobs={job}").stdout)
+    assert [(scratch / f"rank{rank}").read_text() for rank in (0, 1)] == ["True", "False"]

@@ -35,7 +35,7 @@ def convert(image: Path, script: Path, site: str | None, binds: tuple[str, ...])
     from tfcontainer.job.convert.on_host import convert_file  # slow to import
 
     conversion, warnings = convert_file(script, image, site, binds)
-    click.echo(conversion.script.encode(), nl=False)
+    click.echo(conversion.script.encode(errors="surrogateescape"), nl=False)
     _summarise(conversion, script)
     for warning in warnings:
         printing.warn(warning)
@@ -51,7 +51,6 @@ def _summarise(conversion: "Conversion", script: Path) -> None:
         return
     to_check = len({note.line for note in conversion.notes if note.needs_checking})
     click.echo(
-        f"{conversion.in_image} command(s) run in the image; {to_check} line(s) to check. "
-        "A folder that only your code names needs --bind.",
+        f"{conversion.in_image} command(s) run in the image; {to_check} line(s) to check.",
         err=True,
     )

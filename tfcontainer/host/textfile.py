@@ -17,18 +17,27 @@ _INVISIBLES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufe
 
 def read(path: Path, *, fix: str, limit: int = LIMIT) -> str:
     """Returns the file's text, with plain spaces and line ends."""
+    return decode(read_bytes(path, fix=fix, limit=limit), str(path), limit=limit)
+
+
+def read_bytes(path: Path, *, fix: str, limit: int = LIMIT) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}.", fix=fix) from error
-    return decode(data, str(path), limit=limit)
+    _require_small(data, str(path), limit)
+    return data
+
+
+def _require_small(data: bytes, name: str, limit: int) -> None:
+    if len(data) > limit:
+        raise Error(f"{name} is larger than {limit / 10**6:g} MB.", fix="name the right file.")
 
 
 def decode(data: bytes, name: str, *, limit: int = LIMIT) -> str:
     """Returns the text of the file called `name`: UTF-8, or what its byte order mark says."""
-    if len(data) > limit:
-        raise Error(f"{name} is larger than {limit / 10**6:g} MB.", fix="name the right file.")
+    _require_small(data, name, limit)
     text: str = webencodings.decode(data, "utf-8")[0]
     text = text.replace("\r\n", "\n").replace("\r", "\n").translate(_INVISIBLES)
     for number, line in enumerate(text.split("\n"), 1):

@@ -7,9 +7,10 @@ from tfcontainer.host import shell
 from tfcontainer.host.errors import Error
 from tfcontainer.job.convert.commands import Converter, Target
 from tfcontainer.job.convert.draft import Draft, Note
+from tfcontainer.job.convert.needs import Contents
 from tfcontainer.slurm import user_script
 
-__all__ = ["Conversion", "Target", "convert"]
+__all__ = ["Contents", "Conversion", "Target", "convert"]
 
 _MOST_DEPTH = 300
 # PBS, LSF and Grid Engine. A queue that is merely called gpu asks for none.
@@ -37,12 +38,12 @@ def convert(script: str, target: Target) -> Conversion:
 
 
 def _convert(script: str, target: Target, *, keep_set_up: bool) -> Conversion:
-    source = script.encode()
+    source = shell.encode(script)
     root = shell.parse(source)
     _require_shallow(root)
     draft = Draft(root)
     first_command = next((n.start_byte for n in root.children if n.type != "comment"), len(source))
-    header = source[:first_command].decode()
+    header = source[:first_command].decode(errors="surrogateescape")
     late = [
         node.start_byte
         for node in root.children
@@ -54,7 +55,7 @@ def _convert(script: str, target: Target, *, keep_set_up: bool) -> Conversion:
 
     asks_for_gpus = _asks_for_gpus(header)
     converter = Converter(root, draft, target, asks_for_gpus=asks_for_gpus, keep_set_up=keep_set_up)
-    converter.visit(root)
+    converter.convert(root)
     return Conversion(draft.finish(), draft.notes, converter.in_image, asks_for_gpus)
 
 

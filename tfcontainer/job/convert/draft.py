@@ -52,7 +52,7 @@ class Draft:
         return sorted({note for notes in self._notes.values() for note in notes})
 
     def replace(self, start: int, end: int, text: str) -> None:
-        self._edits.append(_Edit(start, end, text.encode()))
+        self._edits.append(_Edit(start, end, shell.encode(text)))
 
     def note(self, offset: int, text: str, *, needs_checking: bool = False) -> None:
         """Puts a comment above the statement at this byte."""
@@ -93,7 +93,9 @@ class Draft:
             text = f"{what}: {removal.reason}"
             self.note(removal.node.start_byte, text, needs_checking=removal.needs_checking)
         for statement in commented:
-            lines = self._source[statement.start_byte : statement.end_byte].decode()
+            lines = self._source[statement.start_byte : statement.end_byte].decode(
+                errors="surrogateescape"
+            )
             self.replace(
                 statement.start_byte, statement.end_byte, "# " + lines.replace("\n", "\n# ")
             )
@@ -102,13 +104,15 @@ class Draft:
         for start, end, new in sorted([*self._comments(), *self._edits], key=lambda e: e[:2]):
             pieces += [self._source[done:start], new]
             done = end
-        return b"".join([*pieces, self._source[done:]]).decode()
+        return b"".join([*pieces, self._source[done:]]).decode(errors="surrogateescape")
 
     def _comments(self) -> list[_Edit]:
         """Returns the edits that add the notes, less those left by an earlier conversion."""
         edits = []
         for start, notes in self._notes.items():
-            line = self._source[start : _line_end(self._source, start)].decode()
+            line = self._source[start : _line_end(self._source, start)].decode(
+                errors="surrogateescape"
+            )
             indent = line[: len(line) - len(line.lstrip(" \t"))]
             present = self._comments_above(start)
             for comment in dict.fromkeys(f"{_MARK}{note}" for note in notes):
@@ -120,7 +124,7 @@ class Draft:
         comments = []
         while start:
             end, start = start, _line_start(self._source, start - 1)
-            line = self._source[start:end].decode().strip()
+            line = self._source[start:end].decode(errors="surrogateescape").strip()
             if not line.startswith("#"):
                 break
             comments.append(line)

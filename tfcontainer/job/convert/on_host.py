@@ -2,20 +2,29 @@
 
 import os
 import re
+import shutil
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+import tomli
+import webencodings
+from packaging.utils import canonicalize_name
 
 from tfcontainer.formats import labels
 from tfcontainer.host import process, textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.job import binds as job_binds
 from tfcontainer.job import sites
-from tfcontainer.job.convert import Conversion, Target, convert
+from tfcontainer.job.convert import Contents, Conversion, Target, convert
+from tfcontainer.job.convert.programs import PYTHON
+from tfcontainer.packages.lock import Lock
 from tfcontainer.runtime import apptainer
 
 _ORDER = "name the image, and then the script: tfcontainer convert tf.sif job.sbatch"
+_IMAGE_PROGRAMS = "opt/tf/bin"
 _SYSTEM_PATH = ("/bin", "/usr/bin", "/usr/local/bin")
 _RESETS_PATH = re.compile(
     r"\A#!.* (-l|--login)\b|^#.*--export[= ]NONE|^[^#\n]*\b(module|ml) .*\b(purge|reset)\b", re.M
@@ -31,9 +40,10 @@ def convert_file(
         raise Error(f"{image} is neither a SIF nor a folder image.", fix=_ORDER)
     text = _read(script)
     # A script may be written before its image is built.
-    own_labels = labels.read(image).own if image.exists() else {}
-    has_cuda = not own_labels or "cuda" in own_labels
-    target = Target(_launcher(), str(image.absolute()), has_cuda, _options(site, binds))
+    description = labels.read(image) if image.exists() else labels.Description({})
+    has_cuda = not description.is_cpu_only
+    options, contents = _options(site, binds), _contents(image, description)
+    target = Target(_launcher(), str(image.absolute()), has_cuda, options, contents)
     conversion = convert(text, target)
     _require_valid_bash(text, conversion.script, script)
 
@@ -45,6 +55,40 @@ def convert_file(
     if conversion.in_image:
         warnings += _start_warnings(target, sites.find(site), text)
     return conversion, warnings
+
+
+def _contents(image: Path, description: labels.Description) -> Contents:
+    """Returns what the image has. Only tfcontainer's images list their packages."""
+    if not description.packages:
+        return Contents(description.own.get("tensorflow", ""))
+    try:
+        lock = Lock.parse(tomli.loads(description.packages), image)
+    except tomli.TOMLDecodeError as error:
+        raise Error(f"{image} has a damaged list of packages.", fix="build it again.") from error
+    packages = {canonicalize_name(each.name): each.version for each in lock.conda + lock.pypi}
+    programs, tools = set(), set()
+    for name, is_python in _programs(image):
+        if is_python:
+            programs.add(name)
+        elif not PYTHON.fullmatch(name) and not shutil.which(name, path=":".join(_SYSTEM_PATH)):
+            tools.add(name)
+    return Contents(description.own["tensorflow"], packages, frozenset(programs), frozenset(tools))
+
+
+def _programs(image: Path) -> list[tuple[str, bool]]:
+    """Returns each program's name and whether it is Python; none if the image cannot start."""
+    count = ["grep", "-IRc", "--max-count=1", "^#!.*python"]
+    runtime = apptainer.site_runtime() or apptainer.pinned_path()
+    if image.is_dir():
+        result = process.run([*count, "--", image / _IMAGE_PROGRAMS])
+    elif runtime.exists():
+        with tempfile.TemporaryDirectory() as work:
+            command = [*count, f"/{_IMAGE_PROGRAMS}"]
+            result = apptainer.execute(runtime, image.absolute(), command, work=Path(work))
+    else:
+        return []
+    rows = re.findall(rf"{_IMAGE_PROGRAMS}/([^/\n]+):([01])$", result.output, re.MULTILINE)
+    return [(name, matches == "1") for name, matches in rows]
 
 
 def _start_warnings(target: Target, site: sites.Site, script: str) -> Iterator[str]:
@@ -59,8 +103,16 @@ def _start_warnings(target: Target, site: sites.Site, script: str) -> Iterator[s
 
 
 def _read(script: Path) -> str:
-    """Returns the script's text. Refuses one that is empty, or is not for a shell."""
-    text = textfile.read(script, fix=_ORDER)
+    """Returns the script, byte for byte. Refuses one that is empty, or is not for a shell."""
+    data = textfile.read_bytes(script, fix=_ORDER)
+    try:
+        text: str = webencodings.decode(data, "utf-8", errors="surrogateescape")[0]
+    except UnicodeDecodeError as error:
+        raise Error(f"{script} is damaged UTF-16.", fix="save the file as UTF-8.") from error
+    if "\0" in text:
+        raise Error(f"{script} is not text.", fix=_ORDER)
+    if text.partition("\n")[0].endswith("\r"):  # saved on Windows, which sbatch refuses
+        text = text.replace("\r\n", "\n")
     if not text.strip():
         raise Error(
             f"{script} is empty.",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tfcontainer.host import shell
 from tfcontainer.host.shell import Word
@@ -10,20 +11,20 @@ from tfcontainer.slurm import user_script
 PYTHON = re.compile(r"python(3(\.\d+)?)?")
 MENTIONS_PYTHON = re.compile(r"""(^|[\s/"'=;&|(])python[\d.]*(["'\s]|$)|\.py\b""")
 RUNS_PYTHON = re.compile(r"^[^#\n]*\bpython[\d.]* +(-|\S+\.py)", re.MULTILINE)
-PYTHON_TOOLS = (
-    "ipython", "jupyter", "jupyter-lab", "jupyter-notebook", "papermill", "pytest", "wandb",
-    "tensorboard", "saved_model_cli", "tflite_convert", "torchrun", "accelerate", "deepspeed",
-    "horovodrun",
-)  # fmt: skip
-"""Programs that pip installs."""
+PYTHON_TOOLS = {
+    "accelerate": "accelerate", "deepspeed": "deepspeed", "horovodrun": "horovod",
+    "ipython": "ipython", "jupyter": "jupyter", "jupyter-lab": "jupyterlab",
+    "jupyter-notebook": "notebook", "papermill": "papermill", "pytest": "pytest",
+    "saved_model_cli": "tensorflow", "tensorboard": "tensorboard", "tflite_convert": "tensorflow",
+    "torchrun": "torch", "wandb": "wandb",
+}  # fmt: skip
+"""Common programs that pip installs, each with its package."""
 RUNTIMES = (
     "apptainer", "singularity", "singularity_wrapper", "shifter", "enroot", "docker", "podman",
     "podman-hpc",
 )  # fmt: skip
-ENVIRONMENT_MANAGERS = (
-    "conda", "mamba", "micromamba", "activate", "deactivate", "virtualenv", "mkvirtualenv",
-    "workon", "pyenv", "uv", "poetry", "pipenv", "pixi",
-)  # fmt: skip
+CONDAS = ("conda", "mamba", "micromamba")
+ENVIRONMENT_MANAGERS = (*CONDAS, "pyenv", "uv", "poetry", "pipenv", "pixi")
 RUNS_NOTHING = """
     : [ alias awk basename bc break bzip2 cat cd chgrp chmod chown continue cp curl cut date df diff
     dirname dirs du echo egrep exit expr false file free getopts git grep groups gunzip gzip head
@@ -34,21 +35,33 @@ RUNS_NOTHING = """
     which whoami xz zcat zip
 """.split()  # noqa: SIM905
 """Common commands that take no program as an argument."""
-MAY_RUN_OTHERS = (*user_script.COMMANDS, "command", "find", "trap", "qstat", "bjobs")
+MAY_RUN_OTHERS = (*user_script.COMMANDS, "find", "trap", "qstat", "bjobs")
 """Common commands that are of interest only if their arguments name Python."""
 
+_HARMLESS_OPTIONS = (
+    "--", "--no-capture-output", "--live-stream", "--offline", "--frozen", "--locked", "--no-sync",
+    "-q", "--quiet",
+)  # fmt: skip
+_CONDA = r"(ana|mini|bio)?conda[23]?|(micro)?mamba|miniforge3?|mambaforge"
+_CUDA = r"cuda([-_]?toolkit|core)?|cudnn|nccl|tensorrt|cupti"
+_SUFFIX = r"([-_.\d].*)?"
 _REPLACED_MODULE = re.compile(
-    r"(py-.*|.*(tensorflow|tflow|conda|python|torch).*|tf|keras|horovod|jax|numba|mamba.*"
-    r"|micromamba|miniforge.*|cuda(toolkit|-toolkit|core)?[\d._-]*|.*cudnn.*|nccl.*|tensorrt"
-    r"|scipy.*|numpy|pandas|matplotlib|scikit-.*|h5py|jupyter.*|tensorboard|virtualenv|uv)",
-    re.IGNORECASE,
+    rf"(py-|cray-|intel-?|nvidia-)?({_CONDA}|{_CUDA}|python|tf|pip|virtualenv|uv)([-_]?v?\d.*|-gpu)?"
 )
+_VARIANT = re.compile(r"gpu|cpu|intel|gnu|gcc|default|latest|(py|v|gcc-?|intel-?)\d.*")
+_PACKAGE_MODULE = re.compile(
+    r"py-(?!(?:tensorflow|pip|virtualenv)$)(.+)|(?:py)?(torch[a-z]*)(?:-gpu)?|(keras|horovod|jax|numba|scipy|numpy"
+    r"|pandas|matplotlib|scikit-[a-z]+|h5py|mpi4py|jupyter[a-z]*|ipython|biopython|tensorboard"
+    rf"|tensorflow-(?:probability|datasets|addons|hub|text|io)){_SUFFIX}"
+)
+_BUNDLES = {"scipy-bundle": ("scipy", "pandas"), "scipy-stack": ("scipy", "pandas", "matplotlib")}
 _HOST_MODULE = re.compile(
-    r"apptainer|singularity|slurm|gcc|gnu|intel|mpi|foss|stdenv|parallel|git|tfcontainer",
+    r"(^|[-_/])(apptainer|singularity(ce|pro)?|slurm|gcc(core)?|gnu|intel|(open|i|intel)?mpi(ch)?|foss"
+    r"|stdenv|parallel|git|tfcontainer)(?![a-z])",
     re.IGNORECASE,
 )
 ACTIVATION = re.compile(
-    r"(^|/)((de)?activate(\.sh)?|(conda|mamba|micromamba)\.sh|virtualenvwrapper\.sh)$"
+    r"(.*/)?((de)?activate|(conda|mamba|micromamba)\.sh|virtualenvwrapper\.sh)$"
 )
 """The files that `source` is given to enter an environment."""
 SHELL_HOOK = re.compile(r"(\$\(|`)\s*\S*(conda shell|mamba shell|pyenv )")
@@ -56,18 +69,42 @@ SHELL_HOOK = re.compile(r"(\$\(|`)\s*\S*(conda shell|mamba shell|pyenv )")
 SHELL_SETUP = re.compile(r"/\.(bashrc|bash_profile|profile|zshrc)$|^/etc/|/init/(ba|z)?sh$")
 TOOLKIT_VARIABLE = re.compile(r"CUDA_(HOME|PATH|ROOT|DIR)|CUDNN_(HOME|PATH|ROOT|DIR)|PYTHONHOME")
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH")
-ENVIRONMENT_FOLDER = re.compile(r"cuda|cudnn|conda|mamba|miniforge|tensorrt|nccl|cupti|venv", re.I)
-PYTHON_2_MODULE = re.compile(r"python[/-]?2\b|(ana|mini)conda2\b", re.IGNORECASE)
-SET_BY_ENVIRONMENTS = ("CONDA_PREFIX", "CONDA_DEFAULT_ENV", "VIRTUAL_ENV", "EBROOTCUDA")
+ENVIRONMENT_FOLDER = re.compile(
+    rf"(^|/)\.?({_CONDA}|{_CUDA}|venvs?|virtualenvs?)([-_]?v?\d[^/]*)?(/|$)"
+    r"|\$\{?(CONDA_PREFIX|VIRTUAL_ENV|(CUDA|CUDNN)_(HOME|PATH|ROOT|DIR)|EBROOTCUD)",
+    re.IGNORECASE,
+)
+"""A path through a folder that is named as Python's or CUDA's, and as nothing else."""
+INSTALLATION = re.compile(rf"\.?({_CONDA}|{_CUDA}|\d){_SUFFIX}|\$.*", re.IGNORECASE)
+"""The name of a folder that is not one environment's own, or is not known."""
+PYTHON_2_MODULE = re.compile(r"python[/-]?([a-z]+/)?2\b|py27|(ana|mini)conda2\b", re.IGNORECASE)
+SET_BY_ENVIRONMENTS = re.compile(
+    rf"CONDA_\w+|VIRTUAL_ENV|EBROOT\w+|(TENSORFLOW|PYTHON|NCCL)_(HOME|ROOT|DIR)"
+    rf"|{TOOLKIT_VARIABLE.pattern}"
+)
+
+
+def module_packages(name: str) -> list[tuple[str, str]]:
+    """Returns the Python packages that a module gives, each with its version if that is plain."""
+    for part, following in pairwise([*re.split("[/@]", name.lower()), ""]):
+        if part in _BUNDLES:
+            return [(package, "") for package in _BUNDLES[part]]
+        if found := _PACKAGE_MODULE.fullmatch(part):
+            version = re.match(r"\d{1,2}(\.\d+)+", following)
+            return [(found[1] or found[2] or found[3], version[0] if version else "")]
+    return []
 
 
 def is_replaced_module(name: str) -> bool:
     """Whether a module gives Python, a package of it, or CUDA. Versions may name a toolchain."""
-    parts = re.split("[/@]", name)
-    named = [part for part in parts if not part[:1].isdigit()]
-    if any("mpi" in part.lower() and "compil" not in part.lower() for part in named):
-        return "mpi4py" in name
-    return any(map(_REPLACED_MODULE.fullmatch, named)) or "tensorflow" in name.lower()
+    named = [part for part in re.split("[/@]", name.lower()) if not part[:1].isdigit()]
+    if module_packages(name) or any(re.search("tensorflow|tflow", part) for part in named):
+        return True
+    # Before the name may come categories, as in lang/python; after it, only variants.
+    named = [part for part in named if not _VARIANT.fullmatch(part)]
+    return bool(named and _REPLACED_MODULE.fullmatch(named[-1])) and not named[0].endswith(
+        ("mpi", "mpich")
+    )
 
 
 def is_host_module(name: str) -> bool:
@@ -93,3 +130,46 @@ def is_only_launcher(value: str) -> bool:
     if texts and is_launcher(texts):
         return not after_options([Word(text, 0, 0) for text in texts])
     return value.startswith("-")
+
+
+def after_manager(words: Sequence[Word]) -> Sequence[Word]:
+    """Returns the command of `conda run -n NAME COMMAND` and its like.
+
+    Empty if an option may do more than choose the environment, as --cwd and --env-file do.
+    """
+    rest, has_verb = list(words[1:]), False
+    while rest:
+        option, equals, _ = rest[0].bare.partition("=")
+        if option in ("-n", "--name", "-p", "--prefix") and words[0].name in CONDAS:
+            del rest[: 1 if equals else 2]
+        elif option in _HARMLESS_OPTIONS:
+            del rest[0]
+        elif option in ("run", "exec") and not has_verb:
+            has_verb = True
+            del rest[0]
+        else:
+            return rest if has_verb and not option.startswith("-") else []
+    return []
+
+
+def after_runtime(words: Sequence[Word]) -> tuple[list[str], Sequence[Word]]:
+    """Returns the binds of `apptainer exec`, as typed, and its image with the command after it.
+
+    The last is empty if an option may do more than bind a path or the GPU.
+    """
+    binds, rest = [], list(words[2:])
+    if words[0].name not in ("apptainer", "singularity") or not rest or words[1].bare != "exec":
+        return [], []
+    while rest and rest[0].bare.startswith("-"):
+        option, _, value = rest.pop(0).text.partition("=")
+        if option in ("-B", "--bind") and rest:
+            value = value or rest.pop(0).text
+            if quoted := re.fullmatch(r"""(["'])([^"']*)\1""", value):
+                binds += [quoted[1] + bind + quoted[1] for bind in quoted[2].split(",")]
+            elif "," in value and re.search(r"""["'\\(]|\{[^}]*,""", value):
+                return [], []
+            else:
+                binds += value.split(",")
+        elif option != "--nv":
+            return [], []
+    return binds, rest

@@ -5,37 +5,43 @@ from collections import defaultdict
 
 from tfcontainer.host import shell
 from tfcontainer.host.shell import Node, Word
-from tfcontainer.job.convert import programs
 
 REFERENCE = re.compile(r"\$\{?(\w+)(?:\[[@*]\])?\}?")
 DEFAULT = re.compile(r"\$\{\w+:?[-=]([^{}]*)\}")
 
 _HIDES_GPUS = re.compile(r"""^[^#\n]*CUDA_VISIBLE_DEVICES=(""|''|["']?-1["']?)?(\s|;|$)""", re.M)
-_PATH = re.compile(r"(/|\$\{?(?!HOME|PWD)\w+\}?/)[^:\s]*")
-_NOT_DATA = re.compile(r"(PYTHON|LD_\w*|MAN|MODULE)?PATH|HOME|TMPDIR|(APPTAINER|SINGULARITY)\w*")
+_LONGEST_PATH = 4096
 
 
 class Variables:
     def __init__(self, root: Node) -> None:
         self._values: dict[str, list[str]] = defaultdict(list)
-        self._exported_paths: dict[str, int] = {}
-        """For each variable, the byte from which it is surely set."""
-        script = root.text
-        self.may_hide_gpus = bool(_HIDES_GPUS.search(script))
-        unset = set(" ".join(re.findall(r"\bunset (.*)", script)).split())
+        self._appended: dict[str, str] = defaultdict(str)
+        self._exported: set[str] = set()
+        self.may_hide_gpus = bool(_HIDES_GPUS.search(root.text))
         for node in root.walk():
-            if node.type != "variable_assignment":
-                continue
-            name, value = shell.assignment(node)
-            if default := DEFAULT.fullmatch(value):
-                self._values[name].append(default[1])
-            elif not re.match(rf"\w+\+=|\w+=\W*\$\{{?{re.escape(name)}\b", node.text):
-                self._values[name].append(value.strip("( \n"))
-            if _is_always_exported(node, root) and name not in unset and _is_data(name, value):
-                self._exported_paths.setdefault(name, node.end_byte)
+            if node.type == "for_statement":
+                name = node.with_role("variable")[0].text
+                self._values[name] += [value.text.strip("\"'") for value in node.with_role("value")]
+            elif node.type == "export" and node.parent:
+                self._exported.update(part.text.partition("=")[0] for part in node.parent.children)
+            elif node.type == "variable_assignment":
+                self._assign(node)
+
+    def _assign(self, node: Node) -> None:
+        name, value = shell.assignment(node)
+        if default := DEFAULT.fullmatch(value):
+            self._values[name].append(default[1])
+        elif re.match(rf"\w+\+=|\w+=\W*\$\{{?{re.escape(name)}\b", node.text):
+            self._appended[name] += f" {value}"
+        else:
+            self._values[name].append(value.strip("( \n"))
 
     def is_assigned(self, name: str) -> bool:
         return name in self._values
+
+    def is_exported(self, name: str) -> bool:
+        return name in self._exported
 
     def values(self, word: Word) -> list[str]:
         """Returns what is assigned to the word, if it is a variable. Appended text is left out."""
@@ -44,20 +50,18 @@ class Variables:
         variable = REFERENCE.fullmatch(word.bare)
         return self._values.get(variable[1], []) if variable else []
 
-    def exported_paths(self, offset: int) -> list[str]:
-        """Returns the variables that name a path for the programs after this byte."""
-        return [name for name, start in self._exported_paths.items() if start <= offset]
+    def appended(self, word: Word) -> str:
+        """Returns all the text that is appended to the word, if it is a variable."""
+        variable = REFERENCE.fullmatch(word.bare)
+        return self._appended.get(variable[1], "") if variable else ""
 
+    def expand(self, text: str) -> str:
+        """Fills in each variable that has one value, three deep, and writes $HOME as ~."""
 
-def _is_always_exported(assignment: Node, root: Node) -> bool:
-    statement = assignment.parent
-    return bool(statement and statement.parent == root and statement.children[0].type == "export")
+        def value(reference: re.Match[str]) -> str:
+            values = self._values.get(reference[1], ["~"] if reference[1] == "HOME" else [])
+            return values[0][:_LONGEST_PATH] if len(values) == 1 else reference[0]
 
-
-def _is_data(name: str, value: str) -> bool:
-    if _NOT_DATA.fullmatch(name) or programs.TOOLKIT_VARIABLE.fullmatch(name):
-        return False
-    is_search_path = name in programs.SEARCH_PATHS
-    return bool(_PATH.fullmatch(value)) and not (
-        is_search_path or programs.MENTIONS_PYTHON.search(value)
-    )
+        for _ in range(3):
+            text = REFERENCE.sub(value, text[:_LONGEST_PATH]) + text[_LONGEST_PATH:]
+        return text
