@@ -14,6 +14,11 @@ tfc_take_from_host() {
             entry=${entry//'\u000A'/ }
             test -v "${entry%%=*}" || export "${entry//'\n'/ }"
             ;;
+        PYTHONPATH=/.tfcontainer-pythonpath:*) ;; # a script has done what follows
+        PYTHONPATH=?*)
+            # The first folder has Python put the host's behind the image's packages.
+            test -v PYTHONPATH || export PYTHONPATH="/opt/tf/etc/tfcontainer/pythonpath:${entry#*=}"
+            ;;
         NCCL_IB_DISABLE=* | NCCL_NET=*) test -v "${entry%%=*}" || export "${entry?}" ;;
         esac
     done

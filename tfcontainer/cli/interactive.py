@@ -90,14 +90,15 @@ def notebook(
 @click.command(params=[*options_named("site", "binds", "env"), _PYTHON])
 @click.argument("image", type=_IMAGE)
 @click.option("--name", help="The kernel's name. Default: the image's.")
-def kernel(name: str | None, python: Path | None, **given: Any) -> None:
+@click.option("--force", is_flag=True, help="Replace a kernel that tfcontainer did not install.")
+def kernel(name: str | None, python: Path | None, force: bool, **given: Any) -> None:
     """Install an image as a kernel, for JupyterHub, Open OnDemand or VS Code.
 
     \b
     Example:
       tfcontainer kernel tf.sif --name thesis
     """
-    folder = kernels.folder_for(given["image"], name)
+    folder = kernels.folder_for(given["image"], name, force=force)
     job = prepare(kernels.plan_kernel(parse(command=(), **given), python))
     jupyter.require("ipykernel", job)
     if kernels.runs_another_image(folder, job):
@@ -106,6 +107,8 @@ def kernel(name: str | None, python: Path | None, **given: Any) -> None:
         )
     title = kernels.install(job, folder)
     printing.out(f"Installed {folder}\nIt runs {job.container.image}, which must stay there.")
+    if names := job.request.copied:
+        printing.out(f"It starts only if Jupyter's own environment has {', '.join(names)}.")
     printing.out(f"In Jupyter or VS Code, choose the kernel '{title}'.")
 
 

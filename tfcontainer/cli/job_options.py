@@ -30,7 +30,10 @@ _CONTAINER = [
         help="Show a host path in the container. The job expands a quoted '$NAME'. Repeatable.",
     ),
     click.Option(
-        ["--env"], multiple=True, metavar="NAME=VALUE", help="Set a variable. Repeatable."
+        ["--env"],
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="Set a variable. A bare NAME passes your shell's, and suits a secret. Repeatable.",
     ),
     click.Option(
         ["--check"],

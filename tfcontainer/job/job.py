@@ -23,6 +23,8 @@ class Container:
     fallback_runtime: Path | None = None
     has_watcher: bool | None = True
     """Other makers' images have none, nor have our first ones. None if it is not there yet."""
+    has_other_folders: bool = False
+    """Whether it may have files outside /opt/tf and the system's folders, as a --base may."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,6 @@ class Job:
     python: str | None = None
     """The one to check, if the command does not use the image's."""
     binds: tuple[Bind, ...] = ()
-    auto_binds: tuple[Bind, ...] = ()
-    """Binds that nobody asked for, so a node may lack them."""
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    """None for a bare --env NAME, whose value the script takes from its own environment."""
     warnings: tuple[str, ...] = ()

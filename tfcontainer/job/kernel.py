@@ -11,9 +11,11 @@ from tfcontainer.host import bash, paths
 from tfcontainer.host.errors import UsageError
 from tfcontainer.job import jupyter, plan
 from tfcontainer.job.job import Job
-from tfcontainer.job.script import binds, container, task, wrapper
+from tfcontainer.job.script import container, task, variables, wrapper
+from tfcontainer.node.probes.files import read_text
 
 _SCRIPT = "tfcontainer-kernel.sh"
+_HEADER = "#!/bin/bash\n# Written by tfcontainer. Starts a Jupyter kernel in an image."
 _NAME = r"[a-z0-9][a-z0-9._-]{0,99}"  # Jupyter's rule; it ignores letter case
 
 
@@ -21,14 +23,12 @@ def plan_kernel(options: plan.Options, python: Path | None) -> Job:
     """Returns the job that starts a kernel on whichever machine Jupyter runs on."""
     command = (jupyter.python(python), "-m", "ipykernel_launcher")
     job = plan.plan(replace(options, command=command, scheduled=False, check="off", watch="off"))
-    # Each notebook has a working folder of its own. This one is bound only if it is still there.
-    here, *asked = job.binds
-    job = replace(job, binds=tuple(asked), auto_binds=(here, *job.auto_binds))
+    job = replace(job, binds=job.binds[1:])  # each notebook has a working folder of its own
     return jupyter.with_memory_growth(job)
 
 
-def folder_for(image: Path, name: str | None) -> Path:
-    """Returns where the kernelspec goes. Refuses the name of another maker's kernel."""
+def folder_for(image: Path, name: str | None, *, force: bool = False) -> Path:
+    """Returns where the kernelspec goes. Only `force` takes another kernel's place."""
     if name is None:
         name = re.sub(r"[^a-z0-9._-]+", "-", _stem(image).lower()).strip("._-")[:100] or "tf"
     if not re.fullmatch(_NAME, name.lower()):
@@ -38,17 +38,34 @@ def folder_for(image: Path, name: str | None) -> Path:
     shared = os.getenv("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
     data = Path(os.getenv("JUPYTER_DATA_DIR") or Path(shared, "jupyter")).absolute()
     folder = data / "kernels" / name.lower()
-    if (folder / "kernel.json").exists() and not (folder / _SCRIPT).exists():
+    if not force and (foreign := _foreign_file(folder)):
         raise UsageError(
-            f"{folder} is a kernel that tfcontainer did not install.", fix="give another --name."
+            f"tfcontainer did not write {foreign}.",
+            fix="give another --name, or --force to replace that kernel.",
         )
     return folder
+
+
+def _foreign_file(folder: Path) -> Path | None:
+    """Returns a file that installing there would replace, and that tfcontainer did not write."""
+    specification, script = folder / "kernel.json", folder / _SCRIPT
+    if os.path.lexists(specification):
+        try:
+            # By its name alone, as the home folder may have moved.
+            is_ours = Path(json.loads(specification.read_bytes())["argv"][1]).name == _SCRIPT
+        except (OSError, ValueError, LookupError, TypeError):
+            is_ours = False
+        if not is_ours:
+            return specification
+    if os.path.lexists(script) and not read_text(script).startswith(_HEADER):
+        return script
+    return None
 
 
 def runs_another_image(folder: Path, job: Job) -> bool:
     """Whether installing there takes the name from a kernel of another image."""
     script, image = folder / _SCRIPT, f" {bash.quote(str(job.container.image))} "
-    return script.exists() and image not in script.read_text(encoding="utf-8")
+    return script.exists() and image not in read_text(script)
 
 
 def install(job: Job, folder: Path) -> str:
@@ -67,37 +84,28 @@ def install(job: Job, folder: Path) -> str:
     files = {_SCRIPT: _script(job), "kernel.json": json.dumps(specification, indent=2) + "\n"}
     with paths.scratch(folder, "kernel") as scratch:
         for name, text in files.items():
-            (scratch / name).touch(mode=0o600)  # --env may have put a secret in it
+            (scratch / name).touch(mode=0o600)  # it holds the values of --env NAME=VALUE
             (scratch / name).write_text(text, encoding="utf-8")
             (scratch / name).replace(folder / name)
     return title
 
 
 def _script(job: Job) -> str:
-    start = [
-        "#!/bin/bash",
-        "# Written by tfcontainer. Starts a Jupyter kernel in an image.",
-        'connection_file=$(readlink -f -- "$1")',
-        "set --",
-    ]
+    gpu = job.request.shape.gpus_per_task > 0
     choice, program = task.program(job)
-    own_binds = [
-        *choice,
-        *map(binds.if_there, job.auto_binds),
-        *(line for bind in job.binds for line in binds.required(bind)),
-    ]
-    settings = [f"{name}={value}" for name, value in job.env.items()]
     return bash.text(
-        start,
-        *wrapper.preparation(job.container, gpu=job.request.shape.gpus_per_task > 0),
-        own_binds,
+        [_HEADER, 'connection_file=$(readlink -f -- "$1")', "set --"],
+        variables.pack(job.env),
+        ["unset PYTHONPATH  # it is for the Jupyter server's Python"],
+        *wrapper.preparation(job.container, gpu=gpu, asked=job.binds),
         [
+            *choice,
             "# The whole folder: a client may replace the file, or keep its sockets beside it.",
-            f'{binds.ADD_BIND} "${{connection_file%/*}}" "${{connection_file%/*}}"',
+            'mount_option "${connection_file%/*}" "${connection_file%/*}"',
+            *container.host_folders(job.container),
         ],
         [
-            "unset PYTHONPATH  # it is for the Jupyter server's Python",
-            f"exec {container.start(job.container, settings)} {program} \\",
+            f"exec {container.start(job.container, has_env=bool(job.env))} {program} \\",
             f'    {" ".join(task.arguments(job))} {bash.join(job.command)} -f "$connection_file"',
         ],
     )

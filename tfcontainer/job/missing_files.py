@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfcontainer.common.findings import Finding, error
 from tfcontainer.host.errors import Error
-from tfcontainer.job import auto_binds
+from tfcontainer.job.binds import SYSTEM_FOLDERS
 from tfcontainer.job.job import Job
 
 _LOOKALIKE_CAUSES = ("file-not-found", "path-not-bound")
@@ -35,7 +35,7 @@ def script_problem(job: Job) -> Error | None:
         b.destination for b in job.binds + job.container.site.binds if b.source != b.destination
     ]
     in_image = not path.is_relative_to(job.folder) and (
-        not job.container.own_image or any(map(path.is_relative_to, auto_binds.SYSTEM))
+        not job.container.own_image or any(map(path.is_relative_to, SYSTEM_FOLDERS))
     )
     if os.path.exists(path) or in_image or any(map(path.is_relative_to, bound_elsewhere)):
         return None
@@ -57,7 +57,7 @@ def narrow_down(findings: list[Finding]) -> list[Finding]:
     path = Path(named[1])
     if not os.path.isdir(path.parent):
         return findings
-    if any(map(path.is_relative_to, auto_binds.SYSTEM)):  # the image has its own
+    if any(map(path.is_relative_to, SYSTEM_FOLDERS)):  # the image has its own
         return findings
     if os.path.exists(path):
         verdict = error("path-not-bound", *quoted, f"{path} exists on this machine now.")

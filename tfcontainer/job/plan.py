@@ -9,13 +9,15 @@ from pathlib import Path
 
 from tfcontainer.formats import labels
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.job import auto_binds, binds, command_warnings, interpreter, missing_files, sites
+from tfcontainer.job import binds, command_warnings, interpreter, missing_files, sites
 from tfcontainer.job.binds import Bind
 from tfcontainer.job.job import Check, Container, Job, Watch
 from tfcontainer.job.sites import Site
 from tfcontainer.runtime import apptainer
 from tfcontainer.slurm import request
 from tfcontainer.slurm.request import Requeue, ResourceRequest
+
+_READ_ONLY_VARIABLES = ("BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,39 +55,34 @@ def plan(options: Options) -> Job:
     cpu_image = description is not None and description.is_cpu_only
     resources = _request(options, folder, cpu_image=cpu_image)
     env = dict(map(_variable, options.env))
-    python = interpreter.python_of(command, env, folder)
-
-    explicit_binds = (Bind(str(folder), str(folder)), *map(binds.parse, options.binds))
-    # A variable may have the same value here as in the job.
-    bound = [os.path.expandvars(bind.destination) for bind in explicit_binds + options.site.binds]
-    words = [*command, *env.values()]
-    words += [word for simple in interpreter.simple_commands(command) for word in simple]
-    if python and (environment := interpreter.environment_of(folder / python)):
-        words.append(str(environment))
-    search = auto_binds.search(folder, words, bound, own_image=own_image)
-    bound += [bind.destination for bind in search.binds]
-    certificates = auto_binds.certificates({**os.environ, **env}, bound)
-    has_watcher = description.has_watcher if description else None
-    image_container = container(image, options.site, own_image=own_image)
+    copied = {name: os.environ[name] for name, value in env.items() if value is None}
+    typed = {name: value for name, value in env.items() if value is not None}
+    all_binds = (Bind(str(folder), str(folder)), *map(binds.parse, options.binds))
     return Job(
-        container=replace(image_container, has_watcher=has_watcher),
+        container=container(image, options.site, own_image=own_image),
         command=command,
         folder=folder,
-        request=resources,
+        request=resources.copying(list(copied)),
         check=options.check,
         watch=_watch(options),
-        python=python,
-        binds=tuple(dict.fromkeys(explicit_binds)),
-        auto_binds=search.binds + certificates,
+        python=interpreter.python_of(command, copied | typed, folder),
+        binds=tuple(dict.fromkeys(all_binds)),
         env=env,
-        warnings=(*search.warnings, *command_warnings.find(image, command, env)),
+        warnings=tuple(command_warnings.find(image, command, typed)),
     )
 
 
 def container(image: Path, site: Site, *, own_image: bool) -> Container:
     """Returns the image's container, with our Apptainer to fall back on if it is cached."""
     pinned = apptainer.pinned_path()
-    return Container(image.absolute(), site, own_image, pinned if pinned.exists() else None)
+    runtime = pinned if pinned.exists() else None
+    if not image.exists():
+        return Container(image.absolute(), site, own_image, runtime, has_watcher=None)
+    description = labels.read(image)
+    has_other_folders = not own_image or "base" in description.own
+    return Container(
+        image.absolute(), site, own_image, runtime, description.has_watcher, has_other_folders
+    )
 
 
 def with_runtime(container: Container) -> Container:
@@ -167,13 +164,15 @@ def _default_name(command: Sequence[str]) -> str:
     return re.sub(r"[^\w.-]+", "_", Path(program).stem)[:40] or "tfcontainer"
 
 
-def _variable(text: str) -> tuple[str, str]:
-    """Reads an --env. A NAME alone takes its value from this shell."""
+def _variable(text: str) -> tuple[str, str | None]:
+    """Reads an --env. A NAME alone has the value None."""
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise UsageError(f"--env cannot be {text!r}.", fix="write NAME=VALUE.")
+    if name in _READ_ONLY_VARIABLES:
+        raise UsageError(f"--env cannot set {name}, which bash keeps.", fix="use another name.")
     if not equals and name not in os.environ:
         raise UsageError(
             f"--env {name} has no value, here or in your shell.", fix="write NAME=VALUE."
         )
-    return name, value if equals else os.environ[name]
+    return name, value if equals else None

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfcontainer.common.versions import numbers
@@ -46,11 +47,16 @@ def is_login_node() -> bool:
     return is_installed() and not environment.is_started_by_slurm()
 
 
-def run(program: str, *arguments: str, stdin: str = "") -> process.Result | None:
-    """Runs one of Slurm's commands. Returns None if this machine does not have it."""
+def run(
+    program: str, *arguments: str, stdin: str = "", copied: Sequence[str] = ()
+) -> process.Result | None:
+    """Runs one of Slurm's commands. Returns None if this machine does not have it.
+
+    `copied` names the variables of this shell's that a job's script needs.
+    """
     if not shutil.which(program):
         return None
-    env = environment.cleared()
+    env = environment.cleared() | environment.aliases(copied)
     if program == "sacct":
         env["SLURM_BITSTR_LEN"] = "0"  # or it cuts the list of an array's waiting elements short
     return process.run([program, *arguments], stdin=stdin, env=env)

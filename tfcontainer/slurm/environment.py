@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tfcontainer.slurm import options
 
@@ -46,6 +46,20 @@ def overriding(directives: Mapping[str, str]) -> list[str]:
 def cleared() -> dict[str, str]:
     """Returns the environment for Slurm's commands, without the variables that mislead them."""
     return {name: value for name, value in os.environ.items() if not _OVERRIDING.fullmatch(name)}
+
+
+def alias(name: str) -> str:
+    """Returns the name under which a variable of this shell's goes to a job.
+
+    Slurm passes on every SLURM_ variable, whatever --export a user or a site has set. Under its own
+    name the variable might also be replaced, as TMPDIR is.
+    """
+    return f"SLURM_TFCONTAINER_ENV_{name}"
+
+
+def aliases(names: Iterable[str]) -> dict[str, str]:
+    """Returns these variables of this shell's, under their aliases."""
+    return {alias(name): os.environ[name] for name in names}
 
 
 def is_started_by_slurm() -> bool:

@@ -81,7 +81,8 @@ def recall(number: str = "*", days: int = KEPT_DAYS) -> list[Record]:
         with suppress(OSError):
             age = time.time() - path.stat().st_mtime
             if age > KEPT_DAYS * _DAY:
-                path.unlink()
+                if _is_ours(path):
+                    path.unlink()
             elif age <= days * _DAY:
                 recalled += [_as_ended(record) for record in _load(path)]
     return [record for record in recalled if "_" not in number or record.job.number == number]
@@ -116,8 +117,17 @@ def _folder() -> Path:
     return paths.state() / "jobs"
 
 
+def _is_ours(path: Path) -> bool:
+    """Whether the file is a job's, if only what a crash has left of one."""
+    start = b'[{"job": {"number": '
+    with path.open("rb") as file:
+        return start.startswith(file.read(len(start)))
+
+
 def _store(path: Path, elements: list[Record]) -> None:
     """Merges the records into a job's file. Drops those of an older job with the same id."""
+    if os.path.lexists(path) and not _is_ours(path):
+        raise FileExistsError(f"tfcontainer did not write {path}")
     earlier = list(_load(path))
     folders = {record.log_names.folder for record in elements if record.log_names}
     same_job = [old for old in earlier if old.log_names and old.log_names.folder in folders]

@@ -61,8 +61,10 @@ def srun(script: str, request: ResourceRequest) -> NoReturn:
     ]
     if sys.stdin.isatty():
         words.append("--pty")
-    # Accounting shows a command line to others, and --env may have put a secret in the script.
-    start = f'script=${_SCRIPT}; unset {_SCRIPT}; exec bash -c "$script"'
+    # Other users can read a command line, and the script may hold the values of --env.
+    # If a site's set-up fails, the script quotes that line from BASH_EXECUTION_STRING.
+    start = f'BASH_EXECUTION_STRING=${_SCRIPT}; unset {_SCRIPT}; eval "$BASH_EXECUTION_STRING"'
     command = ["srun", *words, "--export=ALL", "bash", "-c", start]
     _log.debug("running %s", bash.join(command))
-    os.execvpe(command[0], command, environment.cleared() | {_SCRIPT: script})
+    env = environment.cleared() | environment.aliases(request.copied)
+    os.execvpe(command[0], command, env | {_SCRIPT: script})

@@ -1,7 +1,7 @@
 """What a job asks of Slurm, made from the user's options, the site's rules and the shell."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfcontainer.host.errors import UsageError
@@ -33,6 +33,8 @@ class ResourceRequest:
     """Whether the script must empty a log that an earlier job of the same name has left."""
     directives: Mapping[str, str] = field(default_factory=dict)
     """All of it in sbatch's words. Only this package reads them."""
+    copied: tuple[str, ...] = ()
+    """The variables of this shell's that the script needs."""
 
     @property
     def array_indexes(self) -> list[int]:
@@ -51,6 +53,15 @@ class ResourceRequest:
     def overriding_variables(self) -> list[str]:
         """This shell's variables that plain `sbatch` would obey in place of the request."""
         return environment.overriding(self.directives)
+
+    def copying(self, names: Sequence[str]) -> "ResourceRequest":
+        """Returns the request of a job that needs these variables, which --export must not drop."""
+        directives = dict(self.directives)
+        exported = directives.get("export", "ALL").split(",")
+        if names and exported[0].upper() not in ("ALL", "NIL"):
+            listed = [word for word in exported if word.upper() != "NONE"]
+            directives["export"] = ",".join(dict.fromkeys([*listed, *names]))
+        return replace(self, directives=directives, copied=tuple(names))
 
     def header(self) -> list[str]:
         """Returns the script's #SBATCH lines."""
@@ -96,7 +107,8 @@ def for_the_queue(
     directives |= logs.directives()
     # Slurm may requeue any job, as when its node fails, and would then empty its log.
     empties_log = False
-    if "open-mode" not in directives and "no-requeue" not in directives:
+    is_named_and_runs_once = "no-requeue" in directives and logs.may_exist_already
+    if "open-mode" not in directives and not is_named_and_runs_once:
         directives["open-mode"] = "append"
         if logs.may_exist_already and not requeue:
             empties_log = client.setting("JobFileAppend", directives.get("clusters")) != "1"

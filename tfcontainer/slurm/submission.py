@@ -1,5 +1,7 @@
 """Submits a job's script, and keeps a copy of it."""
 
+import itertools
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,13 +27,20 @@ class Submission:
         return self.logs.paths(Ids(number, None if self.logs.is_array else number))
 
     def save(self, script: str) -> Path:
-        """Keeps the script beside the log, and returns its path."""
+        """Keeps the script beside the log, and returns its path. It replaces no file."""
         folder = self.logs.folders()[0]
         if folder == Path("/dev"):
             folder = self.logs.folder
         path = folder / f"slurm-{self.job.number}.sbatch"
-        path.touch(mode=0o600)  # --env may have put a secret in it
-        path.write_text(script, encoding="utf-8")
+        for count in itertools.count(2):
+            try:
+                # Private, as it holds the values of --env NAME=VALUE.
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                break
+            except FileExistsError:  # clusters may share a folder, and ids start again
+                path = folder / f"slurm-{self.job.number}.{count}.sbatch"
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(script)
         return path
 
 
@@ -44,7 +53,7 @@ def submit(script: str, request: ResourceRequest, rules: SiteRules) -> Submissio
             fix="submit from the cluster's login node, or run here with 'tfcontainer run'.",
         )
     request.logs.prepare()
-    result = client.run("sbatch", "--parsable", stdin=script)
+    result = client.run("sbatch", "--parsable", stdin=script, copied=request.copied)
     assert result
     if result.status:
         raise errors.refusal(result.output, request.directives, rules)

@@ -1,4 +1,4 @@
-"""A job as a bash script that a user can read, keep and edit. No I/O happens here.
+"""A job as a bash script that a user can read, keep and edit.
 
 The script holds only what must happen outside the container. `node/task.sh` does the rest.
 """
@@ -6,7 +6,7 @@ The script holds only what must happen outside the container. `node/task.sh` doe
 from tfcontainer.host import bash
 from tfcontainer.host.bash import Lines, quote
 from tfcontainer.job.job import Job
-from tfcontainer.job.script import binds, container, network, task
+from tfcontainer.job.script import binds, container, network, task, variables
 from tfcontainer.slurm.script import requeue, tasks
 
 
@@ -19,15 +19,12 @@ def render(job: Job) -> str:
     else:
         header.append("# Written by tfcontainer")
 
-    functions = {
-        binds.ADD_BIND: binds.definitions(job.container.site.binds + job.binds),
-        "task": _task(job),
-    }
+    functions = [binds.definitions(job.container.site.binds + job.binds), _task(job)]
     launch = f"task {bash.join(task.command(job))}"
     launcher = []
     if request.shape.several_tasks:
         header.append(tasks.SHELLCHECK)
-        defined = [name for name, lines in functions.items() if lines]
+        defined = [name for lines in functions for name in _function_names(lines)]
         launcher = tasks.launcher(defined, *network.workers_host(job.container.site.network))
         launch = f"all_ranks {launch}"
 
@@ -39,12 +36,17 @@ def render(job: Job) -> str:
 
     preparation = [
         *(requeue.restart(request) if request.logs else []),
+        *variables.pack(job.env),
         *container.setup(job.container.site),
         "set -euo pipefail",
         f"cd {quote(str(job.folder))}",
         *container.runtime(job.container),
     ]
-    return bash.text(header, trap, preparation, *functions.values(), launcher, ending)
+    return bash.text(header, trap, preparation, *functions, launcher, ending)
+
+
+def _function_names(lines: Lines) -> list[str]:
+    return [line.removesuffix("() {") for line in lines if line.endswith("() {")]
 
 
 def _task(job: Job) -> Lines:
@@ -54,18 +56,15 @@ def _task(job: Job) -> Lines:
     body = [
         *container.options(job.container),
         *choice,
-        *map(binds.if_there, job.auto_binds),
         *(line for bind in job.binds for line in binds.required(bind)),
-        *binds.scratch(),
     ]
     if gpu:
         body += network.settings(job.container.site.network)
     else:
         body.append("export CUDA_VISIBLE_DEVICES=''  # a CPU job; unset would mean every GPU")
-    body += [container.INTRODUCTION, *task.lifeline(job)]
+    body += [*container.host_folders(job.container), container.INTRODUCTION, *task.lifeline(job)]
 
-    settings = [f"{name}={value}" for name, value in job.env.items()]
-    start = f"{container.start(job.container, settings, nv=gpu)} {program} \\"
+    start = f"{container.start(job.container, has_env=bool(job.env), nv=gpu)} {program} \\"
     arguments = f'    {" ".join(task.arguments(job))} "$@"'
     if job.request.shape.several_tasks:
         body += tasks.supervise([start, arguments], requeue=bool(job.request.requeue))

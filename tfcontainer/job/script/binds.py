@@ -1,18 +1,15 @@
 """The lines that add binds to `options`, the array of the runtime's arguments."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from tfcontainer.host.bash import Lines, array, function, quote
 from tfcontainer.job.binds import IMAGE_FOLDERS, VARIABLE, Bind
-from tfcontainer.slurm.script import node
 
 ADD_BIND = "add_bind"
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
-# What sites call the scratch space of a job or a user.
-_SCRATCH_VARIABLES = (
-    "TMPDIR", *node.SCRATCH_VARIABLES, "SCRATCH", "SCRATCHDIR", "JOBSCRATCH", "L_SCRATCH",
-    "LOCAL_SCRATCH", "LOCALSCRATCH", "SNIC_TMP", "VSC_SCRATCH_NODE", "PBS_JOBFS",
-)  # fmt: skip
+_HOST_FOLDERS = Path(__file__).with_name("host_folders.sh").read_text("utf-8").splitlines()[1:]
 
 
 def required(bind: Bind) -> Lines:
@@ -58,16 +55,18 @@ def _fail(reason: str) -> str:
 
 
 def definitions(binds: Iterable[Bind]) -> Lines:
-    """Returns the bash function that these binds need, if any."""
-    return add_bind() if any(bind.has_variables for bind in binds) else []
+    """Defines the bash functions that bind the node's folders, and any that these binds need."""
+    if any(bind.has_variables for bind in binds):
+        return [*_HOST_FOLDERS, "", *_add_bind()]
+    return list(_HOST_FOLDERS)
 
 
-def add_bind() -> Lines:
+def _add_bind() -> Lines:
     """Defines the bash function that checks and adds a bind whose paths only the job knows."""
     missing = "cannot bind $source, which does not exist. [bind-source-missing]"
     hiding = "the host's $source would hide the image's own $target. [container-start-failed]"
     return [
-        "# Takes SOURCE TARGET [ro]. --bind would split a path at a comma or a colon.",
+        "# Takes SOURCE TARGET [ro].",
         *function(
             ADD_BIND,
             "local source=$1 target=$2",
@@ -82,35 +81,25 @@ def add_bind() -> Lines:
             f"{' | '.join(folder.rstrip('/') + '/' for folder in IMAGE_FOLDERS)})",
             f"    {_fail(hiding)} ;;",
             "esac",
-            r"if [[ $source$target != *[,:\"\\]* ]]; then",
-            '    options+=(--bind "$source:$target${3:+:ro}")',
-            "else",
-            r"    source=\"source=${source//\"/\"\"}\" target=\"destination=${target//\"/\"\"}\"",
-            '    options+=(--mount "type=bind,$source,$target${3:+,ro}")',
-            "fi",
+            'mount_option "$source" "$target" "${3-}"',
         ),
     ]
 
 
-def scratch() -> Lines:
-    """Returns the lines that bind the node's scratch folders.
+def certificates() -> Lines:
+    """Returns the lines that bind the CA bundles that the usual variables name.
 
-    They come last, as any other bind outranks them.
+    In the system's folders an image has its own, which lack a site's authority.
     """
-    half = len(_SCRATCH_VARIABLES) // 2
-    by_variable = "${APPTAINER_BIND-} ${APPTAINER_BINDPATH-}"
-    by_variable += " ${SINGULARITY_BIND-} ${SINGULARITY_BINDPATH-}"
-    both_names = '"$(readlink -f "${!scratch_name}")" "${!scratch_name%/}"'
-    is_bound = r'" ${options[*]} $bound " =~ [\ :,]"$above"/?(:r[ow])?[\ ,]'
-    is_unfit = r"! -d $scratch_dir || $scratch_dir == / || $scratch_dir == *[,:\"\\]*"
+    values = " ".join(f'"${{{name}-}}"' for name in CERTIFICATE_VARIABLES)
+    is_new = '" ${options[*]} " != *":$tfc_file:"*'
     return [
-        "# Bind the node's scratch folders and their links' targets, unless one above is bound.",
-        f"for scratch_name in {' '.join(_SCRATCH_VARIABLES[:half])} \\",
-        f"    {' '.join(_SCRATCH_VARIABLES[half:])}; do",
-        f"    for scratch_dir in ${{!scratch_name:+{both_names}}}; do",
-        f'        above=$scratch_dir bound="{by_variable}"',
-        f"        until [[ $above != /* || {is_bound} ]]; do above=${{above%/*}}; done",
-        f'        [[ $above || {is_unfit} ]] || options+=(--bind "$scratch_dir")',
+        f"for tfc_bundle in {values}; do",
+        "    [[ -f $tfc_bundle ]] || continue",
+        '    for tfc_file in "$tfc_bundle" "$(readlink -f "$tfc_bundle")"; do',
+        f"        if [[ $tfc_file =~ ^/(etc|usr|lib|lib64)/ && {is_new} ]]; then",
+        '            mount_option "$tfc_file" "$tfc_file" ro',
+        "        fi",
         "    done",
         "done",
     ]

@@ -1,18 +1,28 @@
 """The lines that start a container, in a job's script and in a module's wrappers."""
 
 import re
-from collections.abc import Sequence
 
 from tfcontainer.host import paths
 from tfcontainer.host.bash import Lines, join, quote
 from tfcontainer.job.binds import Bind
 from tfcontainer.job.job import Container
-from tfcontainer.job.script import binds
+from tfcontainer.job.script import binds, variables
 from tfcontainer.job.sites import Site
 from tfcontainer.runtime import apptainer
 
 _ENTRYPOINT = "/opt/tf/bin/tfcontainer-entrypoint"
 GUEST = Bind(str(paths.PACKAGE), "/.tfcontainer/tfcontainer", read_only=True)
+_PYTHONPATH_HOOK = Bind(
+    str(paths.IMAGES / "rootfs/opt/tf/etc/tfcontainer/pythonpath"),
+    "/.tfcontainer-pythonpath",
+    read_only=True,
+)
+# The runtime covers an image's /tmp and /var/tmp in any case.
+_LIST_OWN_PATHS = (
+    "for path in /*/* /*/.[!.]*; do case $path in "
+    "/bin/*|/dev/*|/etc/*|/lib/*|/proc/*|/sbin/*|/sys/*|/tmp/*|/var/tmp) ;; "
+    '*) [ ! -e "$path" ] || printf "%s\\n" "$path" ;; esac; done'
+)
 
 INTRODUCTION = """echo "$(date '+%F %T') on $(uname -n), with $("$runtime" --version)" >&2"""
 
@@ -73,16 +83,41 @@ def options(container: Container) -> Lines:
         ]
     if not container.own_image:
         lines += binds.required(GUEST)
+    if container.has_watcher is False:  # then it lacks this hook too
+        hook = _PYTHONPATH_HOOK
+        lines += [
+            f"if [[ ${{PYTHONPATH-}} && -e {quote(hook.source)} ]]; then",
+            f"    {binds.adding(hook)}",
+            f"    PYTHONPATH={hook.destination}:$PYTHONPATH  # puts the image's packages first",
+            "fi",
+        ]
     return lines
 
 
-def start(container: Container, settings: Sequence[str] = (), *, nv: bool = False) -> str:
+def host_folders(container: Container) -> Lines:
+    """Returns the lines that show the node's files in the container. They follow other binds."""
+    if not container.has_other_folders:
+        return [*binds.certificates(), "bind_host_folders"]
+    listing = join([str(container.image), "/bin/sh", "-c", _LIST_OWN_PATHS])
+    bare = f'"$runtime" exec {apptainer.NO_PRIVILEGES} --contain --no-home --pwd /'
+    unlisted = "warning: cannot list the image's folders, so it gets only those that you bind."
+    return [
+        *binds.certificates(),
+        f"if tfc_listing=$({bare} {listing} </dev/null 2>/dev/null); then",
+        '    mapfile -t tfc_paths <<<"${tfc_listing:-/usr}"',
+        '    bind_host_folders "${tfc_paths[@]}"',
+        "else",
+        f'    echo "{unlisted}" >&2',
+        "fi",
+    ]
+
+
+def start(container: Container, *, has_env: bool = False, nv: bool = False) -> str:
     """Returns the words that run, in the container, the command that follows them."""
-    # The runtime's own --env would expand $ and split at commas.
-    before = ["env", *settings] if settings else []
+    before = list(variables.UNPACK) if has_env else []
     if not container.own_image:
-        before += ["sh", f"{GUEST.destination}/node/guest.sh"]
-    elif settings:
+        before += ["/bin/sh", f"{GUEST.destination}/node/guest.sh"]
+    elif has_env:
         before.append(_ENTRYPOINT)
     image = join([str(container.image), *before])
     action = "exec --nv" if nv else "exec"

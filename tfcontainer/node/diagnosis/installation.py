@@ -59,9 +59,10 @@ def _hidden_packages(facts: Facts, build: Build) -> Iterator[Finding]:
         hiding = [package for package in build.packages if package.hides_own_copy_through == route]
         if hiding:
             names = [package.name for package in hiding]
-            # In our image, another TensorFlow is surely a mistake. Elsewhere it may be meant.
+            # In our image, PYTHONPATH comes first only where the user has asked for that.
+            is_mistake = facts.host.image and route != "PYTHONPATH" and "tensorflow" in names
             yield finding(
-                "error" if facts.host.image and "tensorflow" in names else "warning",
+                "error" if is_mistake else "warning",
                 cause,
                 *(f"{package.name} comes from {package.path}" for package in hiding),
                 summary=f"{route} hides this environment's own {', '.join(names)}.",

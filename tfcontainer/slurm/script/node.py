@@ -2,9 +2,6 @@
 
 from tfcontainer.host.bash import Lines
 
-SCRATCH_VARIABLES = ("SLURM_TMPDIR", "SLURM_SCRATCH")
-"""Slurm itself sets neither. Sites do, to a folder on the node that lasts as long as the job."""
-
 HAS_GPUS = "[[ -n ${SLURM_STEP_GPUS:-${SLURM_JOB_GPUS-}} && -n ${SLURMD_NODENAME-} ]]"
 """A condition: this is a job's own node, and the job has GPUs."""
 

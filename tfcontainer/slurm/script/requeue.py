@@ -21,7 +21,7 @@ def trap(requeue: Requeue, folder: Path) -> Lines:
     """Returns the lines that turn Slurm's warning of the time limit into a stop file."""
     return [
         "# Near the time limit, this file tells the program to save and exit.",
-        f'export TFCONTAINER_STOP_FILE={quote(str(folder / ".stop"))}"-$SLURM_JOB_ID"',
+        f'export TFCONTAINER_STOP_FILE={quote(str(folder / ".tfcontainer-stop"))}"-$SLURM_JOB_ID"',
         f"export TFCONTAINER_STOP_MARGIN={requeue.margin}",
         'rm -f "$TFCONTAINER_STOP_FILE"{,.saved}',
         """trap 'rm -f "$TFCONTAINER_STOP_FILE"{,.saved}' EXIT""",

@@ -2,11 +2,12 @@
 
 from collections.abc import Container, Sequence
 
-from tfcontainer.host.bash import Lines, function
+from tfcontainer.host.bash import Lines, function, quote
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.training import REQUEUE_STATUS
 
 SHELLCHECK = "# shellcheck disable=SC2317,SC2329  # srun calls the functions"
+_CALL = 'eval "$TFCONTAINER_FUNCTIONS"; unset TFCONTAINER_FUNCTIONS; "$@"'
 
 
 def sharing(shape: Shape, own_variables: Container[str]) -> list[str]:
@@ -63,11 +64,12 @@ def launcher(functions: Sequence[str], finding_host: Lines, host: str) -> Lines:
     )
     on_each_task = function(
         "on_each_task",
-        f"shared=$(declare -p runtime; declare -f address {' '.join(functions)})",
+        "local functions",
+        f"functions=$(declare -p runtime; declare -f address {' '.join(functions)})",
         "# One failed task ends them all. srun inherits neither the environment nor the CPUs.",
-        "srun --label --kill-on-bad-exit --export=ALL \\",
+        "TFCONTAINER_FUNCTIONS=$functions srun --label --kill-on-bad-exit --export=ALL \\",
         '    ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \\',
-        r'    bash -euc "$shared; \"\$@\"" bash "$@"',
+        f'    bash -euc {quote(_CALL)} bash "$@"',
     )
     missing = "error: srun reported no failure, but only $ended rank(s) ran to the end."
     all_ranks = function(
