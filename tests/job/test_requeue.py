@@ -67,7 +67,7 @@ def running(cluster, scratch):
                 assert process.wait(120) == status, log.read_text()
             finally:
                 cluster.run("scancel", job)
-        assert not list(scratch.glob(".stop*"))
+        assert not list(scratch.glob(".tfcontainer-stop*"))
 
     return running
 

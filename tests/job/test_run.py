@@ -39,7 +39,7 @@ def test_odd_folders_are_bound_and_stay_text(toy_image, scratch, name):
     assert [path.name for path in folder.iterdir()] == ["here"]
 
 
-@pytest.mark.parametrize(("name", "bound"), [("a b", True), ("a,b", False), ("absent", False)])
+@pytest.mark.parametrize(("name", "bound"), [("a b", True), ("a,b", True), ("absent", False)])
 def test_temporary_files_can_always_be_made(toy_image, scratch, tmp_path, name, bound):
     if name != "absent":
         (scratch / name).mkdir()

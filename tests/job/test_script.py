@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import subprocess
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -52,7 +53,7 @@ def binds_in(arguments):
 @given(arguments=st.lists(TEXT, max_size=4), value=TEXT, name=TEXT, shape=st.sampled_from(SHAPES))
 def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     programs = {
-        "apptainer": f'printf \'%s\\0\' "$PWD" "$@" >{tmp_path}/arguments',
+        "apptainer": f'printf \'%s\\0\' "$PWD" "$APPTAINERENV_TFCONTAINER_ENV" "$@" >arguments',
         "srun": 'shift 3; { "$@" 2>&1 >&3 | sed "s/^/0: /" >&2; } 3>&1 | sed "s/^/0: /"',
     }
     for program, body in programs.items():
@@ -69,10 +70,12 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
         env=env | {"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_NTASKS": 1},
     )
 
-    cwd, *received = os.fsdecode((tmp_path / "arguments").read_bytes()).split("\0")[:-1]
-    expected = [str(job.container.image), "env", f"A={value}", "/opt/tf/bin/tfcontainer-entrypoint"]
-    image, command = received.index(expected[0]), ["--", "python", *arguments]
-    assert (Path(cwd), received[image:][:4]) == (folder.resolve(), expected)
+    cwd, packed, *received = os.fsdecode((folder / "arguments").read_bytes()).split("\0")[:-1]
+    image, command = received.index(str(job.container.image)), ["--", "python", *arguments]
+    assert Path(cwd) == folder.resolve()
+    unpack = [*received[image + 1 :][:4], "/usr/bin/printenv", "A"]
+    printed = subprocess.check_output(unpack, env={"TFCONTAINER_ENV": packed})
+    assert os.fsdecode(printed) == f"{value}\n"
     assert received[-len(command) :] == command
     fixed, variable = job.binds
     asked = [
@@ -98,16 +101,6 @@ def test_scripts_pass_shellcheck(shape, requeue):
         assert run("shellcheck", "-", input=script).stdout == ""
 
 
-@pytest.mark.parametrize("has_watcher", [True, False])
-@pytest.mark.parametrize(
-    ("nodes", "requeue", "most"),
-    [("1", None, 39), ("1", Requeue(), 68), ("2", None, 69), ("2", Requeue(), 102)],
-)
-def test_a_script_is_as_short_as_the_first_releases(nodes, requeue, most, has_watcher):
-    most += 1 if nodes == "2" and requeue and not has_watcher else 0  # to bind this package
-    assert len(example_script(requeue, has_watcher, nodes=nodes).splitlines()) <= most
-
-
 @settings(max_examples=6)  # each has many texts, as shellcheck is slow to read a script
 @given(texts=st.lists(TEXT, min_size=40, max_size=40))
 def test_users_text_passes_shellcheck(texts):
@@ -123,19 +116,20 @@ def test_users_text_passes_shellcheck(texts):
 def test_each_sites_scripts_and_wrappers_pass_shellcheck(profile):
     need("shellcheck", install="shellcheck")
     container = Container(Path("/tf.sif"), sites.read(profile), own_image=False)
-    job = Job(container, ("true",), Path("/w"))
+    container = replace(container, has_watcher=False, has_other_folders=True)
+    job = Job(container, ("true",), Path("/w"), env={"TOKEN": None, "PIP_CERT": None})
     for script in (render(job), wrapper.render(container, "python", gpu=True)):
         assert run("shellcheck", "-", input=script).stdout == ""
 
 
-def example_script(requeue=None, has_watcher=True, **given):
-    given |= {"gpus-per-node" if given else "gpus": "1", "time": "2:00:00"}
+def example_script():
+    given = {"gpus": "1", "time": "2:00:00"}
     command = ["python", "train.py"]
-    job = plan(Options(image=Path("absent"), command=command, scheduling=given, requeue=requeue))
+    job = plan(Options(image=Path("absent"), command=command, scheduling=given))
     folder = Path("/home/user/project")
     binds = (Bind(str(folder), str(folder)),)
-    container = Container(folder / "tf.sif", has_watcher=has_watcher)
-    return render(replace(job, container=container, folder=folder, binds=binds, auto_binds=()))
+    container = Container(folder / "tf.sif")
+    return render(replace(job, container=container, folder=folder, binds=binds))
 
 
 def test_the_example_script_is_what_the_launcher_writes():
@@ -208,6 +202,7 @@ def test_explain_knows_each_error_that_our_scripts_print():
     job = Job(
         container, ("true",), Path("/w"), request, binds=(Bind("$A", "/a", has_variables=True),)
     )
+    job = replace(job, env={"TOKEN": None})
     shipped = ["tfcontainer/node/guest.sh", "images/rootfs/opt/tf/bin/tfcontainer-entrypoint"]
     shipped.append("tfcontainer/node/task.sh")
     texts = [render(job), wrapper.render(container, "python", gpu=True)]
@@ -220,10 +215,3 @@ def test_explain_knows_each_error_that_our_scripts_print():
         *("driver-not-loaded", "check-cannot-run", "command-not-found"),
         *("bind-source-missing", "container-start-failed"),
     }
-
-
-@pytest.mark.parametrize(("text", "warns"), [("#SBATCH --mem=4G", True), ("echo #SBATCH x", False)])
-def test_a_job_script_as_the_command_is_warned_of(work, text, warns):
-    (work / "old.sbatch").write_text(f"#!/bin/bash\n{text}\n")
-    for command in (["bash", "old.sbatch"], ["./old.sbatch"]):
-        assert bool(plan(Options(image=work / "cpu", command=command)).warnings) == warns

@@ -87,7 +87,7 @@ def notebook(
     _show(submission.job, box)
 
 
-@click.command(params=[*options_named("site", "binds", "env"), _PYTHON])
+@click.command(params=[*options_named("site", "binds", "env", "literal"), _PYTHON])
 @click.argument("image", type=_IMAGE)
 @click.option("--name", help="The kernel's name. Default: the image's.")
 @click.option("--force", is_flag=True, help="Replace a kernel that tfcontainer did not install.")

@@ -36,6 +36,11 @@ _CONTAINER = [
         help="Set a variable. A bare NAME passes your shell's, and suits a secret. Repeatable.",
     ),
     click.Option(
+        ["--literal"],
+        is_flag=True,
+        help="Accept a job's variable as plain text, and a script that calls srun or module.",
+    ),
+    click.Option(
         ["--check"],
         type=click.Choice(["quick", "full", "off"]),
         default="quick",
@@ -113,7 +118,8 @@ def one_task_options(*, without: Sequence[str]) -> list[click.Parameter]:
     slurm = [
         _option(one) for one in (options.GPUS, *options.SCHEDULING) if one.name not in left_out
     ]
-    ours = [name for name in ("site", "binds", "env", "check", "extra") if name not in left_out]
+    shared = ("site", "binds", "env", "literal", "check", "extra")
+    ours = [name for name in shared if name not in left_out]
     return [*slurm, *options_named(*ours)]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfcontainer.formats import labels
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.job import binds, command_warnings, interpreter, missing_files, sites
+from tfcontainer.job import binds, command_checks, interpreter, missing_files, sites
 from tfcontainer.job.binds import Bind
 from tfcontainer.job.job import Check, Container, Job, Watch
 from tfcontainer.job.sites import Site
@@ -39,6 +39,8 @@ class Options:
     binds: Sequence[str] = ()
     env: Sequence[str] = ()
     requeue: Requeue | None = None
+    literal: bool = False
+    """Whether to take the command and --env as typed, even where they look like a mistake."""
 
 
 def plan(options: Options) -> Job:
@@ -57,6 +59,8 @@ def plan(options: Options) -> Job:
     env = dict(map(_variable, options.env))
     copied = {name: os.environ[name] for name, value in env.items() if value is None}
     typed = {name: value for name, value in env.items() if value is not None}
+    if not options.literal:
+        command_checks.require_sound(image, command, typed)
     all_binds = (Bind(str(folder), str(folder)), *map(binds.parse, options.binds))
     return Job(
         container=container(image, options.site, own_image=own_image),
@@ -68,7 +72,7 @@ def plan(options: Options) -> Job:
         python=interpreter.python_of(command, copied | typed, folder),
         binds=tuple(dict.fromkeys(all_binds)),
         env=env,
-        warnings=tuple(command_warnings.find(image, command, typed)),
+        warnings=tuple(command_checks.warnings(image, command)),
     )
 
 

@@ -16,5 +16,5 @@ GPU_REQUEST = re.compile(
 )
 NO_GPUS = re.compile(r"\s(--gres[= ]+(none|gpu(:\w+)?:0)|(--gpus[\w-]*[= ]|-G ?)0)(?![\w:.])")
 """In a directive, or among the options of srun."""
-JOB_VARIABLE = re.compile(r"\$(SLURM_[A-Z_]+|\{SLURM_[A-Z_]+\})")
+JOB_VARIABLE = re.compile(r"\$(SLURM_[A-Z_]+|\{SLURM_[A-Z_]+(?::?-\w*)?\})")
 """A variable that has its value only in the job."""

@@ -97,14 +97,14 @@ def options(container: Container) -> Lines:
 def host_folders(container: Container) -> Lines:
     """Returns the lines that show the node's files in the container. They follow other binds."""
     if not container.has_other_folders:
-        return [*binds.certificates(), "bind_host_folders"]
+        return [*binds.certificates(), "bind_host_folders /opt/tf"]
     listing = join([str(container.image), "/bin/sh", "-c", _LIST_OWN_PATHS])
     bare = f'"$runtime" exec {apptainer.NO_PRIVILEGES} --contain --no-home --pwd /'
     unlisted = "warning: cannot list the image's folders, so it gets only those that you bind."
     return [
         *binds.certificates(),
         f"if tfc_listing=$({bare} {listing} </dev/null 2>/dev/null); then",
-        '    mapfile -t tfc_paths <<<"${tfc_listing:-/usr}"',
+        '    mapfile -t tfc_paths <<<"$tfc_listing"',
         '    bind_host_folders "${tfc_paths[@]}"',
         "else",
         f'    echo "{unlisted}" >&2',

@@ -1,16 +1,16 @@
 # shellcheck shell=bash
 # Binds this node's folders, so that paths and symlinks mean what they do on the host.
-# Takes the image's own paths, besides the system's. Call it after all other binds, which outrank it.
+# Takes the image's own paths, besides the system's. Call it after other binds, which outrank it.
 bind_host_folders() {
     local asked=("${options[@]}") taken=() path parent
     # The host's folders above these are bound entry by entry.
-    local kept=("$@" /{boot,dev,proc,sys,.singularity.d} /opt/tf /usr/local/{cuda*,nvidia}
+    local kept=("$@" /{boot,dev,proc,sys,.singularity.d} /usr/local/{cuda*,nvidia}
         {,/usr,/usr/local}/{bin,etc,lib,lib32,lib64,libx32,libexec,sbin}
         {/usr,/usr/local}/{games,include,man,share,src})
     while IFS= read -r path; do kept+=("$path"); done < <(runtime_paths)
     while IFS= read -r path; do
         parent=$path
-        until [[ -e $parent/. || -e $parent ]]; do parent=${parent%/*}; done
+        until [[ -z $parent || -e $parent ]]; do parent=${parent%/*}; done
         # The runtime makes a missing mount point, which it can only in a folder of the user's.
         if [[ $parent == "$path" || (-w $parent && ($parent == /*/* || -k $parent)) ]]; then
             taken+=("$path")
@@ -24,7 +24,7 @@ bind_host_folders() {
 }
 
 bind_host_path() {
-    local path=$1 other entries status=0
+    local path=$1 other entry entries status=0
     for other in "${kept[@]}" ${taken[@]+"${taken[@]}"}; do
         [[ $path/ != "$other"/* ]] || return 0
     done
@@ -36,7 +36,7 @@ bind_host_path() {
         [[ $other == "$path"/* ]] || continue
         entries=("$path"/* "$path"/.[!.]*)
         if [[ -r $path && ${#entries[@]} -le 200 ]]; then
-            for other in "${entries[@]}"; do bind_host_path "$other"; done
+            for entry in "${entries[@]}"; do bind_host_path "$entry"; done
         else
             echo "warning: the host's $path would hide $other. Use --bind for data in $path." >&2
         fi
@@ -47,8 +47,10 @@ bind_host_path() {
 
 # Prints the paths that the runtime's own settings map elsewhere, or leave out.
 runtime_paths() {
-    sed -n 's/^bind path *=[^:]*: *\([^: ]*\).*/\1/p' \
-        {"${runtime%/bin/*}",}/etc/{apptainer/apptainer,singularity/singularity}.conf 2>/dev/null || :
+    local program prefix
+    program=$(readlink -f "$runtime") prefix=${program%/bin/*}
+    sed -n '/= *\([^:]*\):\1 *$/d; s/^bind path *=[^:]*: *\([^: ]*\).*/\1/p' \
+        "${prefix%/usr}/etc/${program##*/}/${program##*/}.conf" 2>/dev/null || :
     printf '%s\n' "${APPTAINER_HOME-}" "${SINGULARITY_HOME-}" | sed -n 's/.*://p'
     printf '%s\n' "${APPTAINER_NO_MOUNT-},${SINGULARITY_NO_MOUNT-}" | tr , '\n' | grep ^/ || :
 }
