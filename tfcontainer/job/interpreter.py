@@ -12,7 +12,6 @@ from pathlib import Path
 
 from tfcontainer.host import shell
 
-SHELLS = shell.SHELLS
 _IMAGE_PYTHON = "/opt/tf/bin/python"
 _PYTHON = re.compile(r"python[\d.]*")
 _WITHOUT_PYTHON = (
@@ -31,39 +30,18 @@ def python_of(command: Sequence[str], env: Mapping[str, str], folder: Path) -> s
     return None if python == _IMAGE_PYTHON else python
 
 
-def simple_commands(command: Sequence[str]) -> list[list[str]]:
-    """Returns the words of each command in `bash -c '...'`, or else the command itself.
-
-    The files of its redirections, and the values of its loops, follow as one more.
-    """
-    script = _script(command)
-    if script is None:
-        return [list(command)]
-    found = [each.words for each in shell.commands(script)]
-    nodes = shell.parse(shell.encode(script)).walk()
-    others = [node.text for node in nodes if node.role in ("destination", "value")]
-    if others:
-        found.append(shell.split(" ".join(others)))
-    return [list(map(_expand_home, words)) for words in found if words]
-
-
-def _script(command: Sequence[str]) -> str | None:
-    """Returns the script of `bash -c`, which launchers may come before."""
-    program = command[shell.program_index(command) :]
-    at = shell.script_index(program)
-    return program[at] if at else None
-
-
 def _followed_commands(command: Sequence[str]) -> list[list[str]]:
     """Returns the commands that choose or run the Python, or none if they cannot be followed."""
-    script = _script(command)
-    if script is None:
+    start = shell.program_index(command)
+    at = shell.script_index(command[start:])
+    if not at:
         return [list(command)]
+    script = command[start + at]
     if any(
         n.is_unreadable or n.type == "subshell" for n in shell.parse(shell.encode(script)).walk()
     ):
         return []
-    found = [[word for word in command[: shell.program_index(command)] if word.startswith("PATH=")]]
+    found = [[word for word in command[:start] if word.startswith("PATH=")]]
     for each in shell.commands(script):
         if all(above.type != "command_substitution" for above in each.node.ancestors()):
             found.append(list(map(_expand_home, each.words)))
@@ -111,7 +89,7 @@ class _Shell:
         """Returns the Python outside the image that a program is, has, or will find."""
         if _PYTHON.fullmatch(os.path.basename(name)):
             return self._find(name, path)
-        if name in SHELLS or name.endswith(".sh"):
+        if name in shell.SHELLS or name.endswith(".sh"):
             return self._find("python", path)
         program = self._find(name, path)
         return self._interpreter(program, path) if program else None

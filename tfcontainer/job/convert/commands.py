@@ -246,9 +246,10 @@ class Converter:
             if not programs.SHELL_SETUP.search(files[0].bare):
                 text = f"{files[0].text} was not read. Convert it if it runs Python."
                 self._draft.leave(start, text)
+        elif any(programs.MENTIONS_PYTHON.search(word.text) for word in arguments):
+            self._leave_unknown(words[0])
         elif name in programs.MAY_RUN_OTHERS:
-            if any(programs.MENTIONS_PYTHON.search(word.text) for word in arguments):
-                self._leave_unknown(words[0])
+            return
         elif self._target.contents.programs and re.fullmatch(r"[\w.+-]+", words[0].bare):
             build = "tfcontainer build --requirements FILE"
             advice = f"If it came with the old environment, add its package to the image: {build}"

@@ -37,7 +37,6 @@ class OldEnvironment:
     def __init__(self, draft: Draft, variables: Variables, needs: Needs, *, keep: bool) -> None:
         """With `keep`, lines are recognised and nothing is taken out."""
         self._draft, self._variables, self._needs, self._keep = draft, variables, needs, keep
-        self._unset: set[str] = set()
         self._folders: set[str] = set()
         """Of the environments that the image replaces."""
         self._settings: list[tuple[int, str, str]] = []
@@ -92,13 +91,12 @@ class OldEnvironment:
         is_prefix = bool(node.parent and node.parent.type == "command")
         is_set_up = len(assigned) == len(parts) and all(self._is_set_up(*a) for a in assigned)
         if assigned and is_set_up and not is_prefix:
-            self._remove(node, _REPLACED)
+            runs_a_command = any(part.type == "command" for part in node.walk())
+            self._remove(node, _REPLACED, needs_checking=runs_a_command)
             for name, value in assigned:
                 if name == "PATH":
                     for folder in _added(name, value):
                         self.replaced(node.start_byte, folder)
-                elif programs.TOOLKIT_VARIABLE.fullmatch(name):
-                    self._unset.add(name)
             return
         for name, value in assigned:
             if is_prefix or self._variables.is_exported(name) or name in _DIFFERENT_IN_THE_IMAGE:
@@ -106,9 +104,9 @@ class OldEnvironment:
 
     def expansion(self, node: Node) -> None:
         name = next((part.text for part in node.walk() if part.type == "variable_name"), "")
-        was_set = programs.SET_BY_ENVIRONMENTS.fullmatch(name)
-        is_lost = name in self._unset or (was_set and not self._variables.is_assigned(name))
-        if is_lost and not self._keep:
+        is_given = programs.SET_BY_ENVIRONMENTS.fullmatch(name)
+        is_lost = is_given and not self._variables.is_assigned(name)
+        if (is_lost or programs.TOOLKIT_VARIABLE.fullmatch(name)) and not self._keep:
             self._draft.point_out(node.start_byte, f"${name} may no longer be set.")
 
     def point_out_settings(self) -> None:

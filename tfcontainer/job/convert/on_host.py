@@ -65,7 +65,7 @@ def _contents(image: Path, description: labels.Description) -> Contents:
         lock = Lock.parse(tomli.loads(description.packages), image)
     except tomli.TOMLDecodeError as error:
         raise Error(f"{image} has a damaged list of packages.", fix="build it again.") from error
-    packages = {canonicalize_name(each.name): each.version for each in lock.conda + lock.pypi}
+    packages = {str(canonicalize_name(p.name)): p.version for p in lock.conda + lock.pypi}
     programs, tools = set(), set()
     for name, is_python in _programs(image):
         if is_python:

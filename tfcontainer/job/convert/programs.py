@@ -21,7 +21,7 @@ PYTHON_TOOLS = {
 """Common programs that pip installs, each with its package."""
 RUNTIMES = (
     "apptainer", "singularity", "singularity_wrapper", "shifter", "enroot", "docker", "podman",
-    "podman-hpc",
+    "podman-hpc", "nvidia-docker",
 )  # fmt: skip
 CONDAS = ("conda", "mamba", "micromamba")
 ENVIRONMENT_MANAGERS = (*CONDAS, "pyenv", "uv", "poetry", "pipenv", "pixi")
@@ -79,8 +79,7 @@ INSTALLATION = re.compile(rf"\.?({_CONDA}|{_CUDA}|\d){_SUFFIX}|\$.*", re.IGNOREC
 """The name of a folder that is not one environment's own, or is not known."""
 PYTHON_2_MODULE = re.compile(r"python[/-]?([a-z]+/)?2\b|py27|(ana|mini)conda2\b", re.IGNORECASE)
 SET_BY_ENVIRONMENTS = re.compile(
-    rf"CONDA_\w+|VIRTUAL_ENV|EBROOT\w+|(TENSORFLOW|PYTHON|NCCL)_(HOME|ROOT|DIR)"
-    rf"|{TOOLKIT_VARIABLE.pattern}"
+    r"CONDA_\w+|VIRTUAL_ENV|EBROOT\w+|(TENSORFLOW|PYTHON|NCCL)_(HOME|ROOT|DIR)"
 )
 
 
