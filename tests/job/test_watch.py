@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -128,6 +129,15 @@ def test_the_log_says_so_if_the_watcher_itself_is_killed(submit, toy_image):
     program = "until [ -d .tfcontainer-watch ]; do sleep 0.1; done; kill -KILL $PPID; sleep 99"
     log = submit("--check=off", toy_image, "--", "sh", "-c", program, status=137)
     assert "The watcher was killed, and the program with it." in log
+
+
+def test_a_run_in_a_jobs_own_script_keeps_a_killed_childs_lines(cluster, toy_image, scratch):
+    """Nothing tells `run` that its output is a log, and the job's errors go to another file."""
+    program = "import os; print('epoch 1'); os.kill(os.getpid(), 9)"
+    command = [*TFCONTAINER, "run", "--gpus=0", "--check=off", str(toy_image), "--"]
+    command += ["sh", "-c", 'python -c "$0"; true', program]
+    cluster.run("sbatch", "--wait", "-oout", "-eerr", "--wrap", shlex.join(command), cwd=scratch)
+    assert (scratch / "out").read_text() == "epoch 1\n"
 
 
 def test_a_short_sound_run_adds_nothing_to_what_it_prints_or_leaves(toy_image, scratch):

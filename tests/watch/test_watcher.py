@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import tfcontainer, until
+from tests.watch.runs import made_up
 from tfcontainer import training
 from tfcontainer.node.watch import recording
 from tfcontainer.node.watch.verdict import Use, use_of
@@ -346,6 +348,54 @@ def test_a_run_in_another_schedulers_job_is_found_by_its_id():
 def test_a_short_sound_run_in_a_job_is_silent_but_can_be_reported():
     assert watched(["true"], env={"LSB_JOBID": "12"}).stderr == b""
     assert "ended without error" in tfcontainer("report", "12").stdout
+
+
+def update(writer, samples):
+    run = made_up((samples, 90), start={"command": "train.py --api-key secret"}, running=True)
+    writer.update(run)
+    return run
+
+
+def test_a_recording_is_private_whatever_the_umask():
+    logged(["true"], umask=0)
+    (path,) = Path(".tfcontainer-watch").iterdir()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_where_no_file_is_private_the_command_is_not_stored(monkeypatch):
+    real_open = os.open  # as a Windows share ignores the mode
+    monkeypatch.setattr(os, "open", lambda path, flags, mode=0: real_open(path, flags, 0o644))
+    umask = os.umask(0)
+    try:
+        update(recording.Writer(".tfcontainer-watch/7.jsonl"), 2)
+    finally:
+        os.umask(umask)
+    assert recorded().start.command == ""
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+@pytest.mark.parametrize("is_later", [False, True])
+def test_a_file_in_the_recordings_place_is_left_alone(tmp_path, is_link, is_later):
+    """The log names the path before it is written, and others may write in the folder."""
+    path, theirs = tmp_path / "7.jsonl", tmp_path / "theirs"
+    writer = recording.Writer(str(path))
+    if is_later:
+        update(writer, 1)
+        path.unlink()
+    if is_link:
+        path.symlink_to(theirs)
+    path.write_text("results\n")
+    update(writer, 2)
+    assert path.read_text() == "results\n"
+    assert writer.problem
+
+
+def test_a_recording_that_was_deleted_is_written_again_whole():
+    writer = recording.Writer(".tfcontainer-watch/7.jsonl")
+    update(writer, 1)
+    shutil.rmtree(".tfcontainer-watch")
+    run = update(writer, 3)
+    assert recorded() == run
 
 
 def test_a_password_in_the_command_is_not_stored():

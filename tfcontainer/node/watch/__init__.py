@@ -3,7 +3,7 @@
 Whatever happens to the watcher, the program must go on. So it is several processes.
 
     supervisor        passes `signals` on, and exits as the program did; it does nothing else
-      the program     a Python in it loads `hook`
+      the program     a Python in it loads `hook`, which also has it write its lines early
       monitor         samples `processes`, keeps the `recording`, and prints the `summary`
         nvml          the only one that calls the driver, which may hang or crash
 

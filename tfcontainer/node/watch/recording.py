@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Iterable, List, NamedTuple, TypeVar, Union
 
 from tfcontainer.common.findings import Finding
@@ -184,19 +184,44 @@ def as_line(entry: Entry) -> str:
 
 
 class Writer:
-    """Appends a recording to its file as it grows. An error stops it, and is kept in `problem`."""
+    """Appends a recording to its file as it grows. An error stops it, and is kept in `problem`.
+
+    The command may hold a secret, and others may write in the folder. So the file is private, and
+    nothing is added to a file that this writer did not create.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.problem = ""
+        self._created: tuple[int, bytes] | None = None
+        """The file's owner and first line. A new file can have a deleted one's inode."""
         self._gpus: list[Gpu] | None = None
         self._samples, self._hung_for = 0, 0.0
 
     def update(self, run: Recording) -> None:
-        """Writes what is new in `run` since the last call."""
+        """Writes what is new in `run` since the last call, or all of it if the file was deleted."""
+        if self.problem:
+            return
+        try:
+            if not (self._created and os.path.lexists(self.path)):
+                self._create(run.start)
+            self._append(self._new_entries(run))
+        except OSError as error:
+            self.problem = error.strerror or str(error)
+
+    def _create(self, start: Start) -> None:
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        with open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_mode & 0o077:  # a file system with no permissions, as some Windows shares
+                start = replace(start, command="")
+            first_line = as_line(start).encode()
+            file.write(first_line)
+        self._created = (status.st_uid, first_line)
+        self._gpus, self._samples, self._hung_for = None, 0, 0.0
+
+    def _new_entries(self, run: Recording) -> list[Entry]:
         entries: list[Entry] = []
-        if self._gpus is None:
-            entries.append(run.start)
         if run.gpus != self._gpus:
             entries.append(run.gpus)
         entries += run.samples[self._samples :]
@@ -204,17 +229,14 @@ class Writer:
             entries.append(Hung(run.hung_for))
         if run.ending:
             entries.append(run.ending)
-        if self.problem or not entries:
-            return
         self._gpus, self._samples, self._hung_for = run.gpus, len(run.samples), run.hung_for
-        try:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            # The command may hold a secret.
-            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            with open(descriptor, "w", encoding="ascii") as file:
-                file.writelines(map(as_line, entries))
-        except OSError as error:
-            self.problem = error.strerror or str(error)
+        return entries
+
+    def _append(self, entries: list[Entry]) -> None:
+        with open(os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW), "r+b") as file:
+            if (os.fstat(file.fileno()).st_uid, file.readline()) != self._created:
+                raise FileExistsError("another file has taken their place")
+            file.writelines(as_line(entry).encode() for entry in entries)
 
 
 def read(lines: Iterable[str]) -> Recording:

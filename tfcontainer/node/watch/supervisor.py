@@ -6,6 +6,7 @@ on this process alone, so it does little, and never touches a disk or the driver
 
 from __future__ import annotations
 
+import fcntl
 import os
 import resource
 import signal
@@ -15,6 +16,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from tfcontainer.node.watch.hook._tfcontainer_output import identity
 from tfcontainer.node.watch.settings import FOLDER, PREFIX, SAMPLES, Settings
 from tfcontainer.node.watch.signals import RELAYED, Relay
 from tfcontainer.node.watch.system import fork, pass_on_crashes, say
@@ -75,6 +77,8 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
         is_rank = settings.batch and not stat.S_ISREG(os.fstat(2).st_mode)
         if is_rank and b"PYTHONFAULTHANDLER" not in environment:
             environment[b"TFCONTAINER_WATCH_CRASHES"] = _address(crashes_in)
+        if b"PYTHONUNBUFFERED" not in environment:  # even an empty one is the user's choice
+            environment[b"TFCONTAINER_WATCH_OUTPUT"] = _output_files(settings).encode()
         environment.update(_python_settings(environment, notes_in))
         if settings.batch:
             say(f"{PREFIX}{SAMPLES}{recording}")
@@ -120,14 +124,24 @@ def _original_environment() -> dict[bytes, bytes]:
 
 
 def _python_settings(environment: dict[bytes, bytes], notes: int) -> dict[bytes, bytes]:
-    """Returns the variables that make a Python load the hook, and lose no output in a crash."""
+    """Returns the variables that make a Python load the hook, and show where it crashed."""
     path = filter(None, [os.fsencode(_HOOK), environment.get(b"PYTHONPATH")])
     return {
-        b"PYTHONUNBUFFERED": environment.get(b"PYTHONUNBUFFERED", b"1"),
         b"PYTHONFAULTHANDLER": environment.get(b"PYTHONFAULTHANDLER", b"1"),
         b"PYTHONPATH": b":".join(path),
         b"TFCONTAINER_WATCH_NOTES": _address(notes),
     }
+
+
+def _output_files(settings: Settings) -> str:
+    """Names the files to which the hook writes lines early. See `_tfcontainer_output.install`."""
+    if not sys.stdout:
+        return identity(2)
+    # Slurm opens its logs for appending, even those that it empties first.
+    is_appended = fcntl.fcntl(1, fcntl.F_GETFL) & os.O_APPEND
+    if settings.batch or (is_appended and "SLURM_JOB_ID" in os.environ):
+        return f"{identity(2)} {identity(1)}"
+    return f"{identity(2)} {identity(1)}:{os.getpid()}"
 
 
 def _address(pipe: int) -> bytes:

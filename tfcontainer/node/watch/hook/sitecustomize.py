@@ -8,10 +8,12 @@ import sys
 
 if __name__ == "sitecustomize":
     if sys.version_info >= (3, 7):  # noqa: UP036
-        try:  # noqa: SIM105 (contextlib would be one more import in every program)
-            __import__("_tfcontainer_hook").install()
-        except Exception:
-            pass
+        for part in ("_tfcontainer_output", "_tfcontainer_hook"):
+            try:
+                __import__(part).install()
+                del sys.modules[part]  # or Python would empty it at exit, while it is still in use
+            except Exception:
+                pass
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     this = sys.modules.pop(__name__)
     try:
