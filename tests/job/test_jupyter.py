@@ -16,10 +16,13 @@ import pytest
 import requests
 import websocket
 from jupyter_client.manager import KernelManager
+from tornado.web import decode_signed_value
 
 from tests.support import users
 from tests.support.commands import TFCONTAINER, answer, refusal, run, tfcontainer, until
 from tests.support.images import folder_image
+from tfcontainer.job.notebook import mailbox
+from tfcontainer.slurm.client import JobId
 
 CELL = """
 import sys, tensorflow as tf
@@ -29,9 +32,24 @@ print(f"{sys.prefix} {tf.reduce_sum([40, 2])}")
 """
 # Each of these would keep the user out, or let others in.
 SETTINGS = """
-c.ServerApp.token = c.IdentityProvider.token = ""
+from jupyter_server.auth import passwd
+c.ServerApp.token = c.IdentityProvider.token = c.PasswordIdentityProvider.token = ""
+c.ServerApp.PasswordIdentityProvider.token = ""
+c.PasswordIdentityProvider.hashed_password = passwd("weak", "sha1")
+c.NotebookApp.token, c.NotebookApp.base_url = "", "/old/"
+c.ServerApp.cookie_secret = b"known"
+c.ServerApp.authenticate_prometheus = False
 c.ServerApp.ip, c.ServerApp.base_url = "localhost", "/mine/"
 c.ServerApp.log_level = "DEBUG"
+"""
+# No option outranks this one.
+NO_LOGIN = """
+from jupyter_server.auth import PasswordIdentityProvider
+c.ServerApp.tornado_settings = {"identity_provider": PasswordIdentityProvider(token="")}
+"""
+MAGIC = """
+%load_ext tensorboard
+%tensorboard --logdir logs/first --port 6006 --bind_all --load_fast=true
 """
 
 
@@ -102,25 +120,39 @@ def opened(lab, path):
         yield socket
 
 
-def test_a_cell_uses_tensorflow_and_tensorboard_shows_it(lab, browser, venv, cluster):
+def execute(lab, browser, code):
+    """Runs a cell in a new kernel, and returns the content of each message that it sends."""
     kernel = browser(f"/api/kernels?token={lab.token}", "POST", json={"name": "python3"}).json()
     header = {"msg_id": "1", "msg_type": "execute_request", "version": "5.3", "session": "1"}
     request = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
+    contents = []
     with opened(lab, f"/api/kernels/{kernel['id']}/channels") as socket:
-        socket.send(json.dumps(request | {"content": {"code": CELL, "silent": False}}))
-        while (content := json.loads(socket.recv())["content"]).get("name") != "stdout":
-            assert "traceback" not in content
-    assert content["text"].strip() == f"{venv} 42"
+        socket.send(json.dumps(request | {"content": {"code": code, "silent": False}}))
+        while not contents or contents[-1].get("execution_state") != "idle":
+            message = json.loads(socket.recv())
+            assert "traceback" not in message["content"]
+            if message["parent_header"].get("msg_id") == "1":
+                contents.append(message["content"])
+    return contents
 
-    def ports():
-        return set(re.findall(r":(\d+) .*python", cluster.run("ss", "-Hltnp").stdout))
 
-    before = ports()
+def ports(cluster):
+    """Every TCP port of the cluster on which a Python or TensorBoard's fast loader listens."""
+    return set(
+        re.findall(r':(\d+) .*"(?:python|tensorboard|server)', cluster.run("ss", "-Hltnp").stdout)
+    )
+
+
+def test_a_cell_uses_tensorflow_and_tensorboard_shows_it(lab, browser, venv, cluster):
+    printed = [c["text"] for c in execute(lab, browser, CELL) if c.get("name") == "stdout"]
+    assert "".join(printed) == f"{venv} 42\n"
+
+    before = ports(cluster)
     assert len(before) <= 2  # the server, and the pipe from a kernel's children: not its channels
     page = browser(f"/tensorboard/?token={lab.token}")
     assert (page.url, "TensorBoard" in page.text) == (f"http://{lab.address}/tensorboard/", True)
     until(lambda: browser("/tensorboard/data/runs").json() == ["first"])
-    assert ports() == before
+    assert ports(cluster) == before
 
     path, query = (
         "/tensorboard/data/plugin/scalars/scalars_multirun",
@@ -131,20 +163,59 @@ def test_a_cell_uses_tensorflow_and_tensorboard_shows_it(lab, browser, venv, clu
     assert browser(path, "POST", data=query, headers=other).status_code == 403
 
 
+def test_the_tensorboard_magic_goes_through_the_login(lab, browser, cluster, researcher):
+    before = ports(cluster)
+    shown = [content["data"] for content in execute(lab, browser, MAGIC) if "data" in content]
+    assert 'new URL("/tensorboard-6006/", window.location)' in shown[-1].get("text/html", "")
+    assert browser("/tensorboard-6006/data/logdir").json() == {"logdir": "logs/first"}
+    assert len(ports(cluster) - before) == 1  # the pipe from the new kernel's children
+    (socket,) = re.findall(r"/\S+/tensorboard-6006", cluster.run("ss", "-Hlx").stdout)
+    assert "Permission denied" in researcher.run("stat", socket, status=1).stderr
+    browser.cookies.clear()
+    assert "/login?" in browser("/tensorboard-6006/data/logdir").url
+
+
 def test_nothing_opens_without_the_token(browser):
     browser.cookies.clear()
     for path in ("/lab", "/tensorboard/", "/tensorboard/data/runs?token=wrong"):
         assert "/login?" in browser(path).url
-    assert browser("/api/kernels").status_code == 403
+    for path in ("/api/kernels", "/metrics"):
+        assert browser(path).status_code == 403
+
+
+def test_the_password_of_the_users_settings_is_no_way_in(browser):
+    browser.cookies.clear()
+    browser("/login")
+    form = {"password": "weak", "_xsrf": browser.cookies["_xsrf"]}
+    assert browser("/login", "POST", data=form).status_code == 401
+
+
+def test_the_cookie_secret_of_the_users_settings_is_no_way_in(browser):
+    (name,) = (name for name in browser.cookies.keys() if name.startswith("username"))  # noqa: SIM118
+    assert decode_signed_value(b"known", name, browser.cookies[name].strip('"')) is None
+
+
+def test_a_server_that_would_let_anyone_in_never_starts(lab, venv, cpu_image):
+    (lab.home / "open").mkdir()
+    (lab.home / "open/jupyter_server_config.py").write_text(NO_LOGIN)
+    options = [f"--env=JUPYTER_CONFIG_DIR={lab.home}/open", "--check=off", "-orefused.out"]
+    result = lab.notebook(*options, f"--python={venv}", cpu_image, status=1)
+    assert "so there is no notebook" in result.stderr
+    log = (lab.home / "refused.out").read_text()
+    assert "would let anyone in without its token" in log
+    assert "is running at" not in log
 
 
 def test_a_terminal_has_the_kernels_python_and_the_users_aliases(lab, browser, venv):
     name = browser(f"/api/terminals?token={lab.token}", "POST").json()["name"]
     shown = ""
     with opened(lab, f"/terminals/websocket/{name}") as socket:
-        socket.send(json.dumps(["stdin", "type -p python; greet; echo $((6 * 7))done\n"]))
+        socket.send(
+            json.dumps(["stdin", "type -p tensorboard python; greet; echo $((6 * 7))done\n"])
+        )
         while "42done" not in shown:
             shown += str(json.loads(socket.recv())[1])
+    assert "/.tfcontainer-notebook/bin/tensorboard" in shown
     assert f"{venv}/bin/python\r\nhello from an alias" in shown
 
 
@@ -199,6 +270,22 @@ def test_a_job_that_fails_first_is_explained(cluster, scratch):
     assert "The run failed." in result.stderr, result.stderr
     assert "so there is no notebook" in result.stderr
     assert not list(scratch.glob("tfcontainer/notebooks/job-*"))
+
+
+def test_only_our_own_old_mailboxes_are_deleted(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    ours, added_to = mailbox.create(), mailbox.create()
+    ours.assign(JobId("1"))
+    added_to.assign(JobId("2"))
+    theirs = [ours.folder.with_name("job-17") / "job.json", added_to.folder / "notes.txt"]
+    for file in theirs:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text('{"rate": 0.1}')
+    for folder in ours.folder.parent.iterdir():
+        os.utime(folder, (0, 0))
+    mailbox.create()
+    assert not ours.folder.exists()
+    assert [file.exists() for file in theirs] == [True, True]
 
 
 @pytest.fixture

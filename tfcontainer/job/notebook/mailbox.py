@@ -5,7 +5,6 @@ The token is made on the node, so it is in no script, command line or record of 
 
 import json
 import os
-import shutil
 import tempfile
 import time
 from contextlib import suppress
@@ -39,7 +38,7 @@ class Mailbox:
         (self.folder / _JOB).write_text(json.dumps(asdict(job)), encoding="utf-8")
 
     def job(self) -> JobId | None:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, TypeError, ValueError):
             return JobId(**json.loads((self.folder / _JOB).read_bytes()))
         return None
 
@@ -52,7 +51,11 @@ class Mailbox:
         return None
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """Deletes the mailbox's own files, and its folder if nothing else is there."""
+        with suppress(OSError):
+            for name in (_ADDRESS, _JOB):
+                (self.folder / name).unlink(missing_ok=True)
+            self.folder.rmdir()
 
 
 def create() -> Mailbox:
@@ -66,7 +69,7 @@ def create() -> Mailbox:
         mailbox.remove()
         raise Error(f"others could read the notebook's token in {_root()}.", fix=_ELSEWHERE)
     for made, old in _all():
-        if made < time.time() - _KEPT_SECONDS:
+        if made < time.time() - _KEPT_SECONDS and old.job():  # or the folder may be the user's
             old.remove()
     return mailbox
 

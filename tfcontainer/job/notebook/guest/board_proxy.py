@@ -1,4 +1,7 @@
-"""Serves TensorBoard at /tensorboard/, behind Jupyter's login, since it has none of its own."""
+"""Serves TensorBoard behind Jupyter's login, since it has none of its own.
+
+The notebook's own is at /tensorboard/, and each that the user starts at /tensorboard-NUMBER/.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,8 @@ from tornado import web
 from tornado.netutil import Resolver
 from tornado.simple_httpclient import SimpleAsyncHTTPClient
 
-PREFIX = "/tensorboard"
+_OWN = "tensorboard"
+_PROGRAM = Path(__file__).with_name("bin") / "tensorboard"
 _REQUEST_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "X-TensorBoard-Feature-Flags")
 _RESPONSE_HEADERS = (
     "Cache-Control", "Content-Disposition", "Content-Encoding", "Content-Security-Policy",
@@ -27,54 +31,66 @@ _TIMEOUT_SECONDS = 600
 _LARGEST_RESPONSE = 1 << 31
 
 
-class _Board:
-    """TensorBoard's process. It starts at the first request, as most notebooks never need it."""
+async def fetch(socket_path: Path, uri: str, **request: Any) -> Any:
+    """Returns the response of the server that listens on a Unix socket."""
+    client = SimpleAsyncHTTPClient(
+        force_instance=True,
+        resolver=_ToSocket(path=socket_path),
+        max_buffer_size=_LARGEST_RESPONSE,
+    )
+    try:
+        return await client.fetch(
+            f"http://localhost{uri}",
+            raise_error=False,
+            follow_redirects=False,
+            decompress_response=False,
+            request_timeout=_TIMEOUT_SECONDS,
+            **request,
+        )
+    finally:
+        client.close()
 
-    def __init__(self, logdir: str, path: Path) -> None:
-        self._logdir, self._path = logdir, path
+
+class _Boards:
+    """Finds each TensorBoard's socket by its name.
+
+    The notebook's own starts at the first request, as most notebooks never need it.
+    """
+
+    def __init__(self, logdir: str, sockets: Path) -> None:
+        self._logdir, self._sockets = logdir, sockets
         self._process: subprocess.Popen[bytes] | None = None
 
-    async def fetch(self, uri: str, **request: Any) -> Any:
-        await self._start()
-        client = SimpleAsyncHTTPClient(
-            force_instance=True,
-            resolver=_ToSocket(path=self._path),
-            max_buffer_size=_LARGEST_RESPONSE,
-        )
-        try:
-            return await client.fetch(
-                f"http://localhost{uri}",
-                raise_error=False,
-                follow_redirects=False,
-                decompress_response=False,
-                request_timeout=_TIMEOUT_SECONDS,
-                **request,
-            )
-        finally:
-            client.close()
+    async def find(self, name: str) -> Path:
+        path = self._sockets / name
+        if name == _OWN:
+            await self._start(path)
+        elif not _listens(path):
+            raise web.HTTPError(404, "This TensorBoard has ended. Run its cell again.")
+        return path
 
     def stop(self) -> None:
         if self._process:
             self._process.kill()
             self._process.wait()
 
-    async def _start(self) -> None:
+    async def _start(self, path: Path) -> None:
         if not self._process or self._process.poll() is not None:
-            program = Path(__file__).with_name("board.py")
             self._process = subprocess.Popen(
-                [sys.executable, str(program), str(self._path), self._logdir, PREFIX],
+                [str(_PROGRAM), f"--logdir={self._logdir}"],
                 stdin=subprocess.DEVNULL,
-                env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+                env={**os.environ, "TFCONTAINER_NOTEBOOK_BOARD": _OWN},
             )
         process = self._process
-        while not self._listens():
+        while not _listens(path):
             if process.poll() is not None:
                 raise web.HTTPError(503, "TensorBoard did not start. The job's log says why.")
             await asyncio.sleep(0.2)
 
-    def _listens(self) -> bool:
-        with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(str(self._path)) == 0
+
+def _listens(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 class _ToSocket(Resolver):
@@ -88,44 +104,56 @@ class _ToSocket(Resolver):
 
 
 class _Handler(JupyterHandler):  # type: ignore[misc]
-    def initialize(self, board: _Board) -> None:
-        self._board = board
+    def initialize(self, boards: _Boards) -> None:
+        self._boards = boards
 
     def check_xsrf_cookie(self) -> None:
         """TensorBoard's pages know nothing of Jupyter's XSRF cookie, so `get` checks the origin."""
 
     @web.authenticated
-    async def get(self) -> None:
-        request = self.request
+    async def get(self, name: str) -> None:
+        request, prefix = self.request, f"/{name}"
         if not self.check_origin():
             raise web.HTTPError(403)
-        if "token" in request.query_arguments or request.path == PREFIX:
+        if "token" in request.query_arguments or request.path == prefix:
             # The login is in a cookie by now, and TensorBoard would keep the token in its links.
-            rest = {name: v for name, v in request.query_arguments.items() if name != "token"}
-            path = f"{PREFIX}/" if request.path == PREFIX else request.path
+            rest = {key: v for key, v in request.query_arguments.items() if key != "token"}
+            path = f"{prefix}/" if request.path == prefix else request.path
             self.redirect(f"{path}?{urlencode(rest, doseq=True)}" if rest else path)
             return
-        response = await self._board.fetch(
+        response = await fetch(
+            await self._boards.find(name),
             request.uri,
             method=request.method,
             body=request.body if request.method == "POST" else None,
             headers={n: request.headers[n] for n in _REQUEST_HEADERS if n in request.headers},
         )
         self.set_status(response.code, response.reason)
-        for name in _RESPONSE_HEADERS:
-            if name in response.headers:
-                self.set_header(name, response.headers[name])
+        for header in _RESPONSE_HEADERS:
+            if header in response.headers:
+                self.set_header(header, response.headers[header])
         self.finish(response.body or None)
 
     post = get
 
 
 @contextmanager
-def serving(application: Any, logdir: str, path: Path) -> Iterator[None]:
-    """Adds the route to Jupyter. `path` is for a socket, in a folder that others cannot enter."""
-    board = _Board(logdir, path)
-    application.add_handlers(".*$", [(f"{PREFIX}(?:/.*)?", _Handler, {"board": board})])
+def serving(application: Any, logdir: str, sockets: Path) -> Iterator[None]:
+    """Adds the routes to Jupyter, and has its kernels and terminals start TensorBoard our way.
+
+    `sockets` is a folder that others cannot enter.
+    """
+    os.environ.update(
+        PATH=f"{_PROGRAM.parent}:{os.environ['PATH']}",
+        TENSORBOARD_BINARY=str(_PROGRAM),
+        TENSORBOARD_PROXY_URL=f"/{_OWN}-%PORT%/",
+        TFCONTAINER_NOTEBOOK_PYTHON=sys.executable,
+        TFCONTAINER_NOTEBOOK_SOCKETS=str(sockets),
+    )
+    boards = _Boards(logdir, sockets)
+    route = rf"/({_OWN}(?:-[0-9]{{1,5}})?)(?:/.*)?"
+    application.add_handlers(".*$", [(route, _Handler, {"boards": boards})])
     try:
         yield
     finally:
-        board.stop()
+        boards.stop()

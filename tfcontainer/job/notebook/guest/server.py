@@ -6,10 +6,10 @@ import argparse
 import json
 import os
 import secrets
-import shutil
 import socket
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -50,19 +50,19 @@ def main() -> None:
         try:
             _serve(options, token, Path(private))
         finally:
-            shutil.rmtree(options.mailbox, ignore_errors=True)
+            _remove(Path(options.mailbox))
 
 
 def _serve(options: argparse.Namespace, token: str, private: Path) -> None:
     import board_proxy
-    import jupyter_server
+    import login  # type: ignore[import-not-found]  # beside this file
     from jupyterlab.labapp import LabApp
     from tornado.ioloop import IOLoop
 
-    holder = "IdentityProvider" if jupyter_server.version_info[0] >= 2 else "ServerApp"
+    _put_arguments_first()
     # These outrank the user's ~/.jupyter, which may turn the login off. They stay in this process.
     settings = {
-        f"{holder}.token": token,
+        **login.settings(token),
         "ServerApp.ip": "0.0.0.0",  # the tunnel comes from the login node
         "ServerApp.port": int(options.port) or _free_port(),
         "ServerApp.base_url": "/",
@@ -76,9 +76,27 @@ def _serve(options: argparse.Namespace, token: str, private: Path) -> None:
     if int(options.port):
         settings["ServerApp.port_retries"] = 0
     server = LabApp.initialize_server(argv=[f"--{k}={v}" for k, v in settings.items()])
-    with board_proxy.serving(server.web_app, options.logdir, private / "tensorboard"):
+    server.open_browser = False  # an extension may ask for one, with the token as its argument
+    login.secure(server, token, private / "login")
+    with board_proxy.serving(server.web_app, options.logdir, private):
         IOLoop.current().add_callback(_announce, server, token, Path(options.mailbox))
         server.start()
+
+
+def _put_arguments_first() -> None:
+    """Has Jupyter apply its arguments again, once old settings like NotebookApp.token are read.
+
+    Those would outrank them. Jupyter Server 1 has no way to choose a subclass.
+    """
+    from jupyter_server.serverapp import ServerApp
+
+    original = ServerApp.init_configurables
+
+    def init_configurables(server: Any) -> None:
+        server.update_config(server.cli_config)
+        original(server)
+
+    ServerApp.init_configurables = init_configurables
 
 
 def _free_port() -> int:
@@ -96,6 +114,14 @@ def _announce(server: Any, token: str, mailbox: Path) -> None:
         os.replace(file.name, mailbox / "address.json")
     except OSError as error:  # nobody could ever log in, so the job must not go on holding its GPU
         sys.exit(f"error: cannot pass on the notebook's address: {error}")
+
+
+def _remove(mailbox: Path) -> None:
+    with suppress(OSError):
+        for name in ("address.json", "job.json"):
+            with suppress(FileNotFoundError):
+                (mailbox / name).unlink()
+        mailbox.rmdir()
 
 
 if __name__ == "__main__":
