@@ -223,8 +223,8 @@ os.write(1, b"x" * fcntl.fcntl(1, fcntl.F_GETPIPE_SZ))
 def on_alarm(*_):
     {}
 signal.signal(signal.SIGALRM, on_alarm)
-signal.setitimer(signal.ITIMER_REAL, 0.1)
 try:
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
     print("y" * {})
 except TimeoutError:
     print("timed out", file=sys.stderr)
