@@ -50,7 +50,8 @@ class Running:
         """Slurm holds a requeued job back for a while."""
         until(lambda: self.cluster.run("squeue", "-h", f"-j{self.job}", "-o%t").stdout == "PD\n")
         time.sleep(2)  # a launch in the second of the requeue has its credential refused
-        self.cluster.run("scontrol", "update", f"job={self.job}", "StartTime=now")
+        # This fails if Slurm has started it by now, which is as good.
+        self.cluster.run("scontrol", "update", f"job={self.job}", "StartTime=now", status=None)
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def binds_in(arguments):
 @given(arguments=st.lists(TEXT, max_size=4), value=TEXT, name=TEXT, shape=st.sampled_from(SHAPES))
 def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     programs = {
-        "apptainer": f'printf \'%s\\0\' "$PWD" "$APPTAINERENV_TFCONTAINER_ENV" "$@" >arguments',
+        "apptainer": 'printf \'%s\\0\' "$PWD" "$APPTAINERENV_TFCONTAINER_ENV" "$@" >arguments',
         "srun": 'shift 3; { "$@" 2>&1 >&3 | sed "s/^/0: /" >&2; } 3>&1 | sed "s/^/0: /"',
     }
     for program, body in programs.items():
@@ -63,6 +63,7 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     folder.mkdir(parents=True, exist_ok=True)
     job = job_with(arguments, value, folder, shape=shape)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": 1, "PLACE": "/var"}
+    env["BASH_FUNC_timeout%%"] = "() { false; }"  # for speed, none of the node's folders is usable
 
     run(
         "bash",
@@ -82,7 +83,7 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
         ("/data", fixed.destination),
         ("/var", variable.destination.replace("${PLACE}", "/var")),
     ]
-    assert binds_in(received[:image])[-2:] == asked
+    assert binds_in(received[:image])[:2] == asked
     assert not list(tmp_path.rglob("owned"))
 
 
@@ -213,5 +214,5 @@ def test_explain_knows_each_error_that_our_scripts_print():
     assert causes == {
         *("site-setup-failed", "runtime-missing", "task-failed", "slurm-time-limit"),
         *("driver-not-loaded", "check-cannot-run", "command-not-found"),
-        *("bind-source-missing", "container-start-failed"),
+        *("bind-source-missing", "container-start-failed", "variable-not-set"),
     }

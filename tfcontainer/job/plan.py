@@ -177,6 +177,7 @@ def _variable(text: str) -> tuple[str, str | None]:
         raise UsageError(f"--env cannot set {name}, which bash keeps.", fix="use another name.")
     if not equals and name not in os.environ:
         raise UsageError(
-            f"--env {name} has no value, here or in your shell.", fix="write NAME=VALUE."
+            f"--env {name} has no value, here or in your shell.",
+            fix="export it, or write NAME=VALUE.",
         )
     return name, value if equals else None

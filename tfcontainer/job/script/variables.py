@@ -15,7 +15,7 @@ _CARRIERS = ("APPTAINERENV_TFCONTAINER_ENV", "SINGULARITYENV_TFCONTAINER_ENV")
 
 # Runtimes evaluate such a variable as if it were in double quotes, unless they are set not to.
 # Octal escapes come through either way.
-_PASS_ENV = r"""# Takes NAME VALUE, for the container. In a command line, other users could read the value.
+_PASS_ENV = r"""# Takes NAME VALUE. In a command line, other users could read the value.
 pass_env() {
     local text=${2//\\/\\0134}
     text=${text//\'/\'\\0134\'\'} text=${text//\"/\\0042} text=${text//\$/\\0044}
@@ -38,7 +38,7 @@ def pack(env: Mapping[str, str | None]) -> Lines:
         if value is None:
             alias = environment.alias(name)
             aliases.append(alias)
-            unset = f"error: --env needs {name}, which is not set. [container-start-failed]"
+            unset = f"error: --env needs {name}, which is not set. [variable-not-set]"
             fix = f"  Fix: export {name}. If sbatch has an --export, name {name} there too."
             lines.append(f"[[ ${{{alias}+1}}${{{name}+1}} ]] ||")
             lines.append(f'    {{ echo "{unset}" >&2; echo "{fix}" >&2; exit 1; }}')

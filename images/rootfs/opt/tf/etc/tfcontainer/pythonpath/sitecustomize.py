@@ -48,7 +48,7 @@ def move_host_entries_last(here, path_at_start):
             last.append(folder)
     sys.path[:] = first + image + last
     own = [folder for folder in last if not is_installation(folder)]
-    if own and sys.version_info >= (3, 4):  # noqa: UP036
+    if own and sys.version_info >= (3, 4):
         import importlib.machinery  # noqa: F401 (before the hook, which needs it)
 
         sys.meta_path.insert(0, HiddenCodeNotice(tuple(folder + "/" for folder in image), own))
