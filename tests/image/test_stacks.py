@@ -152,7 +152,7 @@ def disagreements(chosen, results, findings):
             wrong.append(f"{chosen.path.name} offers {gpu}, but: {findings[gpu]}, {faults}")
         if Fit[name] is Fit.HAS_CODE and claimed is not Fit.HAS_CODE:
             wrong.append(f"{chosen.path.name} omits {gpu}, though it has code for it")
-        if claimed is Fit.HAS_CODE and set(findings[gpu]) - {"ptxas-buggy"}:
+        if claimed is Fit.HAS_CODE and findings[gpu]:
             wrong.append(f"check has a false alarm on {gpu}: {findings[gpu]}")
         aborts = any(fault.startswith("LLVM ERROR") for fault in (faults or {}).values())
         if aborts != fit.compiler_aborts(results["tensorflow"], int(gpu)):

@@ -112,24 +112,6 @@ def test_a_modules_older_cudnn_that_hides_the_images(on_gpu, scratch):
     assert f"Take {scratch} out of LD_LIBRARY_PATH" in report["findings"][0]["fix"]
 
 
-@pytest.mark.parametrize(
-    ("cause", "script"),
-    [
-        ("ptxas-buggy", "echo V12.3.103"),
-        ("ptxas-too-old", "echo V13.0.88 \\'sm_80\\'"),
-        ("ptxas-missing", "exit 1"),
-    ],
-)
-def test_a_users_toolkit_with_an_unfit_ptxas(on_gpu, scratch, cause, script):
-    for name in ("bin/ptxas", "nvvm/libdevice/libdevice.10.bc"):
-        (scratch / name).parent.mkdir(parents=True)
-        (scratch / name).write_text(f"#!/bin/sh\n{script}\n")
-        (scratch / name).chmod(0o755)
-    report = on_gpu("toolkit", options=["--bind", scratch], env={"CUDA_HOME": scratch})
-    assert (report["ok"], causes(report)) == (False, [cause])
-    assert report["findings"][0]["fix"].endswith("nvidia/cuda_nvcc")
-
-
 def test_a_missing_libdevice(on_gpu, scratch):
     options = ["--bind", f"{scratch}:{SITE_PACKAGES}/nvidia/cuda_nvcc/nvvm/libdevice"]
     assert causes(on_gpu("toolkit", options=options)) == ["libdevice-not-found"]
@@ -138,7 +120,7 @@ def test_a_missing_libdevice(on_gpu, scratch):
 def test_a_hosts_tensorflow_on_pythonpath(on_gpu, scratch):
     (scratch / "tensorflow").mkdir()
     (scratch / "tensorflow/__init__.py").touch()
-    report = on_gpu("build", options=["--bind", scratch], env={"PYTHONPATH": scratch})
+    report = on_gpu("build", options=["--bind", scratch, "--env", f"PYTHONPATH={scratch}"])
     assert causes(report) == ["pythonpath-leak"]
 
 

@@ -104,7 +104,7 @@ def test_no_false_alarm(version):
         ("error unknown", {"facts__run": Run([])}),
         ("error cpu-no-avx", {"facts__failures": [Failure("importing", "was killed by SIGILL")]}),
         ("warning gpu-memory-taken", {"gpu__free_mib": 300}),
-        ("warning ptxas-buggy", {"gpu__capability": 90}),
+        ("error ptxas-buggy", {"gpu__capability": 90}),
         ("warning ptxas-too-old", {"toolkit__ptxas_version": "13.0.88"}),
         ("warning protobuf-mismatch", {"build__packages": [Package("protobuf", "", "7.1", "<6")]}),
         ("warning thread-limit", {"surroundings__thread_limit": 128}),

@@ -92,11 +92,32 @@ def test_a_build_from_source_with_binaries_for_blackwell_passes():
     assert told(node("2.22.0", 100, facts__gpu_code=[own])) == []
 
 
-def test_cuda_10_on_an_a100_is_warned_of_and_a_stack_with_code_is_named():
+def with_cuda_10(capability, version="1.15.5"):
     old = GpuCode("TensorFlow", "/env/tensorflow", ["sm_35", "compute_70", "sm_70"], True)
-    (found,) = diagnose(node("1.15.5", 80, facts__gpu_code=[old], build__cuda="10.0"))
-    assert (found.severity, "wrong results" in str(found)) == ("warning", True)
-    assert found.fix.endswith("--stack 2.22")
+    return node(version, capability, facts__gpu_code=[old], build__cuda="10.0")
+
+
+@pytest.mark.parametrize("capability", fit.CAPABILITIES[fit.CAPABILITIES.index(80) :])
+def test_cuda_10_is_an_error_from_the_a100_on(capability):
+    assert told(with_cuda_10(capability)) == ["error gpu-too-new"]
+
+
+@pytest.mark.parametrize("capability", [70, 75])
+def test_cuda_10_passes_on_the_gpus_of_its_time(capability):
+    assert told(with_cuda_10(capability)) == []
+
+
+@pytest.mark.parametrize(
+    ("capability", "stack"), [(80, "2.4"), (89, "2.4"), (90, "2.16"), (100, "nightly")]
+)
+def test_cuda_10_is_pointed_to_the_oldest_stack_that_fits(capability, stack):
+    (found,) = diagnose(with_cuda_10(capability))
+    assert found.fix.endswith(f"tfcontainer build --stack {stack}")
+
+
+def test_cuda_10_is_offered_an_older_gpu_first():
+    (found,) = diagnose(with_cuda_10(80, "2.3.4"))
+    assert found.fix.startswith("Ask for a GPU from before the A100, such as a V100")
 
 
 def test_a_cudnn_with_no_code_for_the_gpu_gets_one_that_has():

@@ -22,9 +22,11 @@ EXCLUDE_NODE = "node (sbatch --exclude=NODE)"
 """Outside Slurm, node/fixes.py replaces these words."""
 USE_ANOTHER_NODE = f"Use another {EXCLUDE_NODE}, and send this report to your cluster's support."
 _INSTALL_NVCC = (
-    "pip install --upgrade nvidia-cuda-nvcc-cu12 (cu11 for CUDA 11), which has ptxas and "
-    "libdevice. Then export XLA_FLAGS=--xla_gpu_cuda_data_dir=DIR, where DIR is its "
-    "site-packages/nvidia/cuda_nvcc. For CUDA 10, load a CUDA module, and DIR is $CUDA_HOME."
+    "In an image, remove what changes XLA_FLAGS or PATH from your script, or build the image "
+    "again. Elsewhere, pip install --upgrade nvidia-cuda-nvcc-cu12 (cu11 for CUDA 11), which has "
+    "ptxas and libdevice. Then export PATH=DIR/bin:$PATH XLA_FLAGS=--xla_gpu_cuda_data_dir=DIR, "
+    "where DIR is its site-packages/nvidia/cuda_nvcc. For CUDA 10, load a CUDA module, and DIR is "
+    "$CUDA_HOME."
 )
 
 _NO_GPU_LISTED = "TensorFlow lists no GPU, or trains on the CPU"
@@ -192,8 +194,8 @@ BY_SYMPTOM = {
             _INSTALL_NVCC,
         ),
         "ptxas-buggy": Cause(
-            "CUDA's program ptxas, which TensorFlow compiles with, is of a version with a known "
-            "bug.",
+            "CUDA's program ptxas, which TensorFlow compiles with, has a known bug that can give "
+            "wrong results.",
             _INSTALL_NVCC,
         ),
     },
@@ -248,9 +250,9 @@ BY_SYMPTOM = {
         ),
         "package-missing": Cause(
             "The program imports a package that this Python does not have.",
-            "Put it in requirements.txt, and run: tfcontainer build --requirements "
-            "requirements.txt. Outside an image, pip install it. If it is your own code, check "
-            "its name and folder.",
+            "Add it to the file that lists your packages, and run tfcontainer build again (the "
+            "first time, with --project .). Outside an image, pip install it. If it is your own "
+            "code, check its name and folder.",
         ),
         "cpu-no-avx": Cause(
             "The processor is too old: it lacks the AVX instructions, which TensorFlow needs.",
@@ -263,7 +265,7 @@ BY_SYMPTOM = {
         ),
         "pythonpath-leak": Cause(
             "Python loads packages from PYTHONPATH in place of the environment's own.",
-            "Before the command, run: unset PYTHONPATH",
+            "Leave out any --env PYTHONPATH. Before the command, run: unset PYTHONPATH",
         ),
         "ld-preload-leak": Cause(
             "LD_PRELOAD loads a library of the host's into the container's programs.",
@@ -394,6 +396,10 @@ BY_SYMPTOM = {
             "A command of the site profile's setup or bind-command failed.",
             "Correct it in the profile (--site, $TFCONTAINER_SITE or site.toml). "
             "'module spider NAME' lists a module's versions.",
+        ),
+        "variable-not-set": Cause(
+            "A variable that --env passes on is not set in the job.",
+            "Export it before sbatch. If sbatch has an --export, name it there too.",
         ),
         "module-not-found": Cause(
             "A module that the job loads does not exist on the node.",

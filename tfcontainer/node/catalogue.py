@@ -48,10 +48,10 @@ def fits(stack: dict[str, str], capabilities: list[int], driver: str | None) -> 
     )
 
 
-def newest_fitting(
+def fitting(
     capabilities: list[int], driver_cuda: str, *, has_virtual_memory: bool = True
-) -> dict[str, str] | None:
-    """Returns the newest release that fits, or else the nightly if that does, or None.
+) -> list[dict[str, str]]:
+    """Returns the releases that fit, the newest first. If none does, the nightly may.
 
     `driver_cuda` is the newest CUDA that the driver supports.
     """
@@ -59,14 +59,17 @@ def newest_fitting(
         first for cuda, first in _FIRST_DRIVER_FOR_CUDA.items() if cuda <= numbers(driver_cuda)
     ]
     if not drivers:
-        return None
+        return []
+    found: list[dict[str, str]] = []
     for stack in _STACKS:
-        needs_it = stack["name"] == NIGHTLY or needs_virtual_memory(stack["tensorflow"])
-        if needs_it and not has_virtual_memory:
+        is_nightly = stack["name"] == NIGHTLY
+        if is_nightly and found:
+            continue
+        if not has_virtual_memory and (is_nightly or needs_virtual_memory(stack["tensorflow"])):
             continue
         if fits(stack, capabilities, drivers[-1]):
-            return dict(stack)
-    return None
+            found.append(dict(stack))
+    return found
 
 
 def _at_least(driver: str, oldest: str) -> bool:

@@ -18,6 +18,8 @@ TENSORFLOW = "TensorFlow"
 ESSENTIAL = (TENSORFLOW, "cuBLAS", "cuDNN")
 """The libraries that no model trains without."""
 
+_AMPERE = 80
+
 # TensorFlow compiles many kernels as it runs. By release, the GPUs for which its LLVM aborts
 # instead. `./inv stacks` fails where this differs from what it sees.
 _COMPILER_ABORTS: dict[tuple[int, ...], tuple[int, ...]] = {(2, 22): (100, 103, 121)}
@@ -59,6 +61,14 @@ def compiler_aborts(version: str | None, capability: int) -> bool:
     wheel, and may have another compiler.
     """
     return capability in _COMPILER_ABORTS.get(numbers(version)[:2], ())
+
+
+def is_too_new_for_cuda(cuda: str | None, capability: int) -> bool:
+    """Whether this is an A100 or a later GPU, with CUDA 10 or earlier.
+
+    Those libraries have PTX that the driver compiles for it, but the results can be wrong.
+    """
+    return bool(cuda) and numbers(cuda) < (11,) and capability >= _AMPERE
 
 
 def needs_virtual_memory(version: str | None) -> bool:

@@ -36,6 +36,11 @@ def miscompiles_for_hopper(version: str | None) -> bool:
     return (12,) <= numbers(version) < numbers(FIRST_SOUND_FOR_HOPPER)
 
 
+def prefers_data_dir(tensorflow: str | None) -> bool:
+    """Whether XLA looks for ptxas in --xla_gpu_cuda_data_dir before it looks on PATH."""
+    return numbers(tensorflow) >= (2, 16)
+
+
 def is_refused(version: str, tensorflow: str | None) -> bool:
     """Whether this TensorFlow's XLA will not compile with that version of ptxas."""
     if numbers(tensorflow) < (2, 16):

@@ -71,11 +71,12 @@ def _suggest_stack(finding: Finding, facts: Facts) -> str | None:
         return None
     capabilities = facts.capabilities
     lacks_virtual_memory = any(gpu.has_virtual_memory is False for gpu in facts.gpus)
-    stack = catalogue.newest_fitting(
+    stacks = catalogue.fitting(
         capabilities, facts.driver.cuda, has_virtual_memory=not lacks_virtual_memory
     )
-    if not stack or stack["name"] == facts.host.image.get("stack"):
+    if not stacks or stacks[0]["name"] == facts.host.image.get("stack"):
         return None
+    stack = stacks[0]
     command = f"tfcontainer build --stack {stack['name']}"
     if all(catalogue.fit_of(stack, each) is Fit.HAS_CODE for each in capabilities):
         return f"{fixes.STACK_FITS}{command}"

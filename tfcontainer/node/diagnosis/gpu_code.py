@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Iterator
 
 from tfcontainer.common.findings import Finding, error, finding, warning
 from tfcontainer.common.versions import capability, numbers
-from tfcontainer.node import fit
+from tfcontainer.node import catalogue, fit, fixes
 from tfcontainer.node.diagnosis.libraries import replace_cudnn_fix
 from tfcontainer.node.facts import Build, Facts, Gpu, GpuCode
 from tfcontainer.node.fit import Fit
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from tfcontainer.common.findings import Severity
 
 _MAX_CACHE_BYTES = 1 << 32  # the most that the driver accepts
-_AMPERE = 80
 
 
 def findings(facts: Facts) -> Iterator[Finding]:
@@ -28,6 +27,9 @@ def findings(facts: Facts) -> Iterator[Finding]:
 
 
 def _for_gpu(facts: Facts, build: Build, gpu: Gpu, *, is_only_gpu: bool) -> Iterator[Finding]:
+    if fit.is_too_new_for_cuda(build.cuda, gpu.capability):
+        yield _outdated_cuda_finding(facts, build, gpu)
+        return
     libraries = _code_by_library(facts, build)
     fits = {code.library: fit.of_library(code, gpu.capability) for code in libraries}
     lacking = [code for code in libraries if fits[code.library] is Fit.CANNOT_WORK]
@@ -46,10 +48,28 @@ def _for_gpu(facts: Facts, build: Build, gpu: Gpu, *, is_only_gpu: bool) -> Iter
         if code.library in fit.ESSENTIAL and fits[code.library] is Fit.COMPILES
     ]
     if compiling:
-        yield _compiling_finding(facts, build, gpu, compiling)
+        yield _compiling_finding(facts, gpu, compiling)
     for code in lacking:
         if not (code.library == "NCCL" and is_only_gpu):  # one GPU needs no NCCL
             yield _no_code_finding("warning", facts, gpu, code)
+
+
+def _outdated_cuda_finding(facts: Facts, build: Build, gpu: Gpu) -> Finding:
+    """Names the oldest stack that fits, since code for CUDA 10 seldom runs on the newest."""
+    ways_on = ["Ask for a GPU from before the A100, such as a V100 or a T4, or run on the CPU."]
+    if numbers(build.version) < (2,):
+        ways_on.append("To keep TensorFlow 1.15, use NVIDIA's own container of it.")
+    driver_cuda = facts.driver.cuda if facts.driver else None
+    stacks = catalogue.fitting(facts.capabilities, driver_cuda or "")
+    if stacks:
+        command = f"tfcontainer build --stack {stacks[-1]['name']}"
+        ways_on.append(f"Or move to a later TensorFlow. {fixes.STACK_FITS}{command}")
+    return error(
+        "gpu-too-new",
+        "The driver would compile the kernels for it, but they can fail or give wrong results.",
+        summary=f"{_gpu_in_words(gpu)}, which CUDA {build.cuda} does not support.",
+        fix=" ".join(ways_on),
+    )
 
 
 def _code_by_library(facts: Facts, build: Build) -> list[GpuCode]:
@@ -90,11 +110,9 @@ def _no_code_finding(severity: Severity, facts: Facts, gpu: Gpu, code: GpuCode) 
     return finding(severity, cause, *evidence, summary=_summary(facts, gpu, code), fix=fix)
 
 
-def _compiling_finding(facts: Facts, build: Build, gpu: Gpu, libraries: list[GpuCode]) -> Finding:
+def _compiling_finding(facts: Facts, gpu: Gpu, libraries: list[GpuCode]) -> Finding:
     names = ", ".join(code.library for code in libraries)
     evidence = [f"The driver compiles the kernels of {names} at first use, which takes minutes."]
-    if numbers(build.cuda) < (11,) and gpu.capability >= _AMPERE:
-        evidence.append("CUDA 10 is older than this GPU: it may fail, or compute wrong results.")
     evidence.extend(_cache_advice(facts))
     return warning("gpu-too-new", *evidence, summary=_summary(facts, gpu, libraries[0]))
 
@@ -121,7 +139,8 @@ def _summary(facts: Facts, gpu: Gpu, code: GpuCode) -> str:
     }
     name = " ".join(filter(None, [code.library, versions.get(code.library)]))
     built_for = ", ".join(map(capability, sorted(set(map(fit.capability_of, code.targets)))))
-    return (
-        f"GPU {gpu.index} ({gpu.name}) has compute capability {capability(gpu.capability)}, and "
-        f"{name} has code for {built_for}."
-    )
+    return f"{_gpu_in_words(gpu)}, and {name} has code for {built_for}."
+
+
+def _gpu_in_words(gpu: Gpu) -> str:
+    return f"GPU {gpu.index} ({gpu.name}) has compute capability {capability(gpu.capability)}"

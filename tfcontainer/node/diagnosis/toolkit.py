@@ -4,98 +4,73 @@ from __future__ import annotations
 
 import os
 import shlex
-from typing import TYPE_CHECKING, Iterator, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Iterator
 
 from tfcontainer.common.findings import Finding, finding
-from tfcontainer.common.versions import capability, numbers
+from tfcontainer.common.versions import numbers
+from tfcontainer.node import ptxas
 from tfcontainer.node.diagnosis.installation import REBUILD, is_in_our_image, pip_install
 from tfcontainer.node.facts import Build, Facts, Toolkit
+from tfcontainer.node.ptxas import Effect, Problem
 
 if TYPE_CHECKING:
     from tfcontainer.common.findings import Severity
 
-_REFUSED_PTXAS = "12.3.103"
-_HOPPER = 90
-
-
-class _Problem(NamedTuple):
-    cause: str
-    summary: str
-    is_fatal: bool
-    """Whether XLA will fail on it."""
+_NO_LIBDEVICE = Problem(
+    "libdevice-not-found", "XLA will not find libdevice.10.bc.", Effect.XLA_FAILS
+)
 
 
 def findings(facts: Facts) -> Iterator[Finding]:
     build, toolkit = facts.build, facts.toolkit
     if not build or not toolkit:
         return
-    # From 2.11 Keras's optimisers use XLA, so ordinary training depends on it.
-    needs_xla = not facts.request.library and numbers(build.version) >= (2, 11)
+    problems = [] if toolkit.libdevice else [_NO_LIBDEVICE]
+    problem = ptxas.problem(toolkit, build, facts.driver)
+    # Our CUDA 10 images have no ptxas, and the driver compiles in its place.
+    needs_none = is_in_our_image(facts) and numbers(build.cuda) < (11,)
+    if problem and not (problem.cause == "ptxas-missing" and needs_none):
+        problems.append(problem)
     where = f"--xla_gpu_cuda_data_dir is {toolkit.data_dir or 'not in XLA_FLAGS'}."
-    for cause, summary, is_fatal in _problems(facts, build, toolkit):
-        if cause == "ptxas-missing" and is_in_our_image(facts) and numbers(build.cuda) < (11,):
-            continue  # our CUDA 10 images have no ptxas, and the driver compiles in its place
-        severity: Severity = "error" if is_fatal and needs_xla else "warning"
+    for cause, summary, effect in problems:
+        severity, fix = _severity(facts, build, effect), _fix(facts, build, toolkit)
         evidence = filter(None, [where, toolkit.ptxas_error])
-        yield finding(severity, cause, *evidence, summary=summary, fix=_fix(facts, build, toolkit))
+        yield finding(severity, cause, *evidence, summary=summary, fix=fix)
 
 
-def _problems(facts: Facts, build: Build, toolkit: Toolkit) -> Iterator[_Problem]:
-    if not toolkit.libdevice:
-        yield _Problem("libdevice-not-found", "XLA will not find libdevice.10.bc.", is_fatal=True)
-    if not toolkit.ptxas_version:
-        yield _Problem("ptxas-missing", "XLA will find no ptxas that runs.", is_fatal=True)
-        return
-    version, ptxas = numbers(toolkit.ptxas_version), f"{toolkit.ptxas} ({toolkit.ptxas_version})"
-    driver_cuda = facts.driver.cuda if facts.driver else None
-    unsupported = _unsupported_capabilities(facts, build, toolkit)
-    if toolkit.ptxas_version == _REFUSED_PTXAS:
-        yield _Problem("ptxas-buggy", f"XLA refuses {ptxas}, which has a known bug.", is_fatal=True)
-    elif unsupported:
-        # CUDA 13's is too new for a V100, though XLA calls it too old. For a GPU that is newer
-        # than ptxas, XLA leaves the work to the driver.
-        oldest = min(unsupported)
-        summary = f"{ptxas} cannot compile for compute capability {capability(oldest)}."
-        yield _Problem("ptxas-too-old", summary, is_fatal=oldest < toolkit.ptxas_capabilities[0])
-    elif version[:1] < numbers(build.cuda)[:1]:
-        summary = f"{ptxas} is older than TensorFlow's CUDA {build.cuda}."
-        is_refused = version < (11, 8) and numbers(build.version) >= (2, 16)
-        yield _Problem("ptxas-too-old", summary, is_fatal=is_refused)
-    elif driver_cuda and version[:1] > max(numbers(driver_cuda), numbers(build.cuda))[:1]:
-        summary = f"{ptxas} is too new for a CUDA {driver_cuda} driver."
-        yield _Problem("ptxas-too-old", summary, is_fatal=False)
-    elif (12,) <= version < (12, 6, 85) and max(facts.capabilities, default=0) >= _HOPPER:
-        summary = f"{ptxas} can miscompile for Hopper and later GPUs."
-        yield _Problem("ptxas-buggy", summary, is_fatal=False)
-
-
-def _unsupported_capabilities(facts: Facts, build: Build, toolkit: Toolkit) -> list[int]:
-    """Returns the GPUs' capabilities that ptxas does not list, if it lists any."""
-    if not toolkit.ptxas_capabilities:
-        return []
-    # A GPU that is too old for the build itself has a finding of its own.
-    oldest_built = min(build.capabilities, default=0)
-    covered = [each for each in facts.capabilities if each >= oldest_built]
-    return [each for each in covered if each not in toolkit.ptxas_capabilities]
+def _severity(facts: Facts, build: Build, effect: Effect) -> Severity:
+    # From 2.11 Keras's optimisers use XLA, so ordinary training depends on it.
+    if numbers(build.version) < (2, 11) or effect is Effect.XLA_MAY_FAIL:
+        return "warning"
+    # A program of the C API may do without XLA, and is told if not. Of wrong results it is not.
+    if facts.request.library and effect is Effect.XLA_FAILS:
+        return "warning"
+    return "error"
 
 
 def _fix(facts: Facts, build: Build, toolkit: Toolkit) -> str:
-    """Returns the command that points XLA at a toolkit that fits, and installs one if need be."""
+    """Returns the command that points XLA at a sound toolkit, and installs one if need be."""
     cuda = numbers(build.cuda)[:1]
     for root, version in toolkit.nearby.items():
         is_other = version != toolkit.ptxas_version or not toolkit.libdevice
-        if is_other and numbers(version)[:1] == cuda and version != _REFUSED_PTXAS:
-            return _export_command(root)
+        other = replace(toolkit, ptxas_version=version, ptxas_capabilities=[])
+        is_sound = not ptxas.problem(other, build, facts.driver)
+        if is_other and numbers(version)[:1] == cuda and is_sound:
+            return _export_command(build, root)
     if is_in_our_image(facts):
         return REBUILD
-    if facts.request.library or cuda < (11,):
-        return f"Load a CUDA {build.cuda} module, then: {_export_command()}"
+    if cuda < (11,):
+        return f"Load a CUDA {build.cuda} module, then: {_export_command(build)}"
+    if facts.request.library:
+        sound = "CUDA 12 (12.6.3 or later)" if cuda == (12,) else f"CUDA {cuda[0]} (the newest)"
+        return f"Load a module of {sound}, then: {_export_command(build)}"
     install = pip_install(facts, "--upgrade", f"nvidia-cuda-nvcc-cu{cuda[0]}")
     site_packages = os.path.dirname(build.path or "")
-    return f"{install} && {_export_command(site_packages + '/nvidia/cuda_nvcc')}"
+    return f"{install} && {_export_command(build, site_packages + '/nvidia/cuda_nvcc')}"
 
 
-def _export_command(root: str = "") -> str:
+def _export_command(build: Build, root: str = "") -> str:
     """Returns the command that points XLA at the toolkit in `root`, or else in $CUDA_HOME.
 
     XLA takes the last data folder in its flags, and splits them at spaces that are not quoted.
@@ -106,4 +81,7 @@ def _export_command(root: str = "") -> str:
         folder = shlex.quote(f'"{root}"')
     else:
         folder = shlex.quote(root)
-    return f'export XLA_FLAGS="$XLA_FLAGS "--xla_gpu_cuda_data_dir={folder}'
+    flags = f'XLA_FLAGS="$XLA_FLAGS "--xla_gpu_cuda_data_dir={folder}'
+    if root and not ptxas.prefers_data_dir(build.version):
+        return f'export PATH={shlex.quote(root)}/bin:"$PATH" {flags}'
+    return f"export {flags}"

@@ -18,9 +18,12 @@ _VAGUE = ("unknown", "program-exited", "task-failed")
 CHECKED = {
     *NO_GPU,
     *("gpu-too-old", "gpu-too-new", "gpu-arch-not-built", "cudnn-version-mismatch", "cpu-no-avx"),
-    *("libdevice-not-found", "ptxas-missing", "ptxas-too-old", "ptxas-buggy"),
+    *("libdevice-not-found", "ptxas-missing", "ptxas-too-old"),
 } - {"visible-devices-wrong", "cuda-after-fork", "too-few-gpus", "nv-glibc-mismatch"}
-"""What `check` would have found. The exceptions are what a program can bring about afterwards."""
+"""What `check` would have found. The exceptions are what a program can bring about afterwards.
+
+So is `ptxas-buggy`: a script may change XLA_FLAGS, and nothing else would show the wrong results.
+"""
 
 _WRONG_ENVIRONMENT = {
     *("tensorflow-missing", "package-missing", "command-not-found", "runtime-missing"),

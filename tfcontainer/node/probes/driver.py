@@ -41,7 +41,13 @@ class _Cuda:
         return answer.value
 
 
-def probe() -> Iterator[Step | Driver]:
+def describe() -> Driver:
+    """Lists the GPUs in this process, and opens none, since other tasks may be using them."""
+    drivers = [each for each in probe(open_gpus=False) if isinstance(each, Driver)]
+    return drivers[-1]
+
+
+def probe(*, open_gpus: bool = True) -> Iterator[Step | Driver]:
     yield Step("loading libcuda.so.1")
     handle, library = load("libcuda.so.1")
     driver = Driver(library)
@@ -60,7 +66,7 @@ def probe() -> Iterator[Step | Driver]:
     yield driver
     for index in range(count):
         yield Step(f"opening GPU {index}")
-        driver.gpus.append(_examine(cuda, index))
+        driver.gpus.append(_examine(cuda, index, open_gpu=open_gpus))
         yield driver
 
 
@@ -79,8 +85,8 @@ def probe_nvml() -> Iterator[Step | Nvml]:
     yield nvml
 
 
-def _examine(cuda: _Cuda, index: int) -> Gpu:
-    """Describes one GPU, and opens it to see that it can be used."""
+def _examine(cuda: _Cuda, index: int, *, open_gpu: bool) -> Gpu:
+    """Describes one GPU, and may open it to see that it can be used."""
     gpu = Gpu(index)
     name, context = ctypes.create_string_buffer(256), ctypes.c_void_p()
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
@@ -97,6 +103,8 @@ def _examine(cuda: _Cuda, index: int) -> Gpu:
         with contextlib.suppress(_CallFailed):  # drivers before CUDA 10.2 refuse the question
             answer = cuda.integer("cuDeviceGetAttribute", _VIRTUAL_MEMORY, device)
             gpu.has_virtual_memory = bool(answer)
+        if not open_gpu:
+            return gpu
         # A GPU that is busy or faulty is still listed. Only a context shows that it can be used.
         cuda.call("cuDevicePrimaryCtxRetain", byref(context), device)
         cuda.call("cuCtxSetCurrent", context)

@@ -332,7 +332,12 @@ COMPILER = [
     shows("libdevice-not-found", "libdevice not found", "libdevice is required by"),
     shows("libdevice-not-found", "can't find libdevice directory", effect=SURVIVABLE),
     shows("ptxas-buggy", "ptxas * has a bug"),
-    shows("ptxas-buggy", "ptxas*is known to miscompile", effect=WARNS),
+    shows(
+        "ptxas-buggy",
+        "ptxas*is known to miscompile",
+        "miscompile certain edge cases around clamping",
+        effect=WARNS,
+    ),
     # For TensorFlow's own kernels the driver takes over. XLA stops.
     shows(
         "ptxas-too-old",

@@ -1,8 +1,47 @@
 # shellcheck shell=sh
 # Keeps the user's settings where they work in the container, and replaces them where they do not.
-# Apptainer's built-in shell reads this at every start, so it calls no other program.
+# Apptainer's built-in shell reads this at every start, so it calls no other program, but to judge
+# a ptxas that is not the image's.
+
+# --nv puts the driver's libraries here, and a user's own LD_LIBRARY_PATH must not hide them.
+case :${LD_LIBRARY_PATH-}: in
+*:/.singularity.d/libs:*) ;;
+*) export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs" ;;
+esac
+
+tfc_own_ptxas=/opt/tf/cuda/bin/ptxas
+tfc_unsound_ptxas=
+
+# Whether XLA may compile with this ptxas, by the rule that `check` has. If not, the log says why.
+# One start reads this file up to three times, so an answer is kept.
+tfc_is_sound_ptxas() {
+    case $1 in
+    "$tfc_own_ptxas" | "${TFCONTAINER_SOUND_PTXAS-}") return 0 ;;
+    "$tfc_unsound_ptxas") return 1 ;;
+    esac
+    if tfc_why=$(/opt/tf/bin/python -I -m tfcontainer.node.host_ptxas "$1" </dev/null 2>/dev/null); then
+        export TFCONTAINER_SOUND_PTXAS="$1"
+        return 0
+    fi
+    tfc_unsound_ptxas=$1
+    printf 'note: %s That toolkit is not used.\n' "${tfc_why:-$1 could not be tried.}" >&2
+    return 1
+}
 
 tfc_is_toolkit() { [ -d "$1/nvvm/libdevice" ]; }
+
+# With a toolkit that has no ptxas, XLA takes the one on PATH.
+tfc_is_sound_toolkit() {
+    tfc_is_toolkit "$1" || return 1
+    [ ! -e "$1/bin/ptxas" ] || tfc_is_sound_ptxas "$1/bin/ptxas"
+}
+
+# Up to TensorFlow 2.15, XLA prefers the ptxas on PATH to that of its data folder.
+tfc_hide_unsound_ptxas_on_path() {
+    [ -e "$tfc_own_ptxas" ] || return 0
+    tfc_ptxas=$(command -v ptxas) || return 0
+    tfc_is_sound_ptxas "$tfc_ptxas" || export PATH="/opt/tf/cuda/bin:$PATH"
+}
 
 # XLA reads an XLA_FLAGS that does not start with -- as the name of a file of flags.
 tfc_inline_flag_file() {
@@ -23,7 +62,7 @@ tfc_point_xla_at_a_toolkit() {
         \'*) tfc_rest=${tfc_rest#?} tfc_dir=${tfc_rest%%\'*} tfc_quote=\' ;;
         *) tfc_dir=${tfc_rest%%[[:space:]]*} tfc_quote= ;;
         esac
-        if tfc_is_toolkit "$tfc_dir"; then return 0; fi
+        if tfc_is_sound_toolkit "$tfc_dir"; then return 0; fi
         tfc_rest=${tfc_rest#"$tfc_dir"}
         tfc_rest=${tfc_rest#"$tfc_quote"}
         XLA_FLAGS=${XLA_FLAGS%"$tfc_flag"*}${tfc_rest# }
@@ -37,11 +76,15 @@ tfc_point_xla_at_a_toolkit() {
 }
 
 if tfc_is_toolkit /opt/tf/cuda; then
-    tfc_is_toolkit "${CUDA_HOME-}" || CUDA_HOME=/opt/tf/cuda
+    tfc_is_sound_toolkit "${CUDA_HOME-}" || CUDA_HOME=/opt/tf/cuda
     XLA_FLAGS=${XLA_FLAGS-}
     tfc_inline_flag_file
     tfc_point_xla_at_a_toolkit
+    tfc_hide_unsound_ptxas_on_path
     export CUDA_HOME XLA_FLAGS
+    if [ -n "$tfc_unsound_ptxas" ]; then
+        printf 'note: Using CUDA_HOME=%s and %s\n' "$CUDA_HOME" "$tfc_flag$tfc_dir" >&2
+    fi
     # For a GPU that is newer than the build, the driver compiles more than it keeps by default.
     export CUDA_CACHE_MAXSIZE="${CUDA_CACHE_MAXSIZE:-4294967296}"
 fi
@@ -59,12 +102,6 @@ tfc_avoid_unusable_fabric() {
     done </proc/self/limits
 }
 tfc_avoid_unusable_fabric
-
-# --nv puts the driver's libraries here, and a user's own LD_LIBRARY_PATH must not hide them.
-case :${LD_LIBRARY_PATH-}: in
-*:/.singularity.d/libs:*) ;;
-*) export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs" ;;
-esac
 
 # A host's certificate bundle is seldom bound in, and naming a missing one breaks every download.
 tfc_bundle=/opt/tf/ssl/cacert.pem
