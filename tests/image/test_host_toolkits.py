@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.node.test_explain import EPOCHS, explain
+from tests.support.commands import run
 from tests.support.toolkits import toolkit
 
 FLAG = "--xla_gpu_cuda_data_dir="
@@ -90,3 +91,10 @@ def test_a_job_with_an_old_cuda_module_passes_its_check(on_node, scratch):
     toolkit(scratch, "11.7.99")
     result = on_node(80, "check", "--quick", "--json", env={"CUDA_HOME": "/mnt"})
     assert json.loads(result.stdout)["findings"] == []
+
+
+def test_singularityce_judges_by_the_gpu_too(singularity, gpu_image, driver, scratch):
+    toolkit(scratch, "12.2.140")
+    command = [*driver.node, singularity, "exec", "--no-privs", "--nv", f"--bind={scratch}:/mnt"]
+    env = {"CUDA_HOME": "/mnt", "SINGULARITYENV_SIM_CAPABILITY": 90}
+    assert run(*command, gpu_image, "printenv", "CUDA_HOME", env=env).stdout == f"{OWN}\n"

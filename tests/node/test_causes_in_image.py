@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from tests.support.commands import ROOT, run
+from tests.support.commands import ROOT, need, run
 from tests.support.fatbins import fatbin
 from tests.support.reports import SITE_PACKAGES, causes
 
@@ -87,6 +87,7 @@ def test_a_gpu_newer_than_the_build_is_a_warning(on_gpu):
 
 
 def test_a_modules_cudnn_with_no_code_for_the_gpu(on_gpu, scratch):
+    need("gcc", install="gcc libc6-dev")
     (scratch / "kernels").write_bytes(fatbin("sm_80", "sm_90a", "compute_120"))
     source = 'asm(".section .nv_fatbin, \\"a\\"; .incbin \\"kernels\\"; .text");'
     run("gcc", "-shared", "-xc", "-", "-o", "libcudnn_ops.so.9", input=source, cwd=scratch)
@@ -105,6 +106,7 @@ def test_a_compat_library_that_hides_the_driver(on_gpu, driver, scratch):
 
 
 def test_a_modules_older_cudnn_that_hides_the_images(on_gpu, scratch):
+    need("gcc", install="gcc libc6-dev")
     source = "unsigned long cudnnGetVersion(void) { return 90100; }"
     run("gcc", "-shared", "-xc", "-", "-o", scratch / "libcudnn.so.9", input=source)
     report = on_gpu("libraries", options=["--bind", scratch, "--env", f"LD_LIBRARY_PATH={scratch}"])

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import ports
 from tfcontainer.common.findings import passed
 from tfcontainer.node.collectives import choice, meeting
 from tfcontainer.node.collectives.choice import SOCKETS, choose
@@ -24,8 +25,8 @@ def addresses(monkeypatch):
     monkeypatch.setattr(
         meeting, "_listener", lambda port: socket.create_server(("127.0.0.1", port))
     )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return [f"127.0.0.1:{free.getsockname()[1]}", "127.0.0.2:1", "127.0.0.3:1"]
+    with ports.reserved() as (host, port):
+        yield [f"{host}:{port}", "127.0.0.2:1", "127.0.0.3:1"]
 
 
 def all_choose(addresses, rehearse, *, ranks=(0, 1, 2), with_fabric=(0, 1, 2), seconds=60):

@@ -43,6 +43,6 @@ def test_the_last_result_is_returned():
     ],
 )
 def test_a_failure_names_its_step_and_keeps_what_was_learnt(ending, outcome, last_line):
-    ran = isolation.run(probe, ending, timeout=5)
+    ran = isolation.run(probe, ending, timeout=5 if ending == "hang" else 60)
     assert (ran.result, ran.failure.step, ran.failure.outcome) == ("early", "trying", outcome)
     assert ran.failure.output[-1] == last_line

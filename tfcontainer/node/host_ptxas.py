@@ -1,6 +1,6 @@
 """Judges a ptxas that is not the image's own, for adapt.sh: python -m THIS_MODULE PTXAS.
 
-Exits 0 if it is sound. Otherwise it prints why not, and exits 1.
+Prints "sound", or else a sentence that says why it is not.
 """
 
 from __future__ import annotations
@@ -30,7 +30,4 @@ def why_unsound(path: str) -> str | None:
 
 if __name__ == "__main__":
     signal.alarm(_TIMEOUT_SECONDS)
-    reason = why_unsound(sys.argv[1])
-    if reason:
-        print(reason)
-        sys.exit(1)
+    print(why_unsound(sys.argv[1]) or "sound")

@@ -19,12 +19,15 @@ tfc_is_sound_ptxas() {
     "$tfc_own_ptxas" | "${TFCONTAINER_SOUND_PTXAS-}") return 0 ;;
     "$tfc_unsound_ptxas") return 1 ;;
     esac
-    if tfc_why=$(/opt/tf/bin/python -I -m tfcontainer.node.host_ptxas "$1" </dev/null 2>/dev/null); then
+    # The answer is a word, as SingularityCE's shell loses the exit status of a substitution.
+    tfc_answer=$(/opt/tf/bin/python -I -m tfcontainer.node.host_ptxas "$1" </dev/null 2>/dev/null) ||
+        tfc_answer=
+    if [ "$tfc_answer" = sound ]; then
         export TFCONTAINER_SOUND_PTXAS="$1"
         return 0
     fi
     tfc_unsound_ptxas=$1
-    printf 'note: %s That toolkit is not used.\n' "${tfc_why:-$1 could not be tried.}" >&2
+    printf 'note: %s That toolkit is not used.\n' "${tfc_answer:-$1 could not be tried.}" >&2
     return 1
 }
 
@@ -39,8 +42,14 @@ tfc_is_sound_toolkit() {
 # Up to TensorFlow 2.15, XLA prefers the ptxas on PATH to that of its data folder.
 tfc_hide_unsound_ptxas_on_path() {
     [ -e "$tfc_own_ptxas" ] || return 0
-    tfc_ptxas=$(command -v ptxas) || return 0
-    tfc_is_sound_ptxas "$tfc_ptxas" || export PATH="/opt/tf/cuda/bin:$PATH"
+    tfc_rest=${PATH-}:
+    while [ -n "$tfc_rest" ]; do
+        tfc_ptxas=${tfc_rest%%:*}/ptxas tfc_rest=${tfc_rest#*:}
+        if [ -f "$tfc_ptxas" ]; then
+            tfc_is_sound_ptxas "$tfc_ptxas" || export PATH="/opt/tf/cuda/bin:$PATH"
+            return 0
+        fi
+    done
 }
 
 # XLA reads an XLA_FLAGS that does not start with -- as the name of a file of flags.
