@@ -35,7 +35,9 @@ def test_a_project_that_pins_one_is_overruled_and_told(project):
 def test_a_stored_lock_changes_in_that_row_alone(project, tmp_path):
     sound = project.lock("tensorflow==2.18.1").lock
     stored = tmp_path / "tf.lock"
-    stored.write_text(stored.read_text().replace(f'"{SOUND}"', '"12.5.82"'))
+    # As release 99e5da3 wrote it, with no checksum.
+    stored.write_text(sound.text().replace(f'"{SOUND}"', '"12.5.82"'))
     locked = project.lock("tensorflow==2.18.1")
     assert locked.lock == sound
+    assert "Resolving" not in locked.said
     assert "those miscompile for the H100" in locked.said

@@ -19,7 +19,7 @@ SOUND_WHEEL = Package(
     "d75d9d74599f4d7c0865df19ed21b739e6cb77a6497a3f73d6f61e8038a765e4",
 )
 NOTE = (
-    f"{SOUND_WHEEL.name} is {SOUND_WHEEL.version}, though an earlier one was asked for: "
+    f"{SOUND_WHEEL.name} is {SOUND_WHEEL.version}, in place of an earlier one: "
     "those miscompile for the H100 and later GPUs."
 )
 

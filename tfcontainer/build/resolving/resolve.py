@@ -12,7 +12,7 @@ from tfcontainer.build.stack import Stack
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.host.wording import first_few
-from tfcontainer.packages import readers
+from tfcontainer.packages import ptxas, readers
 from tfcontainer.packages.lock import Lock, Platform
 from tfcontainer.packages.user_requirements import UserRequirements
 
@@ -72,8 +72,10 @@ def resolve(request: Request, glibc: int) -> Resolution:
         chosen, lock = _resolve_anew(request, requirements, glibc, earlier)
         saved = SavedLock(lock, Inputs.of(request), saved_lock.checksum(lock), path)
         _tell_changes(request, earlier, saved, chosen)
-    is_saved = has_own_lock and saved == earlier
     resolution = _resolution(chosen, lock, requirements)
+    if saved.lock.stack and resolution.lock != lock:  # it has gained a sound ptxas
+        saved = replace(saved, lock=resolution.lock, checksum=saved_lock.checksum(resolution.lock))
+    is_saved = has_own_lock and saved == earlier
     return replace(resolution, lock_path=path, unsaved=None if is_saved else saved)
 
 
@@ -85,6 +87,11 @@ def save(resolution: Resolution) -> None:
 
 
 def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Resolution:
+    # A lock that was resolved anew has a sound ptxas already, but a stored one may not.
+    wheels = ptxas.with_sound_ptxas(lock.pypi)
+    if wheels != lock.pypi or ptxas.overrules(requirements.pypi, wheels):
+        progress.note(ptxas.NOTE)
+    lock = replace(lock, pypi=wheels)
     base = locks.current(chosen)
     for note in lock_changes.limitations(chosen, base, lock):
         progress.note(note)
