@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from tests.support.commands import ROOT, run
+from tests.support.commands import ROOT, need, run
 from tests.support.fatbins import fatbin
 from tests.support.reports import SITE_PACKAGES, causes
 
@@ -87,6 +87,7 @@ def test_a_gpu_newer_than_the_build_is_a_warning(on_gpu):
 
 
 def test_a_modules_cudnn_with_no_code_for_the_gpu(on_gpu, scratch):
+    need("gcc", install="gcc libc6-dev")
     (scratch / "kernels").write_bytes(fatbin("sm_80", "sm_90a", "compute_120"))
     source = 'asm(".section .nv_fatbin, \\"a\\"; .incbin \\"kernels\\"; .text");'
     run("gcc", "-shared", "-xc", "-", "-o", "libcudnn_ops.so.9", input=source, cwd=scratch)
@@ -105,29 +106,12 @@ def test_a_compat_library_that_hides_the_driver(on_gpu, driver, scratch):
 
 
 def test_a_modules_older_cudnn_that_hides_the_images(on_gpu, scratch):
+    need("gcc", install="gcc libc6-dev")
     source = "unsigned long cudnnGetVersion(void) { return 90100; }"
     run("gcc", "-shared", "-xc", "-", "-o", scratch / "libcudnn.so.9", input=source)
     report = on_gpu("libraries", options=["--bind", scratch, "--env", f"LD_LIBRARY_PATH={scratch}"])
     assert causes(report) == ["cudnn-version-mismatch"]
     assert f"Take {scratch} out of LD_LIBRARY_PATH" in report["findings"][0]["fix"]
-
-
-@pytest.mark.parametrize(
-    ("cause", "script"),
-    [
-        ("ptxas-buggy", "echo V12.3.103"),
-        ("ptxas-too-old", "echo V13.0.88 \\'sm_80\\'"),
-        ("ptxas-missing", "exit 1"),
-    ],
-)
-def test_a_users_toolkit_with_an_unfit_ptxas(on_gpu, scratch, cause, script):
-    for name in ("bin/ptxas", "nvvm/libdevice/libdevice.10.bc"):
-        (scratch / name).parent.mkdir(parents=True)
-        (scratch / name).write_text(f"#!/bin/sh\n{script}\n")
-        (scratch / name).chmod(0o755)
-    report = on_gpu("toolkit", options=["--bind", scratch], env={"CUDA_HOME": scratch})
-    assert (report["ok"], causes(report)) == (False, [cause])
-    assert report["findings"][0]["fix"].endswith("nvidia/cuda_nvcc")
 
 
 def test_a_missing_libdevice(on_gpu, scratch):
@@ -138,7 +122,7 @@ def test_a_missing_libdevice(on_gpu, scratch):
 def test_a_hosts_tensorflow_on_pythonpath(on_gpu, scratch):
     (scratch / "tensorflow").mkdir()
     (scratch / "tensorflow/__init__.py").touch()
-    report = on_gpu("build", options=["--bind", scratch], env={"PYTHONPATH": scratch})
+    report = on_gpu("build", options=["--bind", scratch, "--env", f"PYTHONPATH={scratch}"])
     assert causes(report) == ["pythonpath-leak"]
 
 

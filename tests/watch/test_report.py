@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import answer, refusal, run, tfcontainer
+from tests.support.commands import answer, need, refusal, run, tfcontainer
 from tests.support.images import folder_image
 from tests.support.texts import TEXT
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
@@ -222,6 +222,21 @@ def test_a_long_jobs_page_is_small_and_needs_nothing_else(tmp_path, capsys):
     assert not re.search(r"<script|src=|href=|url\(|@import", html)
 
 
+def test_the_page_replaces_only_a_page(tmp_path, capsys):
+    log = keep(tmp_path, made_up((12, 90)))
+    (tmp_path / "slurm-1.out").write_text("mine")
+    assert refusal(capsys, "report", log, "--html", "slurm-1.out")[0] == 2
+    assert (tmp_path / "slurm-1.out").read_text() == "mine"
+    for _ in range(2):
+        answer(capsys, "report", log, "--html", "page.html")
+
+
+def test_only_its_user_can_read_the_page(tmp_path):
+    log = keep(tmp_path, made_up((12, 90), start={"command": "train --api-key 123"}))
+    tfcontainer("report", log, "--html", "page.html", umask=0o022)
+    assert (tmp_path / "page.html").stat().st_mode & 0o777 == 0o600
+
+
 def watchers_settings(capsys, *options, command="true"):
     """What the watcher makes of the script's line, or None if there is none."""
     script = answer(capsys, "script", *options, "--", command)
@@ -252,6 +267,7 @@ def test_a_limit_that_means_nothing_is_refused(tmp_path, capsys, options):
 
 
 def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
+    need("shellcheck", install="shellcheck")
     new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="2")
     old = folder_image(tmp_path / "old", stack="2.22", cuda="12.9")
     scripts = [
