@@ -26,7 +26,7 @@ def test_a_script_that_needs_the_host_is_sent_to_convert(work, capsys, command, 
 
 @pytest.mark.parametrize("command", [["srun", "python"], ["bash", "-c", "module load a; python"]])
 def test_so_is_such_a_command(work, capsys, command):
-    assert "inside the image" in refusal(capsys, "run", "gpu", "--", *command)[1]
+    assert "inside the image" in refusal(capsys, "script", "gpu", "--", *command)[1]
 
 
 @pytest.mark.parametrize(
