@@ -40,7 +40,7 @@ bind_host_folders() {
 bind_host_path() {
     local path=$1 other entry entries status=0
     for other in "${kept[@]}" ${taken[@]+"${taken[@]}"}; do
-        [[ $path/ != "$other"/* ]] || return 0
+        [[ -z $other || $path/ != "$other"/* ]] || return 0
     done
     # A mount that is broken or hung would stop the runtime.
     { timeout -k 1 20 stat -f "$path"; } &>/dev/null </dev/null || status=$?

@@ -51,7 +51,8 @@ def test_run_sees_the_files_that_the_plain_program_sees(toy_image, project, plai
 def test_so_does_an_ordinary_users_job(researcher, toy_folder, project, plain):
     project.chmod(0o777)
     command = ["submit", "--wait", "--check=off", "-oout", "-eerr", toy_folder, "--"]
-    researcher.run("tfcontainer", *command, *walk("in", "../set"), cwd=project)
+    settings = ["env", "APPTAINER_USERNS=1", "APPTAINER_NO_MOUNT=tmp,cwd"]
+    researcher.run(*settings, "tfcontainer", *command, *walk("in", "../set"), cwd=project)
     assert (project / "out").read_text() == plain
 
 

@@ -103,6 +103,17 @@ def test_a_shell_on_a_node(cluster, traced, toy_image, runtime, scratch):
     assert leaks((scratch / "on-the-node").read_text()) == []
 
 
+def test_a_notebook(cluster, traced, toy_image, scratch):
+    # A stand-in for JupyterLab is enough to get the job as far as its Python.
+    (scratch / "jupyterlab.py").touch()
+    (scratch / "sitecustomize.py").write_text(f"import subprocess; subprocess.run({PROGRAM})")
+    command = [*TFCONTAINER, "notebook", *OPTIONS, f"--env=PYTHONPATH={scratch}", toy_image]
+    cluster.run(*traced, *command, cwd=scratch, env={"TOKEN": BARE}, status=1)
+    assert (scratch / "got0").read_text() == f"{BARE} {TYPED}\n"
+    assert leaks(started(scratch / "trace")) == []
+    assert holding_the_bare_value(scratch) == {"got", "got0"}
+
+
 def test_a_kernel(traced, toy_image, scratch):
     (scratch / "ipykernel.py").touch()
     (scratch / "ipykernel_launcher.py").write_text(f"import subprocess; subprocess.run({PROGRAM})")

@@ -245,7 +245,7 @@ def watchers_settings(capsys, *options, command="true"):
 
 
 def test_the_site_sets_the_default_and_the_user_overrides_it(tmp_path, capsys):
-    folder_image(tmp_path / "tf", stack="2.22", cuda="12.9", watcher="2")
+    folder_image(tmp_path / "tf", stack="2.22", cuda="12.9", watcher="3")
     (tmp_path / "site.toml").write_text('watch = "strict"\nidle-limit = 60')
     site = ["--site=site.toml", "tf"]
     assert watchers_settings(capsys, "-G2", "-t10", "tf") == (2, False, 30, 600, True)
@@ -268,7 +268,7 @@ def test_a_limit_that_means_nothing_is_refused(tmp_path, capsys, options):
 
 def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
     need("shellcheck", install="shellcheck")
-    new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="2")
+    new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="3")
     old = folder_image(tmp_path / "old", stack="2.22", cuda="12.9")
     scripts = [
         answer(capsys, "script", *options, "--", "true")
@@ -286,6 +286,6 @@ def test_a_watched_script_has_no_more_lines_than_85d2f33s(
     for name in ("PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", "/etc/hosts")
-    image = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="2")
+    image = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="3")
     script = answer(capsys, "script", *options.split(), image, "--", "true")
     assert ("--watch" in script, script.count("\n") <= most) == (True, True), script

@@ -11,7 +11,7 @@ from tfcontainer.runtime import sif
 
 PACKAGES = "opt/tf/etc/tfcontainer/packages.lock"
 """In the image's files. A SIF has a copy beside them, under the same file name."""
-WATCHER_VERSION = "2"
+WATCHER_VERSION = "3"
 """The label `watcher` of an image that has all that job scripts ask of it."""
 
 
