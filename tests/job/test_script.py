@@ -57,7 +57,7 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
         "srun": 'shift 3; { "$@" 2>&1 >&3 | sed "s/^/0: /" >&2; } 3>&1 | sed "s/^/0: /"',
     }
     for program, body in programs.items():
-        (tmp_path / program).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / program).write_text(f"#!/bin/bash\n{body}\n")
         (tmp_path / program).chmod(0o755)
     folder = tmp_path / f"in{name}"
     folder.mkdir(parents=True, exist_ok=True)

@@ -12,15 +12,15 @@ class HiddenCodeNotice:
     """An import hook that finds nothing. It says when the image hides a user's own module."""
 
     def __init__(self, image, own):
-        self.image, self.own = image, own
-
-    def find_spec(self, name, path=None, target=None):
         from importlib.machinery import PathFinder
 
+        self.image, self.own, self.search = image, own, PathFinder.find_spec
+
+    def find_spec(self, name, path=None, target=None):
         if path is not None:
             return
-        hidden = PathFinder.find_spec(name, self.own)
-        used = hidden and hidden.loader and PathFinder.find_spec(name, sys.path)
+        hidden = self.search(name, self.own)
+        used = hidden and hidden.loader and self.search(name, sys.path)
         if used and used.loader and used.origin.startswith(self.image) and sys.stderr:
             advice = ". To use that, pass --env PYTHONPATH.\n"
             sys.stderr.write("note: the image's " + name + " hides " + hidden.origin + advice)
@@ -49,8 +49,6 @@ def move_host_entries_last(here, path_at_start):
     sys.path[:] = first + image + last
     own = [folder for folder in last if not is_installation(folder)]
     if own and sys.version_info >= (3, 4):
-        import importlib.machinery  # noqa: F401 (before the hook, which needs it)
-
         sys.meta_path.insert(0, HiddenCodeNotice(tuple(folder + "/" for folder in image), own))
 
 
