@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154  # the script around it sets $runtime
 # Binds this node's folders, so that paths and symlinks mean what they do on the host.
 # Takes the image's own paths, besides the system's. Call it after other binds, which outrank it.
 bind_host_folders() {
