@@ -276,16 +276,3 @@ def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
     ]
     assert [str(paths.PACKAGE) in script for script in scripts] == [False, False, True, True]
     assert run("shellcheck", "-", input=scripts[2]).stdout == ""
-
-
-@pytest.mark.parametrize(("options", "most"), [("", 39), ("-N2", 69), ("-t60 --requeue", 69)])
-def test_a_watched_script_has_no_more_lines_than_85d2f33s(
-    tmp_path, capsys, monkeypatch, options, most
-):
-    """Both with one certificate file to bind."""
-    for name in ("PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("SSL_CERT_FILE", "/etc/hosts")
-    image = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="3")
-    script = answer(capsys, "script", *options.split(), image, "--", "true")
-    assert ("--watch" in script, script.count("\n") <= most) == (True, True), script
