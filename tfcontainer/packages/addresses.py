@@ -1,10 +1,20 @@
-"""Keeps credentials out of locks, and finds them again when they are needed."""
+"""Keeps credentials out of locks and messages, and finds them again when they are needed."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from tfcontainer.host.errors import Error
 
 _LOGIN = re.compile(r"(?<=://)(?!git@)[^/\s]+@")  # ssh's plain git@ is no secret
 _TOKEN_OR_QUERY = re.compile(r"/t/[\w-]+(?=/)|\?[^#\s]*")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SHORTEST_TOKEN = 4
+
+_filled_in: dict[str, str] = {}
+"""For each value that `expand` has put into an address, its `${NAME}`."""
 
 
 def without_login(address: str) -> str:
@@ -12,15 +22,73 @@ def without_login(address: str) -> str:
 
 
 def public(address: str) -> str:
-    """Returns the address without its login, token or query, so that it can be shown or locked."""
+    """Returns the address without its login, token or query, so that it can be locked."""
     return _TOKEN_OR_QUERY.sub("", without_login(address))
 
 
 def private(address: str, texts: Iterable[str]) -> str:
     """Returns the public `address` with the credentials that it has in any of `texts`."""
-    for given in (url for text in texts for url in re.findall(r"\w+://[^\s;#]+", text)):
-        # A lock names a commit where the text names a branch.
-        for start in (given.rstrip("/"), given.rpartition("@")[0]):
-            if "/" in start.partition("://")[2] and public(start) in address:
-                return address.replace(public(start), start, 1)
+    for given in _addresses_in(texts):
+        if public(given) in address:
+            return address.replace(public(given), given, 1)
     return address
+
+
+def expand(text: str) -> str:
+    """Fills in each ${NAME} from the environment. Like pip, it leaves one that is not set."""
+
+    def value(match: re.Match[str]) -> str:
+        filled = os.getenv(match[1]) or match[0]
+        if len(filled) >= _SHORTEST_TOKEN:
+            _filled_in[filled] = _filled_in[quote(filled)] = match[0]
+        return filled
+
+    return _VARIABLE.sub(value, text)
+
+
+def require_variables(address: str) -> None:
+    """Raises an Error if the address, apart from its login, names a variable that is not set."""
+    if unset := _VARIABLE.search(without_login(expand(address))):
+        summary = f"{public(address)} needs the variable {unset[1]}, which is not set."
+        raise Error(summary, fix=f"export {unset[1]}, and run again.")
+
+
+def as_written(address: str, texts: Iterable[str]) -> str:
+    """Returns the public form of an expanded address, with the variables that `texts` have."""
+    for given in _addresses_in(texts):
+        if "${" in public(given) and unquote(public(expand(given))) == unquote(public(address)):
+            return public(given)
+    return public(address)
+
+
+def without_values(text: str) -> str:
+    """Returns a program's output with ${NAME} in place of each value that `expand` filled in."""
+
+    def hidden(address: re.Match[str]) -> str:
+        word = address[0]
+        for value in sorted(_filled_in, key=len, reverse=True):
+            word = word.replace(value, _filled_in[value])
+        return word
+
+    return re.sub(r"(?<!\S)\S*/\S*", hidden, text)
+
+
+def shown(address: str) -> str:
+    """Returns an expanded address as a message may show it."""
+    return public(without_values(address))
+
+
+def local_path(address: str) -> Path | None:
+    """Returns the file or folder that a path or a file: URL names, and None for any other URL."""
+    if address.startswith("file:"):
+        return Path(unquote(urlsplit(address).path))
+    return None if "://" in address else Path(os.path.abspath(address))
+
+
+def _addresses_in(texts: Iterable[str]) -> Iterator[str]:
+    for text in texts:
+        for url in re.findall(r"\w+://[^\s;#]+", text):
+            # A lock names a commit where the text names a branch.
+            for address in (url.rstrip("/"), url.rpartition("@")[0]):
+                if "/" in address.partition("://")[2]:
+                    yield address
