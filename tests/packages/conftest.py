@@ -1,7 +1,10 @@
+import os
+import re
 from dataclasses import dataclass
 
 import pytest
 
+from tests.support import indexes, servers
 from tests.support.commands import _in_process
 from tfcontainer.packages.lock import Lock
 
@@ -44,3 +47,27 @@ def project(downloads, tmp_path, monkeypatch, capsys):
             return said
 
     return Project()
+
+
+@pytest.fixture(scope="session")
+def _served_indexes(tmp_path_factory):
+    with indexes.serving(tmp_path_factory.mktemp("indexes")) as served:
+        yield served
+
+
+@pytest.fixture
+def served(_served_indexes, tmp_path, monkeypatch):
+    """Two indexes, of which the public one is this site's PyPI; and an empty working folder."""
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    for name in [name for name in os.environ if re.match("PIP_|UV_.*(INDEX|LINKS|CONFIG)", name)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_INDEX_URL", _served_indexes.public)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("TFCONTAINER_CACHE", str(tmp_path / "cache"))
+    for tool in ("UV_INDEX", "POETRY_HTTP_BASIC"):
+        monkeypatch.setenv(f"{tool}_LAB_USERNAME", servers.USER)
+        monkeypatch.setenv(f"{tool}_LAB_PASSWORD", servers.PASSWORD)
+    monkeypatch.setenv("LAB_LOGIN", indexes.LOGIN)
+    return _served_indexes

@@ -19,7 +19,6 @@ def test_every_other_line_of_a_dockerfile_is_listed(capsys):
         "note: Dockerfile line 2: of tensorflow/tensorflow:2.15.0-gpu, "
         "only TensorFlow 2.15.0 and Python 3.11 are taken.",
         "note: Dockerfile: these are not carried over:",
-        "  line 3: ENV PANDAS 2.1",
         "  line 4: apt-get update",
         "  line 4: apt-get ... cowsay",
         '  line 9: CMD ["python", "train.py"]',
@@ -52,6 +51,8 @@ def test_every_other_line_of_a_definition_file_is_listed(capsys):
         ("pip install a==1; pip install a==2", ["a==2"], ""),
         ("pip install a==1; pip install 'a>=0.5'", ["a==1", "a>=0.5"], ""),
         ("pip install tensorflow==2.9; pip install -U tensorflow-gpu", ["tensorflow-gpu"], ""),
+        ("timeout 600 pip install a; sudo -u me nice -n 5 pip install b", ["a", "b"], ""),
+        ("cat r.txt | xargs -n 1 pip install", [], "xargs -n 1 pip install"),
         ("cat > f <<END\npip install a\nEND", [], "pip install a"),
     ],
 )

@@ -101,7 +101,7 @@ def test_pre_and_trusted_host_reach_uv_as_variables(monkeypatch):
     variables = settings.for_uv(options)
     assert variables["UV_PRERELEASE"] == "allow"
     assert variables["UV_INSECURE_HOST"] == "site.example lab.example"
-    assert settings.file_options(options) == ["--no-index"]
+    assert settings.file_options(options) == []
 
 
 def test_a_site_condas_own_settings_lie_under_the_users(monkeypatch):

@@ -43,12 +43,13 @@ def wheel(folder, name, needs=(), files=None, version="1.0"):
     return path
 
 
-def index(folder, name):
-    """A simple index of one wheel."""
-    path = wheel(folder / name, name)
+def index(folder, name, needs=(), files=None, version="1.0"):
+    """Adds a wheel to a simple index."""
+    path = wheel(folder / name, name, needs, files, version)
     sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
-    (folder / name / "index.html").write_text(f'<a href="{path.name}#sha256={sha256}">x</a>')
-    return Package(name, "1.0", "py3-none-any", sha256)
+    with (folder / name / "index.html").open("a") as page:
+        page.write(f'<a href="{path.name}#sha256={sha256}">x</a>')
+    return Package(name, version, "py3-none-any", sha256)
 
 
 def project(folder, name):
@@ -61,26 +62,32 @@ def project(folder, name):
     return folder
 
 
-def channel(folder, name):
-    """A conda channel of one package, which has one file."""
-    record = {"name": name, "version": "1.0", "build": "0", "build_number": 0, "depends": []}
-    record |= {"subdir": "linux-64", "timestamp": 1}
-    entry = {"_path": f"share/{name}", "path_type": "hardlink", "size_in_bytes": len(name)}
-    entry["sha256"] = hashlib.sha256(name.encode()).hexdigest()
+def channel(folder, name, files=None, depends=()):
+    """Adds a package to a conda channel. With no `files`, it has one that holds its name."""
+    record = {"name": name, "version": "1.0", "build": "0", "build_number": 0}
+    record |= {"depends": list(depends), "subdir": "linux-64", "timestamp": 1}
+    files = {path: text.encode() for path, text in (files or {f"share/{name}": name}).items()}
+    entries = [
+        {"_path": path, "path_type": "hardlink", "size_in_bytes": len(data)}
+        | {"sha256": hashlib.sha256(data).hexdigest()}
+        for path, data in files.items()
+    ]
     members = {
-        "info/index.json": json.dumps(record),
-        "info/paths.json": json.dumps({"paths_version": 1, "paths": [entry]}),
-        f"share/{name}": name,
+        "info/index.json": json.dumps(record).encode(),
+        "info/paths.json": json.dumps({"paths_version": 1, "paths": entries}).encode(),
+        **files,
     }
     path = folder / f"linux-64/{name}-1.0-0.tar.bz2"
     for subdir in ("linux-64", "noarch"):
-        (folder / subdir).mkdir(parents=True)
+        (folder / subdir).mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w:bz2") as archive:
-        for member, text in members.items():
+        for member, data in members.items():
             header = tarfile.TarInfo(member)
-            header.size = len(text)
-            archive.addfile(header, io.BytesIO(text.encode()))
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
     record["sha256"] = hashlib.sha256(path.read_bytes()).hexdigest()
-    (folder / "linux-64/repodata.json").write_text(json.dumps({"packages": {path.name: record}}))
+    listing = folder / "linux-64/repodata.json"
+    records = json.loads(listing.read_text())["packages"] if listing.exists() else {}
+    listing.write_text(json.dumps({"packages": records | {path.name: record}}))
     (folder / "noarch/repodata.json").write_text('{"packages": {}}')
     return Package(name, "1.0", "linux-64/0.tar.bz2", record["sha256"])

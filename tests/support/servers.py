@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support import ports
 from tests.support.commands import need, until
 
 USER, PASSWORD = "ada", "s3cret-pw"
@@ -59,20 +60,19 @@ def docker_engine(folder):
 def registry(folder, auth=None):
     """Yields its host. It needs a password, unless `auth` has other settings."""
     need("docker-registry", install="docker-registry")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
-    folder.mkdir()
-    (folder / "users").write_text(f"{USER}:{_BCRYPT}\n")
-    settings = {
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": f"{folder}/data"}},
-        "http": {"addr": "{}:{}".format(*address), "relativeurls": True},
-        "auth": auth or {"htpasswd": {"realm": "tests", "path": f"{folder}/users"}},
-    }
-    (folder / "settings.yml").write_text(json.dumps(settings))
-    command = ["docker-registry", "serve", "settings.yml"]
-    with _daemon(command, folder, lambda: _listens(socket.AF_INET, address)):
-        yield settings["http"]["addr"]
+    with ports.reserved() as address:
+        folder.mkdir()
+        (folder / "users").write_text(f"{USER}:{_BCRYPT}\n")
+        settings = {
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": f"{folder}/data"}},
+            "http": {"addr": "{}:{}".format(*address), "relativeurls": True},
+            "auth": auth or {"htpasswd": {"realm": "tests", "path": f"{folder}/users"}},
+        }
+        (folder / "settings.yml").write_text(json.dumps(settings))
+        command = ["docker-registry", "serve", "settings.yml"]
+        with _daemon(command, folder, lambda: _listens(socket.AF_INET, address)):
+            yield settings["http"]["addr"]
 
 
 def logged_in(folder, *hosts, password=PASSWORD):
@@ -96,15 +96,18 @@ def serving(server):
             thread.join()
 
 
-def mirror(folder, *, requests, drops=0, tls=None):
-    """Serves a folder to those with the password. It cuts the first `drops` downloads short."""
+def mirror(folder, *, requests, drops=0, tls=None, is_public=False):
+    """Serves a folder, to those with the password. It cuts the first `drops` downloads short."""
     expected = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_head(self):
-            if self.headers["Authorization"] != expected:
-                return self.send_error(401)
-            return super().send_head()
+            if is_public or self.headers["Authorization"] == expected:
+                return super().send_head()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="tests"')  # git waits to be asked
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
 
         def copyfile(self, source, destination):
             nonlocal drops

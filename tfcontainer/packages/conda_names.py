@@ -25,7 +25,9 @@ _PYPI_NAMES = {
     "pytorch": ("torch",),
     "seaborn-base": ("seaborn",),
 }
-_METAPACKAGES = {"opencv": "py-opencv", "pytorch-cpu": "pytorch"}
+TORCH = {"torch": "pytorch", "torchvision": "torchvision", "torchaudio": "torchaudio"}
+"""By pip's name, conda's. They are compiled against each other, so they come from one place."""
+_METAPACKAGES = {"opencv": "py-opencv", "pytorch-cpu": "pytorch", "pytorch-gpu": "pytorch"}
 
 
 def pypi_names(conda_name: str) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import configparser
 import hashlib
-import os
 import tarfile
 import tempfile
 import zipfile
@@ -10,19 +9,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from installer.exceptions import InstallerError
 from isal import igzip_lib
 from packaging.utils import canonicalize_name
-from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage, UnsupportedContentTypeError
 
 from tfcontainer.host import cache, parallel
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import addresses, http, indexes, settings
+from tfcontainer.packages import addresses, http, indexes, links, settings
 from tfcontainer.packages.lock import SOURCE, Package
 from tfcontainer.packages.solvers import conda
-from tfcontainer.packages.user_requirements import UserRequirements
+from tfcontainer.packages.user_requirements import Source, UserRequirements
 
 # What the readers of archives raise. `installer` asserts that an entry point is well formed.
 _MALFORMED: tuple[type[Exception], ...] = (  # type: ignore[assignment]  # isal's stub is wrong
@@ -45,19 +42,17 @@ class Downloader:
         self._requirements = UserRequirements() if requirements is None else requirements
         self.indexes = indexes.configured(self._requirements.options)
         self._conda = http.Client(settings.for_conda())
-        self._pypi = http.Client(
-            settings.for_uv(),
-            logins=[*self.indexes.urls, *self.indexes.find_links],
-            trusted_hosts=self.indexes.trusted_hosts,
-        )
+        self._pypi = links.client_for(self._requirements)
 
     def close(self) -> None:
         self._conda.close()
         self._pypi.close()
 
     def address(self, package: Package) -> str:
-        """Returns the address that the user gave for a Python package, with its login."""
-        return addresses.private(package.origin, [line.text for line in self._requirements.pypi])
+        """Returns the address that the user gave for a Python package, with its credentials."""
+        address = addresses.private(package.origin, self._requirements.pip_texts)
+        addresses.require_variables(address)
+        return addresses.expand(address)
 
     @contextmanager
     def conda(self, package: Package, *, keep: bool = False) -> Iterator[Download]:
@@ -73,7 +68,7 @@ class Downloader:
                 channel = addresses.private(package.origin, self._requirements.channels)
                 url = f"{conda.address(channel or conda.CHANNEL)}/{subdir}/{name}"
                 file = self._fetch(self._conda, url, package, cleanup)
-                if keep and not _local_path(url):
+                if keep and not addresses.local_path(url):
                     cache.keep(Path(file.name), "downloads", package.sha256, public=not channel)
             with reading(package):
                 yield Download(file, name)
@@ -89,15 +84,14 @@ class Downloader:
                 url, file = self._fetch_from_indexes(package, cleanup)
             name = f"{package.name.replace('-', '_')}-{package.version}-{package.build}.whl"
             with reading(package):
-                yield Download(file, _file_name(url) if package.build == SOURCE else name)
+                yield Download(file, links.file_name(url) if package.build == SOURCE else name)
 
     def _fetch_from_indexes(self, package: Package, cleanup: ExitStack) -> tuple[str, IO[bytes]]:
         """Returns the URL and the file from the first index that has one with the lock's hash."""
-        places = [f"{url.rstrip('/')}/{package.name}/" for url in self.indexes.urls]
-        failures = []
-        for place in places + self.indexes.find_links:
+        sources, failures = self._sources(package.name), []
+        for source in sources:
             try:
-                for url in self._candidates(place, package):
+                for url in _candidates(links.of_source(source, self._pypi), package):
                     return url, self._fetch(self._pypi, url, package, cleanup)
             except http.NotFound:
                 continue
@@ -107,36 +101,23 @@ class Downloader:
             raise failures[0]
         raise Error(
             f"no index has the file of {package.name} {package.version} with the lock's hash.",
-            evidence="\n".join(map(addresses.public, places + self.indexes.find_links)),
+            evidence="\n".join(addresses.shown(source.page) for source in sources),
             fix="add the index that has it; or, if the lock is yours, delete it to choose anew.",
         )
 
-    def _candidates(self, place: str, package: Package) -> list[str]:
-        """Returns the URLs on an index's page, or in a folder, that may be the locked file."""
-        path = _local_path(place)
-        if path and path.is_dir() and (path / "index.html").is_file():
-            path /= "index.html"
-        if not path:
-            response = self._pypi.page(place, ACCEPT_JSON_PREFERRED)
-            try:
-                page = ProjectPage.from_response(response, package.name)
-            except (UnsupportedContentTypeError, ValueError) as error:
-                summary = f"{addresses.public(place)} is not a page of a package index."
-                raise Error(summary, fix="correct the index's address.") from error
-        elif path.is_file():
-            page = ProjectPage.from_html(package.name, path.read_bytes(), path.as_uri())
-        else:
-            return [file.as_uri() for file in path.glob("*") if _is_named_for(package, file.name)]
-        hashed = [link.url for link in page.packages if package.sha256 in link.digests.values()]
-        unhashed = (link for link in page.packages if "sha256" not in link.digests)
-        return hashed or [link.url for link in unhashed if _is_named_for(package, link.filename)]
+    def _sources(self, name: str) -> list[Source]:
+        """Returns where to look for a package. For one that is held, that is only its source."""
+        held = [links.at_this_site(s) for s in self._requirements.sources if s.name == name]
+        if any(not source.marker for source in held):
+            return held
+        return held + links.usual_sources(name, self.indexes)
 
     def _fetch(
         self, client: http.Client, url: str, package: Package, cleanup: ExitStack
     ) -> IO[bytes]:
         """Downloads or opens the file, and checks that it has the lock's hash."""
         file: IO[bytes]
-        if path := _local_path(url):
+        if path := addresses.local_path(url):
             if not path.is_file():
                 raise http.NotFound(f"{path} is gone.", fix="put it back, or delete your lock.")
             file = cleanup.enter_context(path.open("rb"))
@@ -146,7 +127,7 @@ class Downloader:
             client.download(url, file)
         if (sha256 := _sha256(file)) != package.sha256:
             raise Error(
-                f"{addresses.public(url)} is not the file that the lock names: its hash differs.",
+                f"{addresses.shown(url)} is not the file that the lock names: its hash differs.",
                 evidence=f"locked: {package.sha256}\nfound:  {sha256}",
                 fix="if you changed that package, delete your lock. If not, tell those who run "
                 "the index or the mirror.",
@@ -187,14 +168,11 @@ def _sha256(file: IO[bytes]) -> str:
     return hashed.hexdigest()
 
 
-def _local_path(place: str) -> Path | None:
-    if place.startswith("file:"):
-        return Path(unquote(urlsplit(place).path))
-    return None if "://" in place else Path(os.path.abspath(place))
-
-
-def _file_name(url: str) -> str:
-    return unquote(urlsplit(url).path).rpartition("/")[2]
+def _candidates(offered: list[links.Link], package: Package) -> list[str]:
+    """Returns the URLs that may be the locked file."""
+    hashed = [link.url for link in offered if package.sha256 in link.digests.values()]
+    unhashed = (link for link in offered if "sha256" not in link.digests)
+    return hashed or [link.url for link in unhashed if _is_named_for(package, link.filename)]
 
 
 def _is_named_for(package: Package, name: str) -> bool:

@@ -5,12 +5,12 @@ import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.utils import get_auth_from_url, should_bypass_proxies
+from requests.utils import should_bypass_proxies
 
 from tfcontainer import __version__
 from tfcontainer.host import parallel
@@ -48,7 +48,7 @@ class Client:
             for name, value in variables.items()
             if name.endswith("_proxy")
         }
-        self._logins = {_origin(url): get_auth_from_url(url) for url in logins if "@" in url}
+        self._logins = {_origin(url): login for url in logins if (login := _login(url))}
         self._trusted_hosts = {host.rpartition("://")[2] for host in trusted_hosts}
         self._session = requests.Session()
         self._session.headers["User-Agent"] = f"tfcontainer/{__version__}"
@@ -57,6 +57,14 @@ class Client:
 
     def close(self) -> None:
         self._session.close()
+
+    def with_login(self, url: str) -> str:
+        """Returns the URL with the login that this client would send, for another to fetch."""
+        login = self._logins.get(_origin(url))
+        if not login or _login(url):
+            return url
+        user, password = (quote(part, safe="") for part in login)
+        return addresses.without_login(url).replace("://", f"://{user}:{password}@", 1)
 
     def page(self, url: str, accept: str) -> requests.Response:
         """Returns an index's page, in the format that `accept` asks for."""
@@ -91,13 +99,13 @@ class Client:
         response = self._session.get(
             url,
             headers=headers,
-            auth=self._logins.get(_origin(url)),
+            auth=_login(url) or self._logins.get(_origin(url)),
             proxies={} if should_bypass_proxies(url, None) else dict(self._proxies),
             verify=False if is_trusted else self._certificates or True,
             timeout=_TIMEOUT_SECONDS,
             stream=stream,
         )
-        _log.debug("GET %s: %d", addresses.public(url), response.status_code)
+        _log.debug("GET %s: %d", addresses.shown(url), response.status_code)
         if not response.ok:
             response.close()
             raise _refusal(url, response)
@@ -109,8 +117,16 @@ def _origin(url: str) -> tuple[str, str | None, int | None]:
     return parts.scheme, parts.hostname, parts.port
 
 
+def _login(url: str) -> tuple[str, str] | None:
+    """Returns the URL's user and password. A token often stands alone, in the user's place."""
+    parts = urlsplit(url)
+    if parts.username is None:
+        return None
+    return unquote(parts.username), unquote(parts.password or "")
+
+
 def _refusal(url: str, response: requests.Response) -> Error:
-    summary = f"{addresses.public(url)} answers {response.status_code} {response.reason}."
+    summary = f"{addresses.shown(url)} answers {response.status_code} {response.reason}."
     if response.status_code in (404, 410):
         return NotFound(
             summary, fix="use a mirror that has it, or delete your lock to choose anew."
@@ -129,5 +145,5 @@ def _reporting_failures(url: str) -> Iterator[None]:
         fix = "check the network and https_proxy; run again. What has been packed is kept."
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             fix = "set SSL_CERT_FILE to a file that has your site's certificate authority."
-        evidence = addresses.public(str(error))
-        raise Error(f"cannot fetch {addresses.public(url)}.", evidence=evidence, fix=fix) from error
+        evidence = addresses.shown(str(error))
+        raise Error(f"cannot fetch {addresses.shown(url)}.", evidence=evidence, fix=fix) from error

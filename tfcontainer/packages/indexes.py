@@ -1,4 +1,8 @@
-"""Finds the package indexes to use, from the settings of pip and uv and from the user's files."""
+"""Finds the package indexes to use, from the settings of pip and uv and from the user's files.
+
+Beside pip's options there are two more: uv's `--index-strategy`, and `--supplemental-index` for an
+index that comes after the main one.
+"""
 
 import os
 import re
@@ -6,12 +10,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
-
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
+from urllib.parse import quote, urlsplit
 
 from tfcontainer.host import paths, tomlfile
-from tfcontainer.packages import settings
+from tfcontainer.packages import addresses, settings
+
+BEST_MATCH = "unsafe-best-match"
+"""uv's name for pip's strategy: the best version on any index."""
+FIRST_INDEX = "first-index"
+"""Only the first index that has the package."""
+FIRST_MATCH = "unsafe-first-match"
+"""The first index that has a version that fits."""
 
 _UV_VARIABLES = {
     "UV_INDEX_URL": "index-url",
@@ -20,6 +29,7 @@ _UV_VARIABLES = {
     "UV_EXTRA_INDEX_URL": "extra-index-url",
     "UV_FIND_LINKS": "find-links",
     "UV_INSECURE_HOST": "trusted-host",
+    "UV_INDEX_STRATEGY": "index-strategy",
 }
 
 Setting = tuple[str, str]
@@ -28,30 +38,113 @@ Setting = tuple[str, str]
 
 @dataclass(frozen=True)
 class Indexes:
+    main: str
+    """PyPI, or what stands in its place. Empty under --no-index."""
     urls: list[str]
-    """Of simple indexes, the main one first. Empty under --no-index."""
+    """Of simple indexes, in the order of their priority. The main one is among them."""
     find_links: list[str]
     trusted_hosts: list[str]
     """Those whose certificates are not checked."""
+    strategy: str
+
+    def for_uv(self) -> dict[str, str]:
+        """Returns uv's variables for all of this. An empty one is to be unset.
+
+        Unlike arguments, they are private. Unlike a requirements file, they overrule uv.toml.
+        """
+        return dict.fromkeys(_UV_VARIABLES, "") | {
+            "UV_DEFAULT_INDEX": self.main,
+            "UV_INDEX": " ".join(self.urls) if self.urls != [self.main] else "",
+            "UV_FIND_LINKS": ",".join(self.find_links),
+            "UV_INSECURE_HOST": " ".join(self.trusted_hosts),
+            "UV_INDEX_STRATEGY": self.strategy,
+        }
 
 
 def configured(options: Sequence[str] = ()) -> Indexes:
     """Returns the indexes. `options` are lines of the user's files, which override the settings."""
-    lines = (
-        line.removeprefix("--").partition(" ") for line in [*settings.index_options(), *options]
-    )
-    every_setting = [
-        *_uv_files(),
-        *_uv_variables(),
-        *((name, value.strip()) for name, _, value in lines),
-    ]
+    of_uv = [list(_uv_variables()), *map(list, map(_uv_file, _uv_files()))]
+    by_priority = [_parsed(options), *of_uv, _parsed(settings.index_options())]
 
     def values(wanted: str) -> list[str]:
-        return list(dict.fromkeys(value for name, value in every_setting if name == wanted))
+        found = (value for part in by_priority for name, value in part if name == wanted)
+        return list(dict.fromkeys(found))
 
-    main = [value for name, value in every_setting if name == "index-url"] or [PYPI_SIMPLE_ENDPOINT]
-    urls = [] if values("no-index") else [main[-1], *values("extra-index-url")]
-    return Indexes(urls, values("find-links"), values("trusted-host"))
+    def single(wanted: str, default: str) -> str:
+        return next((dict(part)[wanted] for part in by_priority if wanted in dict(part)), default)
+
+    main = single("index-url", pypi())
+    # Where a project only falls back on PyPI, it does so on the site's mirror.
+    last = [configured().main if is_pypi(url) else url for url in values("supplemental-index")]
+    urls = list(filter(None, dict.fromkeys([*values("extra-index-url"), main, *last])))
+    if values("no-index"):
+        main, urls = "", []
+    # Whoever tells uv of an index counts on uv's rule, that it hides PyPI's packages.
+    has_uvs_extra = any("extra-index-url" in dict(part) for part in of_uv)
+    strategy = single("index-strategy", FIRST_INDEX if has_uvs_extra else BEST_MATCH)
+    return Indexes(main, urls, values("find-links"), values("trusted-host"), strategy)
+
+
+def pypi() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+def is_pypi(url: str) -> bool:
+    """Returns whether this is PyPI, for which a site's mirror may stand in.
+
+    Old files have its first address, which was in Python's own domain.
+    """
+    host = re.match(r"https?://(?:www\.)?([\w.-]+)(?:/|$)", url)
+    return bool(host and (host[1] == urlsplit(pypi()).hostname or host[1].endswith(".python.org")))
+
+
+def page(index: str, package: str) -> str:
+    return f"{index.rstrip('/')}/{package}/"
+
+
+def with_login(url: str, index_name: str, prefix: str = "UV_INDEX") -> str:
+    """Adds the login that a tool's variables give for a named index."""
+    variable = f"{prefix}_{re.sub(r'[^A-Z0-9]', '_', index_name.upper())}"
+    user, password = (os.getenv(f"{variable}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+    if not (user or password):
+        return url
+    login = f"{quote(user, safe='')}:{quote(password, safe='')}"
+    return addresses.without_login(url).replace("://", f"://{login}@", 1)
+
+
+def uv_index(index: dict[str, Any], folder: Path) -> str:
+    """Returns the URL of one of uv's [[index]] tables. A path starts at `folder`."""
+    return with_login(_as_url(index["url"], folder), index.get("name", ""))
+
+
+def uv_settings(section: dict[str, Any], folder: Path) -> Iterator[Setting]:
+    """Yields what a uv.toml, or a project's [tool.uv], says of indexes."""
+    if "index-url" in section:
+        yield "index-url", _as_url(section["index-url"], folder)
+    if "index-strategy" in section:
+        yield "index-strategy", section["index-strategy"]
+    if section.get("no-index"):
+        yield "no-index", ""
+    for index in section.get("index", ()):
+        option = "index-url" if index.get("default") else "extra-index-url"
+        if index.get("format") == "flat":
+            option = "find-links"
+        if not index.get("explicit"):
+            yield option, uv_index(index, folder)
+    for option in ("extra-index-url", "find-links"):
+        yield from ((option, _as_url(place, folder)) for place in section.get(option, ()))
+    yield from (("trusted-host", host) for host in section.get("allow-insecure-host", ()))
+
+
+def _parsed(options: Sequence[str]) -> list[Setting]:
+    lines = (addresses.expand(line).removeprefix("--").partition(" ") for line in options)
+    return [(name, value.strip()) for name, _, value in lines]
+
+
+def _as_url(place: str, folder: Path) -> str:
+    return place if "://" in place else (folder / place).absolute().as_uri()
 
 
 def _uv_variables() -> Iterator[Setting]:
@@ -60,38 +153,18 @@ def _uv_variables() -> Iterator[Setting]:
         separator = "," if option == "find-links" else " "
         for value in filter(None, environment.get(variable, "").split(separator)):
             named = re.fullmatch(r"([\w.-]+)=(.*)", value)
-            yield option, _with_login(named[2], named[1]) if named else value
+            yield option, with_login(named[2], named[1]) if named else value
 
 
-def _uv_files() -> Iterator[Setting]:
-    files = [folder.with_name("uv") / "uv.toml" for folder in reversed(paths.configuration())]
+def _uv_files() -> list[Path]:
+    """Returns uv's own files of settings. An earlier one wins."""
+    files = [folder.with_name("uv") / "uv.toml" for folder in paths.configuration()]
     if chosen := os.getenv("UV_CONFIG_FILE"):
         files = [Path(chosen)]
-    for path in filter(Path.is_file, files):
-        table = tomlfile.read(path, fix="correct the file.")
-        for section in (table, table.get("pip", {})):
-            yield from _uv_settings(section)
+    return list(filter(Path.is_file, files))
 
 
-def _uv_settings(section: dict[str, Any]) -> Iterator[Setting]:
-    if "index-url" in section:
-        yield "index-url", section["index-url"]
-    if section.get("no-index"):
-        yield "no-index", ""
-    for index in section.get("index", ()):
-        option = "index-url" if index.get("default") else "extra-index-url"
-        if index.get("format") == "flat":
-            option = "find-links"
-        yield option, _with_login(index["url"], index.get("name", ""))
-    for option in ("extra-index-url", "find-links"):
-        yield from ((option, place) for place in section.get(option, ()))
-    yield from (("trusted-host", host) for host in section.get("allow-insecure-host", ()))
-
-
-def _with_login(url: str, index_name: str) -> str:
-    """Adds the login that uv's variables give for a named index."""
-    variable = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', index_name.upper())}"
-    user, password = (os.getenv(f"{variable}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-    if not (user or password):
-        return url
-    return url.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
+def _uv_file(path: Path) -> Iterator[Setting]:
+    table = tomlfile.read(path, fix="correct the file.")
+    for section in (table, table.get("pip", {})):
+        yield from uv_settings(section, path.parent)

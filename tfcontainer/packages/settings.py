@@ -43,8 +43,8 @@ def index_options() -> list[str]:
 
 
 def file_options(options: Sequence[str]) -> list[str]:
-    """Returns the option lines that uv obeys in a requirements file. `for_uv` takes the others."""
-    return [line for line in options if line.split()[0] not in ("--pre", "--trusted-host")]
+    """Returns the option lines that uv gets in a requirements file, and not as variables."""
+    return [line for line in options if line.split()[0] in ("--no-binary", "--only-binary")]
 
 
 def for_uv(options: Sequence[str] = ()) -> dict[str, str]:

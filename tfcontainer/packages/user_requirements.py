@@ -1,8 +1,9 @@
 """Defines the packages that a user asks for, whichever files they were read from."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tfcontainer.packages.addresses import without_login
+from tfcontainer.packages.addresses import public, without_login
 from tfcontainer.packages.lock import digest
 
 
@@ -16,14 +17,43 @@ class UserRequirement:
     """The file and line."""
     exported_version: str = ""
     """For a line of `conda env export`, its version. If `text` has none, this one is preferred."""
+    channel: str = ""
+    """The only conda channel that may provide it, as in `bioconda::samtools`."""
+    needs_gpu: bool = False
+    """Whether it asks for a CUDA build of torch or JAX, as `pytorch-gpu` does."""
+
+
+class SourceFile(NamedTuple):
+    url: str
+    sha256: str
+    """Empty if the user's lock has none."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """The only place from which a Python package may come. It does not ask for the package."""
+
+    name: str
+    place: str
+    """The file and line."""
+    page: str = ""
+    """The package's page in an index; or a page or folder of links, as for --find-links."""
+    files: tuple[SourceFile, ...] = ()
+    """The files that a lock names. With these, `page` only lends its login."""
+    marker: str = ""
 
 
 @dataclass
 class UserRequirements:
     pypi: list[UserRequirement] = field(default_factory=list)
     constraints: list[UserRequirement] = field(default_factory=list)
+    overrides: list[UserRequirement] = field(default_factory=list)
+    """Each replaces whatever else is asked of its package, as uv's do."""
+    sources: list[Source] = field(default_factory=list)
+    """Of a package's sources, the first whose marker applies counts."""
     hashes: dict[str, list[str]] = field(default_factory=dict)
     options: list[str] = field(default_factory=list)
+    """pip's option lines, and the two that `indexes` adds to those."""
     conda: list[UserRequirement] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
@@ -34,17 +64,24 @@ class UserRequirements:
     """Messages for the user, on whatever was not taken as it was written."""
 
     def __bool__(self) -> bool:
-        return bool(self.pypi or self.conda or self.constraints)
+        return bool(self.pypi or self.conda or self.constraints or self.overrides)
 
     def extend(self, other: "UserRequirements") -> None:
         self.pypi += other.pypi
         self.constraints += other.constraints
+        self.overrides += other.overrides
+        self.sources += other.sources
         self.hashes |= other.hashes
         self.options += other.options
         self.conda += other.conda
         self.channels += [name for name in other.channels if name not in self.channels]
         self.variables |= other.variables
         self.notes += other.notes
+
+    @property
+    def pip_texts(self) -> list[str]:
+        """All that is said of Python packages. Any line may have a URL, with its credentials."""
+        return [line.text for line in (*self.pypi, *self.constraints, *self.overrides)]
 
     @property
     def has_local_files(self) -> bool:
@@ -62,4 +99,26 @@ class UserRequirements:
             self.channels,
         )
         texts = [sorted({without_login(text) for text in group}) for group in groups]
-        return digest(*texts, self.hashes)
+        # Saved locks have this hash, so a part that few files have counts only where it is used.
+        rare = {name: part for name, part in self._rare_parts().items() if part}
+        return digest(*texts, self.hashes, *([rare] if rare else []))
+
+    def _rare_parts(self) -> dict[str, object]:
+        sources = []
+        for source in self.sources:
+            files = [file.sha256 or public(file.url) for file in source.files]
+            sources.append((source.name, without_login(source.page), source.marker, files))
+        is_ordered = any(line.startswith("--index-strategy") for line in self.options)
+        has_other_channels = any(name != "conda-forge" for name in self.channels)
+        return {
+            "overrides": sorted(without_login(line.text) for line in self.overrides),
+            "sources": sources,
+            "order": [without_login(line) for line in self.options if is_ordered],
+            "channels": sorted(
+                (line.name, without_login(line.channel))
+                for line in self.conda
+                if line.channel and has_other_channels
+            ),
+            "gpu": sorted(line.name for line in self.pypi + self.conda if line.needs_gpu),
+            "tokens": any("${" in public(text) for text in self.pip_texts),
+        }

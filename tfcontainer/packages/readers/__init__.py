@@ -1,15 +1,18 @@
 """Turns the files that projects have into UserRequirements. `formats` lists the readers."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.packages.addresses import public
+from tfcontainer.packages.addresses import local_path, public
 from tfcontainer.packages.readers import (
     conda_specs,
     formats,
     metadata,
+    pyproject,
     python_project,
     remote,
     requirements,
@@ -46,6 +49,7 @@ def read(
         else:
             formats.of_given_file(Path(file)).read(Path(file), reading)
         result.files.append(public(str(file)))
+    _add_sources_of_local_packages(reading)
     if (extras or groups) and not reading.took_extras:
         raise UsageError(
             "--extra and --group choose from a project's lists, and none of your files has such.",
@@ -56,6 +60,19 @@ def read(
     for note in dict.fromkeys(result.notes):
         progress.note(note)
     return result
+
+
+def _add_sources_of_local_packages(reading: Reading) -> None:
+    """Follows the local packages, whose dependencies may be held to sources, local ones too."""
+    result, seen = reading.requirements, set()
+    while texts := [text for text in result.pip_texts if "file://" in text and text not in seen]:
+        seen.update(texts)
+        for text in texts:
+            address = re.search(r"(?<!git\+)file://[^\s\[#]+", text)
+            folder = local_path(address[0]) if address else None
+            if folder and os.path.isfile(file := folder / "pyproject.toml"):
+                extras = re.findall(r"[\w.-]+", "".join(re.findall(r"\[.*?\]", text)))
+                metadata.add_sources_of(pyproject.parse(file), extras, reading)
 
 
 def _split_names(values: Sequence[str]) -> list[str]:

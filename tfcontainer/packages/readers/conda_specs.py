@@ -26,7 +26,10 @@ _OTHER_SYSTEMS = re.compile(
 _LIST_HEADER = re.compile(
     r"^# \$ conda create --name <env> --file <this file>|^@EXPLICIT", re.MULTILINE
 )
-_PACKAGE_URL = re.compile(r"\w+://.*/([^/]+)-([^/-]+)-([^/-]+)\.(conda|tar\.bz2)(#.*)?")
+_PACKAGE_URL = re.compile(r"(\w+://.*)/[^/]+/([^/]+)-([^/-]+)-([^/-]+)\.(conda|tar\.bz2)(#.*)?")
+_GPU_PACKAGES = ("pytorch-gpu", "pytorch-cuda")
+_WITH_GPU_BUILDS = ("pytorch", "torchvision", "torchaudio", "jaxlib")
+_GPU_BUILD = re.compile(r"cuda|gpu|cu\d")
 
 
 def add(
@@ -49,10 +52,17 @@ def add(
         if _OTHER_SYSTEMS.fullmatch(name) or (exported and _is_system_package(name, build)):
             dropped.append(name)
             continue
-        if exported:  # its build is of another channel, or another system
-            requirement = UserRequirement(name, f"{name} ={exported}", place, exported)
-        else:
-            requirement = UserRequirement(name, f"{name} {version}".strip(), place)
+        # An export's build is of another channel, or another system.
+        text = f"{name} ={exported}" if exported else f"{name} {version}".strip()
+        has_gpu_build = name in _WITH_GPU_BUILDS and bool(_GPU_BUILD.search(version))
+        requirement = UserRequirement(
+            name,
+            text,
+            place,
+            exported,
+            channel=_channel(channel),
+            needs_gpu=has_gpu_build or name in _GPU_PACKAGES,
+        )
         reading.requirements.conda.append(requirement)
         if channel == "conda-forge":
             channels.append(channel)
@@ -61,9 +71,15 @@ def add(
     if dropped:
         reading.note(f"{file}: these system libraries come only if needed: {', '.join(dropped)}")
     known = reading.requirements.channels
-    for name in dict.fromkeys(name if "/" in name else name.lower() for name in channels):
-        if not _ANACONDA_CHANNELS.fullmatch(name) and name not in known:
+    for name in map(_channel, channels):
+        if name and name not in known:
             known.append(name)
+
+
+def _channel(name: str) -> str:
+    """Returns the channel's name or URL, or "" for one that conda-forge stands in for."""
+    name = name if "/" in name else name.lower()
+    return "" if _ANACONDA_CHANNELS.fullmatch(name) else name
 
 
 def add_python(versions: str, place: str, reading: Reading) -> None:
@@ -88,7 +104,11 @@ def read_list(text: str, file: str, reading: Reading) -> None:
         if line and not line.startswith(("#", "@")):
             reading.count(place := f"{file} line {number}")
             url = _PACKAGE_URL.fullmatch(line[:1000])
-            specs.append((place, "=".join(url.group(1, 2, 3)) if url else line))
+            if url:
+                line = "=".join(url.group(2, 3, 4))
+                if not url[1].endswith("/conda-forge"):  # or a mirror of it
+                    line = f"{url[1]}::{line}"
+            specs.append((place, line))
     add(specs, (), file, reading)
 
 

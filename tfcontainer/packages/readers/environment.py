@@ -6,7 +6,7 @@ import yaml
 
 from tfcontainer.host import textfile, tomlfile
 from tfcontainer.host.errors import Error
-from tfcontainer.packages.readers import conda_specs, requirements
+from tfcontainer.packages.readers import conda_specs, requirements, variables
 from tfcontainer.packages.readers.reading import Reading, quoted
 
 _KEYS = ("name", "channels", "dependencies", "prefix", "variables", "platforms", "category")
@@ -24,8 +24,8 @@ def read(path: Path, reading: Reading) -> None:
             raise tomlfile.unknown_key(name, _KEYS, path)
         if name not in _KEYS:
             reading.note(f"{path}: {quoted(name)!r} is ignored, as it is by conda.")
-    if "variables" in sections:
-        reading.note(f"{path}: variables are ignored. Give them to a job with --env.")
+    if (node := sections.get("variables")) and node.value:
+        _add_variables(path, node, reading)
     channels = [_text(path, node) for node in _items(path, sections.get("channels"), reading)]
     specs, pip_lines = [], []
     for node in _items(path, sections.get("dependencies"), reading):
@@ -55,6 +55,15 @@ def _sections(path: Path, text: str) -> dict[str, yaml.Node]:
             raise Error(f"{_place(path, key)} has {name!r} a second time.", fix="join the two.")
         sections[name] = value
     return sections
+
+
+def _add_variables(path: Path, node: yaml.Node, reading: Reading) -> None:
+    if not isinstance(node, yaml.MappingNode):
+        summary = f"{_place(path, node)} is not a table of variables."
+        raise Error(summary, fix="write a line '  NAME: value' for each.")
+    reading.count(_place(path, node), len(node.value))
+    for key, value in node.value:
+        variables.add(_text(path, key), _text(path, value), _place(path, key), reading)
 
 
 def _pip_lines(path: Path, node: yaml.MappingNode, reading: Reading) -> list[tuple[str, str]]:

@@ -43,6 +43,7 @@ FORMATS = (
         r".*\.(toml|cfg|py)",
         has_extras=True,
     ),
+    Format(pipfile.read_lock, r"pipfile\.lock", has_extras=True),
     Format(pipfile.read, r"pipfile", has_extras=True),
     Format(dockerfile.read, r"(.*\.)?(docker|container)file([._-].*)?"),
     DEFINITION,

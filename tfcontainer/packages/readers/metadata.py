@@ -5,14 +5,21 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
+from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from tfcontainer.host.errors import UsageError
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.packages import addresses
 from tfcontainer.packages.readers import conda_specs, requirements
-from tfcontainer.packages.readers.reading import Reading, require_shallow
+from tfcontainer.packages.readers.reading import Reading, quoted, require_shallow
+from tfcontainer.packages.user_requirements import Source, SourceFile
 
 _TENSORFLOW_EXTRAS = ("tensorflow", "tf")
+_ABOUT_EXTRA = re.compile(r"""extra\s*([=!]=)\s*["']([^"']*)["']""")
+ALWAYS, NEVER = 'python_version >= "0"', 'python_version < "0"'
+"""Markers that stand in for answers which a requirement's marker cannot ask for."""
 
 ListKind = Literal["extra", "group"]
 """The two kinds of a project's optional lists, by the names of our options for them."""
@@ -28,6 +35,21 @@ class IncludedGroup(NamedTuple):
     name: str
 
 
+class DeclaredSource(NamedTuple):
+    """Where a project says that a package comes from: a URL, or else the files of a page."""
+
+    name: str
+    place: str
+    url: str = ""
+    """Of a repository, an archive or a folder."""
+    page: str = ""
+    marker: str = ""
+    extra: str = ""
+    """It applies only if this extra is chosen; likewise `group`."""
+    group: str = ""
+    files: tuple[SourceFile, ...] = ()
+
+
 @dataclass
 class Metadata:
     path: Path
@@ -36,8 +58,12 @@ class Metadata:
     dependencies: list[Line] = field(default_factory=list)
     extras: dict[str, list[Line]] = field(default_factory=dict)
     groups: dict[str, list[Line | IncludedGroup]] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
-    """For packages that do not come from an index, their URL or path."""
+    sources: list[DeclaredSource] = field(default_factory=list)
+    """An earlier one wins."""
+    options: list[Line] = field(default_factory=list)
+    """About indexes, as in `UserRequirements.options`."""
+    constraints: list[Line] = field(default_factory=list)
+    overrides: list[Line] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def fill_from(self, other: "Metadata") -> None:
@@ -47,6 +73,10 @@ class Metadata:
         self.dependencies = self.dependencies or other.dependencies
         self.extras = other.extras | self.extras
         self.groups = other.groups | self.groups
+        self.sources += other.sources
+        self.options += other.options
+        self.constraints += other.constraints
+        self.overrides += other.overrides
         self.notes += other.notes
 
 
@@ -75,14 +105,94 @@ def add_dependencies(
     metadata: Metadata, extras: Sequence[str], groups: Sequence[str], reading: Reading
 ) -> None:
     """Adds the project's dependencies, and those of the named extras and groups."""
-    selection = _Selection(metadata)
+    sources = _chosen_sources(metadata, extras, groups)
+    urls = {s.name: s.url for s in reversed(sources) if s.url and not s.marker}
+    selection = _Selection(metadata, urls)
     lines = list(selection.expand(metadata.dependencies))
     for name in extras:
         lines += selection.named("extra", name)
     for name in groups:
         lines += selection.named("group", name)
     reading.requirements.notes += metadata.notes
-    requirements.read_lines(lines, metadata.path.parent, reading)
+    folder = metadata.path.parent
+    requirements.read_lines(lines, folder, reading)
+    requirements.read_lines(metadata.constraints, folder, reading, "constraints")
+    requirements.read_lines(metadata.overrides, folder, reading, "overrides")
+    add_sources(sources, folder, reading)
+    add_options(metadata.options, reading)
+
+
+def add_sources_of(library: Metadata, extras: Sequence[str], reading: Reading) -> None:
+    """Adds where a local package's own dependencies come from. Its build names them."""
+    add_sources(_chosen_sources(library, extras, ()), library.path.parent, reading)
+    has_main = any(line.startswith("--index-url") for line in reading.requirements.options)
+    add_options(
+        [line for line in library.options if not (has_main and "--index-url" in line.text)], reading
+    )
+
+
+def add_sources(sources: Iterable[DeclaredSource], folder: Path, reading: Reading) -> None:
+    """Holds each package to its source, whoever asks for the package."""
+    result = reading.requirements
+    by_url = {line.name for line in result.pypi + result.constraints if " @ " in line.text}
+    for source in sources:
+        reading.count(source.place)
+        _require_valid(source)
+        if source.url and source.name not in by_url:
+            line = marked(Line(source.place, f"{source.name} @ {source.url}"), source.marker)
+            requirements.read_lines([line], folder, reading, "constraints")
+            if not source.marker:
+                by_url.add(source.name)
+        elif not source.url:
+            held = Source(source.name, source.place, source.page, source.files, source.marker)
+            result.sources.append(held)
+
+
+def add_options(options: Iterable[Line], reading: Reading) -> None:
+    for place, text in options:
+        _require_address(text.partition(" ")[2], place)
+        if text not in reading.requirements.options:
+            reading.requirements.options.append(text)
+
+
+def _chosen_sources(
+    metadata: Metadata, extras: Sequence[str], groups: Sequence[str]
+) -> list[DeclaredSource]:
+    """Returns the sources that apply with these extras and groups."""
+    chosen_extras = {"", *map(canonicalize_name, extras)}
+    chosen_groups = {"", *map(canonicalize_name, groups)}
+
+    def answered(test: re.Match[str]) -> str:
+        is_chosen = canonicalize_name(test[2]) in chosen_extras
+        return ALWAYS if is_chosen == (test[1] == "==") else NEVER
+
+    return [
+        source._replace(marker=_ABOUT_EXTRA.sub(answered, source.marker))
+        for source in metadata.sources
+        if canonicalize_name(source.extra) in chosen_extras
+        and canonicalize_name(source.group) in chosen_groups
+    ]
+
+
+def _require_valid(source: DeclaredSource) -> None:
+    for address in (source.page, *(file.url for file in source.files)):
+        _require_address(address, source.place)
+    try:
+        canonicalize_name(source.name, validate=True)
+        Marker(source.marker or ALWAYS)
+    except (ValueError, RecursionError) as error:
+        summary = f"{source.place} has a source whose name or marker is not valid."
+        raise Error(summary, fix="correct it.") from error
+
+
+def _require_address(address: str, place: str) -> None:
+    try:
+        port = urlsplit(re.sub(r"\$\{\w+\}", "1", address)).port
+    except ValueError:
+        port = -1
+    if port == -1 or not address.isprintable():
+        summary = f"{place} has an address that is not valid: {quoted(addresses.public(address))}"
+        raise Error(summary, fix="correct it.")
 
 
 def require_known(kind: ListKind, names: Iterable[str], known: Collection[str], path: Path) -> None:
@@ -95,8 +205,8 @@ def require_known(kind: ListKind, names: Iterable[str], known: Collection[str], 
 class _Selection:
     """Follows extras and groups that include one another, each once."""
 
-    def __init__(self, metadata: Metadata) -> None:
-        self._metadata = metadata
+    def __init__(self, metadata: Metadata, urls: dict[str, str]) -> None:
+        self._metadata, self._urls = metadata, urls
         self._seen: set[tuple[str, str]] = set()
 
     def named(self, kind: ListKind, name: str, depth: int = 0) -> Iterator[Line]:
@@ -123,7 +233,7 @@ class _Selection:
                 # The project names itself to include its own extras.
                 for extra in re.findall(r"[\w.-]+", extras):
                     yield from (marked(line, marker) for line in self.named("extra", extra, depth))
-            elif source := self._metadata.sources.get(name):
+            elif source := self._urls.get(name):
                 yield marked(Line(entry.place, f"{name}{extras} @ {source}"), marker)
             else:
                 yield entry

@@ -1,13 +1,15 @@
-"""Reads pyproject.toml: the standard's tables, and what setuptools and uv add to them."""
+"""Reads pyproject.toml: the standard's tables, and what other tools add to them."""
 
+import fnmatch
+import re
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host import textfile
-from tfcontainer.host.errors import Error
-from tfcontainer.packages.readers import poetry, toml_tables
-from tfcontainer.packages.readers.metadata import IncludedGroup, Line, Metadata
+from tfcontainer.packages import indexes
+from tfcontainer.packages.readers import poetry, toml_tables, uv_project
+from tfcontainer.packages.readers.metadata import DeclaredSource, IncludedGroup, Line, Metadata
 from tfcontainer.packages.readers.toml_tables import Table
 
 
@@ -25,8 +27,9 @@ def parse(path: Path) -> Metadata:
     )
     _add_files(top.table("tool", "setuptools", "dynamic"), metadata)
     if tool := top.table("tool", "poetry"):
-        metadata.fill_from(poetry.parse(tool))
-    _add_uv_settings(top.table("tool", "uv"), metadata)
+        metadata.fill_from(poetry.parse(tool, completes=bool(metadata.dependencies)))
+    uv_project.add(top.table("tool", "uv"), metadata)
+    _add_pdm_sources(top.table("tool", "pdm"), metadata)
     return metadata
 
 
@@ -55,51 +58,18 @@ def _add_files(dynamic: Table, metadata: Metadata) -> None:
     metadata.extras |= {canonicalize_name(name): included(extras.table(name)) for name in extras}
 
 
-def _add_uv_settings(uv: Table, metadata: Metadata) -> None:
-    if development := uv.lines("dev-dependencies"):
-        metadata.groups.setdefault("dev", []).extend(development)
-    for index in uv.tables("index"):
-        if not index.values.get("explicit") and (url := index.text("url")):
-            option = "--index-url" if index.values.get("default") else "--extra-index-url"
-            metadata.dependencies.append(Line(index.place(url), f"{option} {url}"))
-    sources = uv.table("sources")
-    for key in sources:
-        name = canonicalize_name(key)
-        if name == canonicalize_name(metadata.name):
-            continue
-        is_list = isinstance(sources.values[key], list)
-        if not is_list and (address := source_address(sources.table(key))):
-            metadata.sources[name] = address
-        elif not is_list and sources.table(key).values.get("workspace"):
-            metadata.sources[name] = _workspace_member(uv, name)
-        else:
-            metadata.notes.append(
-                f"{sources.place(key, after='sources')}: {name} is taken from the usual indexes, "
-                "and not from its own source."
-            )
-
-
-def source_address(source: Table) -> str:
-    """Returns pip's URL or path for a table that names a repository, an archive or a folder."""
-    subdirectory = source.text("subdirectory")
-    fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
-    if repository := source.text("git"):
-        revision = next(filter(None, map(source.text, ("rev", "tag", "branch", "ref"))), "")
-        address = f"git+{repository.removeprefix('git+')}"
-        return f"{address}@{revision}{fragment}" if revision else address + fragment
-    if url := source.text("url"):
-        return url + fragment
-    if path := source.text("path"):
-        return (source.path.parent / path).absolute().as_uri()
-    return ""
-
-
-def _workspace_member(uv: Table, name: str) -> str:
-    for pattern in uv.table("workspace").texts("members"):
-        for file in sorted(uv.path.parent.glob(f"./{pattern}/pyproject.toml")):
-            if canonicalize_name(toml_tables.read(file).table("project").text("name")) == name:
-                return file.parent.absolute().as_uri()
-    raise Error(
-        f"{uv.path} takes {name} from its workspace, where no member has that name.",
-        fix="build from the workspace's top folder.",
-    )
+def _add_pdm_sources(pdm: Table, metadata: Metadata) -> None:
+    """Adds PDM's indexes. A package that one of them includes is taken from no other."""
+    lists = [metadata.dependencies, *metadata.extras.values()]
+    names = {re.split(r"[^\w.-]", line.text)[0] for lines in lists for line in lines}
+    for source in pdm.tables("source"):
+        url, place = source.text("url"), source.place(source.text("url"))
+        is_flat = source.text("type") == "find_links"
+        if url and not indexes.is_pypi(url):
+            option = "--index-url" if source.text("name") == "pypi" else "--extra-index-url"
+            metadata.options.append(Line(place, f"{'--find-links' if is_flat else option} {url}"))
+        for pattern in source.texts("include_packages") if url else ():
+            matching = fnmatch.filter(map(canonicalize_name, names), canonicalize_name(pattern))
+            for name in sorted(matching) if "*" in pattern else [canonicalize_name(pattern)]:
+                page = url if is_flat else indexes.page(url, name)
+                metadata.sources.append(DeclaredSource(name, place, page=page))

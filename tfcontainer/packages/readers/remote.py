@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import settings
-from tfcontainer.packages.addresses import public
+from tfcontainer.packages.addresses import shown
 
 _TIMEOUT = 30
 
@@ -22,7 +22,7 @@ def read(url: str, options: Sequence[str]) -> str:
     import requests  # slow to import
     from urllib3.exceptions import HTTPError, InsecureRequestWarning
 
-    name, network = public(url), settings.for_uv(options)
+    name, network = shown(url), settings.for_uv(options)
     proxies = {s: network[f"{s}_proxy"] for s in ("http", "https") if f"{s}_proxy" in network}
     try:
         address = urlsplit(url)

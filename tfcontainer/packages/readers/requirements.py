@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -12,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
-from tfcontainer.packages.addresses import public
+from tfcontainer.packages.addresses import expand, shown
 from tfcontainer.packages.readers import conda_specs, remote
 from tfcontainer.packages.readers.reading import Reading, quoted, require_shallow, require_short
 from tfcontainer.packages.user_requirements import UserRequirement
@@ -36,6 +37,9 @@ _OTHER_SYSTEMS = re.compile(r"pywin32|pypiwin32|pywinpty|windows-curses|pyobjc.*
 _CONDA_FOLDER = re.compile(r"conda-bld|feedstock_root|croot|/build/|/ci(_\d+)?/|/work$")
 _EXAMPLE = "write one requirement a line, such as pandas>=2.2"
 
+Kind = Literal["pypi", "constraints", "overrides"]
+"""Which of the user's lists a line goes into."""
+
 
 @dataclass(frozen=True)
 class _Origin:
@@ -45,7 +49,7 @@ class _Origin:
     """The folder or the URL that a nested file's name is relative to."""
     folders: tuple[Path, ...]
     """Where a package's path is looked for."""
-    constraints: bool = False
+    kind: Kind = "pypi"
     depth: int = 0
 
 
@@ -54,28 +58,30 @@ def read(file: Path | str, reading: Reading) -> None:
     _Reader(reading).file(file, _Origin(Path(), ()), fix="check the path.")
 
 
-def read_lines(lines: Iterable[tuple[str, str]], folder: Path, reading: Reading) -> None:
+def read_lines(
+    lines: Iterable[tuple[str, str]], folder: Path, reading: Reading, kind: Kind = "pypi"
+) -> None:
     """Reads lines that another format holds, each with its place. Paths start at `folder`."""
     reader = _Reader(reading)
     for place, line in lines:
-        reader.line(line, place, _Origin(folder, (folder,)))
+        reader.line(line, place, _Origin(folder, (folder,), kind))
 
 
 class _Reader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._requirements = reading.requirements
-        self._seen: set[tuple[str, bool]] = set()
+        self._seen: set[tuple[str, Kind]] = set()
 
     def file(self, file: Path | str, origin: _Origin, *, fix: str) -> None:
-        key = (file if isinstance(file, str) else os.path.realpath(file), origin.constraints)
+        key = (file if isinstance(file, str) else os.path.realpath(file), origin.kind)
         if key in self._seen:
             return
         self._seen.add(key)
         # pip takes a package's path from the working folder. People also mean the file's own.
         working = self._reading.project or Path.cwd()
         if isinstance(file, str):
-            name, text = public(file), remote.read(file, self._requirements.options)
+            name, text = shown(file), remote.read(file, self._requirements.options)
             origin = replace(origin, beside=file, folders=(working,))
         else:
             name, text = str(file), textfile.read(file, fix=fix)
@@ -110,8 +116,8 @@ class _Reader:
             value = parts[3].strip("'\"")
         if name in ("requirement", "constraint") and value:
             require_shallow(origin.depth + 1, place)
-            constraints = origin.constraints or name == "constraint"
-            nested = replace(origin, constraints=constraints, depth=origin.depth + 1)
+            kind = "constraints" if name == "constraint" else origin.kind
+            nested = replace(origin, kind=kind, depth=origin.depth + 1)
             self.file(_nested_file(value, origin, place), nested, fix=f"correct {place}.")
         elif name == "editable" and value:
             if self._requirement(value, place, origin):
@@ -140,8 +146,10 @@ class _Reader:
             requirement = self._by_name(line, place, origin)
         if not requirement:
             return False
-        if origin.constraints:
+        if origin.kind == "constraints":
             self._requirements.constraints.append(requirement)
+        elif origin.kind == "overrides":
+            self._requirements.overrides.append(requirement)
         else:
             self._requirements.pypi.append(requirement)
         if hashes and requirement.name:
@@ -185,7 +193,8 @@ class _Reader:
             requirement.url = None
         elif url and "://" not in url:
             requirement.url = _existing_path(url, place, origin).as_uri()
-        return UserRequirement(requirement.name, str(requirement), place)
+        needs_gpu = name in ("torch", "jaxlib") and "+cu" in str(requirement.specifier)
+        return UserRequirement(requirement.name, str(requirement), place, needs_gpu=needs_gpu)
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -205,7 +214,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _nested_file(name: str, origin: _Origin, place: str) -> Path | str:
     """Returns the path or the URL of the file that a -r or -c line names."""
-    name = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda match: os.getenv(match[1], match[0]), name)
+    name = expand(name)
     try:
         if isinstance(origin.beside, str):
             return urljoin(origin.beside, name)

@@ -1,5 +1,6 @@
 """Reads another tool's TOML file, and checks the type of each value as it is asked for."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -109,3 +110,16 @@ def read(path: Path, *, limit: int = textfile.LIMIT) -> Table:
         return Table(_File(path, text), tomli.loads(text))
     except (ValueError, RecursionError) as error:
         raise Error(f"{path} is not valid TOML: {error}.", fix="correct it.") from error
+
+
+def read_json(path: Path) -> Table:
+    """Reads a JSON file that holds what a TOML file could."""
+    text = textfile.read(path, fix="check the path.")
+    fix = "have its tool write it again."
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is not valid JSON: {error}.", fix=fix) from error
+    if not isinstance(values, dict):
+        raise Error(f"{path} is not a JSON object.", fix=fix)
+    return Table(_File(path, text), values)

@@ -4,11 +4,11 @@ The stack meets those about TensorFlow, Python, CUDA and cuDNN. pip and conda me
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import rattler
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
@@ -16,8 +16,11 @@ from rattler.exceptions import InvalidMatchSpecError
 
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import conda_names, core
+from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.core import Role
-from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
+from tfcontainer.packages.user_requirements import Source, UserRequirement, UserRequirements
+
+JAX = ("jax", "jaxlib")
 
 # conda packages that only say which of another channel's builds to take, or that the stack has.
 _SELECTORS = (
@@ -53,7 +56,25 @@ class ApplicableRequirements:
     core: list[CoreRequirement] = field(default_factory=list)
     pypi: list[UserRequirement] = field(default_factory=list)
     constraints: list[UserRequirement] = field(default_factory=list)
+    overrides: list[UserRequirement] = field(default_factory=list)
     conda: list[UserRequirement] = field(default_factory=list)
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    for_gpu: list[UserRequirement] = field(default_factory=list)
+    """The lines that ask for a CUDA build, each under the name torch or jax."""
+
+    @property
+    def held(self) -> set[str]:
+        """The Python packages that are held to a source or a URL."""
+        lines = self.pypi + self.constraints + self.overrides
+        return {*self.sources, *(line.name for line in lines if " @ " in line.text)}
+
+    @property
+    def only_from_pip(self) -> set[str]:
+        """The Python packages for which conda's copy must not stand in."""
+        names = self.held
+        for line in self.for_gpu:
+            names.update(JAX if line.name == "jax" else TORCH)
+        return names
 
     def about(self, role: Role) -> list[CoreRequirement]:
         return [requirement for requirement in self.core if requirement.role == role]
@@ -71,15 +92,19 @@ class ApplicableRequirements:
     @property
     def lines(self) -> list[UserRequirement]:
         about_core = [requirement.line for requirement in self.core]
-        return self.pypi + self.conda + self.constraints + about_core
+        return self.pypi + self.conda + self.constraints + self.overrides + about_core
 
 
 def applicable_to(requirements: UserRequirements, python: str, arch: str) -> ApplicableRequirements:
     """Returns the requirements that apply to an image with this Python and processor."""
-    applicable = ApplicableRequirements()
+    applicable = ApplicableRequirements(
+        sources=applicable_sources(requirements.sources, python, arch),
+        for_gpu=_asking_for_gpu(requirements, python, arch),
+    )
     groups = (
-        (requirements.pypi, applicable.pypi),
+        (_overridden(requirements.pypi, requirements.overrides), applicable.pypi),
         (requirements.constraints, applicable.constraints),
+        (requirements.overrides, applicable.overrides),
     )
     for lines, others in groups:
         for line in _matching_markers(lines, python, arch):
@@ -96,13 +121,23 @@ def applicable_to(requirements: UserRequirements, python: str, arch: str) -> App
             alternatives = rattler.VersionSpec(version) if "|" in version else None
             specifier = conda_names.specifier(spec)
             applicable.core.append(CoreRequirement(line, role, specifier, alternatives))
-        elif line.name in ("pytorch", "pytorch-gpu"):
-            # The build that an export names is of another channel, or needs conda's own CUDA.
-            any_build = f"pytorch {spec.version or '*'}"
-            applicable.conda.append(replace(line, name="pytorch", text=any_build))
+        elif wheel := _gpu_wheel(line, applicable.for_gpu):
+            applicable.pypi.append(wheel)
+        elif line.name == "pytorch":
+            # The build that an export names is of another channel.
+            applicable.conda.append(replace(line, text=f"pytorch {spec.version or '*'}"))
         elif line.name not in _SELECTORS:
             applicable.conda.append(line)
     return applicable
+
+
+def applicable_sources(sources: Sequence[Source], python: str, arch: str) -> dict[str, Source]:
+    """Returns by name the source of each package that has one on this Python and processor."""
+    by_name: dict[str, Source] = {}
+    for source in sources:
+        if not source.marker or _holds(Marker(source.marker), source.place, python, arch):
+            by_name.setdefault(source.name, source)
+    return by_name
 
 
 def match_spec(line: UserRequirement) -> rattler.MatchSpec:
@@ -115,25 +150,83 @@ def match_spec(line: UserRequirement) -> rattler.MatchSpec:
         ) from error
 
 
-def _matching_markers(
-    lines: Iterable[UserRequirement], python: str, arch: str
+def _overridden(
+    lines: Sequence[UserRequirement], overrides: Sequence[UserRequirement]
 ) -> list[UserRequirement]:
-    """Returns the lines, without those whose environment markers rule the image out."""
+    """Returns the lines, each with the text of any overrides for its package."""
+    result = []
+    for line in lines:
+        replacements = [override for override in overrides if override.name == line.name]
+        if not (line.name and replacements):
+            result.append(line)
+            continue
+        marker = Requirement(line.text).marker
+        for override in replacements:
+            requirement = Requirement(override.text)
+            # As with uv, a package that is not asked for here is not added.
+            if marker and requirement.marker:
+                requirement.marker = Marker(f"({marker}) and ({requirement.marker})")
+            requirement.marker = requirement.marker or marker
+            result.append(replace(override, text=str(requirement)))
+    return result
+
+
+def _asking_for_gpu(
+    requirements: UserRequirements, python: str, arch: str
+) -> list[UserRequirement]:
+    lines = [line for line in requirements.pypi if line.needs_gpu]
+    lines = _matching_markers(lines, python, arch)
+    lines += [line for line in requirements.conda if line.needs_gpu]
+    return [replace(line, name="jax" if line.name in JAX else "torch") for line in lines]
+
+
+def _gpu_wheel(line: UserRequirement, for_gpu: Sequence[UserRequirement]) -> UserRequirement | None:
+    """Returns pip's requirement for a part of torch or JAX, if that is to use the GPU.
+
+    conda's CUDA builds would bring a second CUDA, and pip's share TensorFlow's.
+    """
+    if line.name == "pytorch-cuda" and line.needs_gpu:
+        return UserRequirement("torch", "torch", line.place)
+    name = conda_names.pypi_names(line.name)[0]
+    framework = "torch" if name in TORCH else "jax" if name in JAX else None
+    if not any(asking.name == framework for asking in for_gpu):
+        return None
+    if line.channel not in ("", "conda-forge", "pytorch"):
+        raise Error(
+            f"{line.place} asks for a CUDA build of {line.name} from a channel of its own, which "
+            "cannot share TensorFlow's CUDA libraries.",
+            fix="leave out that channel, to get pip's build.",
+        )
+    versions = conda_names.specifier(match_spec(line))
+    if name == "jaxlib":  # it is released with jax, whose extra brings the CUDA plugin
+        return UserRequirement("jax", f"jax[cuda12]{versions}", line.place)
+    return UserRequirement(name, f"{name}{versions}", line.place)
+
+
+def _holds(marker: Marker, place: str, python: str, arch: str) -> bool:
     image = {
         "python_full_version": python,
         "implementation_version": python,
         "python_version": core.series(python),
         "platform_machine": arch,
     }
+    try:
+        return marker.evaluate(image)
+    except (UndefinedComparison, UndefinedEnvironmentName, InvalidVersion) as error:
+        fix = 'correct the condition after its semicolon, as in: python_version < "3.11"'
+        raise Error(f"{place} has a marker that is not valid.", fix=fix) from error
+
+
+def _matching_markers(
+    lines: Iterable[UserRequirement], python: str, arch: str
+) -> list[UserRequirement]:
+    """Returns the lines, without those whose environment markers rule the image out."""
     matching = []
     for line in lines:
         requirement = Requirement(line.text) if line.name else None  # a bare URL is left to uv
-        try:
-            if requirement and requirement.marker and not requirement.marker.evaluate(image):
-                continue
-        except (UndefinedComparison, UndefinedEnvironmentName, InvalidVersion) as error:
-            fix = 'correct the condition after its semicolon, as in: python_version < "3.11"'
-            raise Error(f"{line.place} has a marker that is not valid.", fix=fix) from error
+        marker = requirement.marker if requirement else None
+        if marker and not _holds(marker, line.place, python, arch):
+            continue
         if requirement and requirement.url and core.role(line.name) == "tensorflow":
             raise Error(
                 f"{line.place} asks for a build of TensorFlow that no stack has.",

@@ -148,8 +148,13 @@ def resolve(specs: Sequence[str], arch: str = "x86_64") -> tuple[Package, ...]:
 
 def address(channel: str) -> str:
     """Returns the channel's URL at this site."""
-    named = settings.channel(channel)
+    named = settings.channel(addresses.expand(channel))
     return (named if "://" in named else rattler.Channel(named).base_url).rstrip("/")
+
+
+def in_channel(spec: str, channel: str) -> str:
+    """Returns the spec, for only this channel's packages if a channel is given."""
+    return f"{address(channel)}::{spec}" if channel else spec
 
 
 def build_string(package: Package) -> str:
@@ -194,11 +199,12 @@ def _calling_rattler() -> Iterator[None]:
         with site_network():
             yield
     except exceptions.SolverError as error:
-        raise _unsolvable(str(error)) from error
+        raise _unsolvable(addresses.without_values(str(error))) from error
     except (exceptions.InvalidMatchSpecError, exceptions.InvalidChannelError) as error:
-        raise Error(_SUMMARY, evidence=str(error), fix="correct it.") from error
+        raise Error(_SUMMARY, evidence=addresses.shown(str(error)), fix="correct it.") from error
     except exceptions.GatewayError as error:
-        raise Error(_SUMMARY, evidence=str(error), fix=_gateway_fix(str(error))) from error
+        evidence = addresses.without_values(str(error))
+        raise Error(_SUMMARY, evidence=evidence, fix=_gateway_fix(evidence)) from error
 
 
 def _subdirs(platform: Platform) -> list[rattler.Subdir]:

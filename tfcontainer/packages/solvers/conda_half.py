@@ -8,7 +8,7 @@ import rattler
 
 from tfcontainer.packages import core, cuda
 from tfcontainer.packages.lock import Lock, Platform
-from tfcontainer.packages.solvers import exports
+from tfcontainer.packages.solvers import conda, exports
 from tfcontainer.packages.solvers.conda import CondaSolver, Solved, build_string
 from tfcontainer.packages.solvers.joint_request import (
     JointRequest,
@@ -17,6 +17,9 @@ from tfcontainer.packages.solvers.joint_request import (
     tensorflow_wheel,
 )
 from tfcontainer.packages.solvers.unsolvable import CondaConflict, UnknownPackage, Unsolvable
+
+# Earlier ones have a libsqlite of their own, which overwrites Python's.
+_SQLITE = "sqlite >=3.39.2"
 
 
 def solve(
@@ -29,7 +32,8 @@ def solve(
 ) -> dict[str, Solved] | None:
     """Returns conda's packages by name, or None if the stack's own will do."""
     stack, shared = request.stack, shared_with_stack(request.applicable, request.stack)
-    specs = [line.text for line in request.applicable.conda if line.text not in shared]
+    lines = [line for line in request.applicable.conda if line.text not in shared]
+    specs = [conda.in_channel(line.text, line.channel) for line in lines]
     if request.has_stacks_python and not specs and not libraries:
         return None
     specs += [*libraries, f"python {core.series(request.python)}.*"]
@@ -40,6 +44,9 @@ def solve(
             specs.append(pin)
     glibc = [f"{p.name} =={p.version} {build_string(p)}" for p in stack.conda if is_glibc(p)]
     tensorflow = [*core.TENSORFLOW, "tensorflow-base"] if tensorflow_wheel(stack) else []
+    rules = [*glibc, *cuda.conda_constraints(stack)]
+    if not any(line.name == "sqlite" for line in lines):
+        rules.append(_SQLITE)
     exported = solver.nearest(request.applicable.exported, request.python, platform)
     preferred = stack.updated(Lock("", tuple(exported.values()))).updated(request.earlier)
 
@@ -47,7 +54,7 @@ def solve(
         return solver.solve(
             [*specs, *more],
             platform,
-            constraints=[*bounds, *limits, *glibc, *cuda.conda_constraints(stack)],
+            constraints=[*bounds, *limits, *rules],
             preferred=preferred.conda,
             provided=dict.fromkeys(tensorflow, request.tensorflow),
         )

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from tfcontainer.packages import cuda
+from tfcontainer.packages import conda_names, cuda
 from tfcontainer.packages.lock import Lock, Package
 from tfcontainer.packages.solvers.applicable import ApplicableRequirements
+from tfcontainer.packages.solvers.unsolvable import Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirement
 
-TORCH = {"torch": "pytorch", "torchvision": "torchvision", "torchaudio": "torchaudio"}
-"""By pip's name, conda's. They are compiled against each other, so they come from one place."""
+TORCH = conda_names.TORCH
+_SUMMARY = "cannot resolve the Python packages."
 
 
 def has_cuda_torch(wheels: Sequence[Package]) -> bool:
@@ -33,7 +34,7 @@ def with_cpu_torch(
     applicable: ApplicableRequirements, wheels: Sequence[Package]
 ) -> ApplicableRequirements:
     """Moves torch's packages among `wheels` from pip to conda, which has CPU builds of them."""
-    for_pip = applicable.pypi + applicable.constraints
+    for_pip = applicable.pypi + applicable.constraints + applicable.overrides
     specs = []
     for wheel in wheels:
         if wheel.name in TORCH:
@@ -49,21 +50,71 @@ def with_cpu_torch(
 
     def without_torch(lines: list[UserRequirement]) -> list[UserRequirement]:
         # A freeze lists the CUDA that torch came with.
+        moved = (*TORCH, "triton", "cuda-bindings")
         return [
             line
             for line in lines
-            if line.name not in (*TORCH, "triton", "cuda-bindings") and not cuda.is_wheel(line.name)
+            if (line.name in TORCH and " @ " in line.text)
+            or not (line.name in moved or cuda.is_wheel(line.name))
         ]
 
-    pypi, constraints = without_torch(applicable.pypi), without_torch(applicable.constraints)
-    return replace(applicable, pypi=pypi, constraints=constraints, conda=applicable.conda + specs)
+    return replace(
+        applicable,
+        pypi=without_torch(applicable.pypi),
+        constraints=without_torch(applicable.constraints),
+        conda=applicable.conda + specs,
+    )
+
+
+def require_no_substitute(applicable: ApplicableRequirements) -> None:
+    """Raises Unsolvable if conda's CPU torch would stand in for one that the user insists on."""
+    if not any(line.name in ("pytorch", "pytorch-cpu") for line in applicable.conda):
+        return
+    for line in applicable.for_gpu:
+        if line.name == "torch":
+            raise _without_gpu(line)
+    if "torch" in applicable.held:
+        reason = "torch is held to a source whose releases cannot share this TensorFlow's CUDA."
+        raise Unsolvable(_SUMMARY, reason)
+
+
+def require_gpu(applicable: ApplicableRequirements, lock: Lock) -> None:
+    """Raises Unsolvable if a framework that is to use the GPU cannot."""
+    major, wheels = cuda.major(lock), {wheel.name: wheel for wheel in lock.pypi}
+    for line in applicable.for_gpu:
+        if line.name == "jax":
+            has_plugin = f"jax-cuda{major}-plugin" in wheels
+            uses_gpu = has_plugin or "+cuda" in (lock.version("jaxlib") or "")
+        else:
+            # A conda package may be linked to conda's libtorch, which is for the CPU.
+            is_cpu_wheel = "+cpu" in (lock.version("torch") or "")
+            uses_gpu = not (is_cpu_wheel or lock.version("pytorch", "libtorch"))
+        if not uses_gpu:
+            raise _without_gpu(line)
+
+
+def _without_gpu_builds(applicable: ApplicableRequirements) -> ApplicableRequirements:
+    """Returns the requirements for a stack with no CUDA, where a CUDA build is of no use."""
+    pypi = applicable.pypi
+    if any(line.name == "jax" for line in applicable.for_gpu):
+        pypi = [replace(line, text=line.text.replace("jax[cuda12]", "jax")) for line in pypi]
+    return replace(applicable, pypi=pypi, for_gpu=[])
+
+
+def _without_gpu(line: UserRequirement) -> Unsolvable:
+    for_cpu = "jaxlib" if line.name == "jax" else "torch from pip, or pytorch-cpu from conda,"
+    return Unsolvable(
+        _SUMMARY,
+        f"{line.place} asks for {line.name} on the GPU, and no release that you allow can share "
+        f"this TensorFlow's CUDA libraries.\nIf the CPU will do, list a plain {for_cpu} instead.",
+    )
 
 
 def on_stacks_cuda(applicable: ApplicableRequirements, stack: Lock) -> ApplicableRequirements:
     """Points `jax[cuda13]` at the stack's CUDA, and drops CUDA wheels that conda provides."""
     major = cuda.major(stack)
     if not major:
-        return applicable
+        return _without_gpu_builds(applicable)
     pypi = []
     for line in applicable.pypi:
         if line.name == "jax" and int(major) >= 12:

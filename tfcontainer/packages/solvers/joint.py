@@ -14,11 +14,23 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tfcontainer.host import paths
-from tfcontainer.packages import conda_names, core, tools
+from tfcontainer.host.errors import Error
+from tfcontainer.packages import addresses, conda_names, core, tools
 from tfcontainer.packages.lock import Lock, Package, Platform
-from tfcontainer.packages.solvers import conda, conda_half, pypi_half, system_libraries
+from tfcontainer.packages.solvers import (
+    conda,
+    conda_half,
+    frameworks,
+    pypi_half,
+    system_libraries,
+)
 from tfcontainer.packages.solvers.conda import CondaSolver, Solved
-from tfcontainer.packages.solvers.joint_request import JointRequest, conda_python_versions, is_glibc
+from tfcontainer.packages.solvers.joint_request import (
+    JointRequest,
+    conda_python_versions,
+    is_glibc,
+    tensorflow_wheel,
+)
 from tfcontainer.packages.solvers.pypi import PypiResolver
 from tfcontainer.packages.solvers.unsolvable import Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirements
@@ -43,12 +55,14 @@ def open_solvers(requirements: UserRequirements, platform: Platform) -> Iterator
             return cleanup.enter_context(tools.python_for(lock))
 
         folder = cleanup.enter_context(paths.temporary_with_locks("resolve"))
-        pypi = PypiResolver(folder, platform, requirements.options, interpreter)
+        pypi = PypiResolver(folder, platform, requirements, interpreter)
         yield Solvers(pypi, CondaSolver(requirements.channels), platform)
 
 
 def resolve(request: JointRequest, solvers: Solvers) -> Lock:
     """Solves conda's half and pip's in turn, until they agree. Raises Unsolvable if they cannot."""
+    frameworks.require_no_substitute(request.applicable)
+    _require_held_tensorflow(request)
     ranges: list[str] = []  # what conda's packages ask of wheels
     bounds: list[str] = []  # what wheels ask of conda's packages
     libraries: list[str] = []
@@ -69,9 +83,12 @@ def resolve(request: JointRequest, solvers: Solvers) -> Lock:
                     bounds.append(bound)
                     ranges = []  # they were those of packages that may now change
             continue
+        wheels = tuple(_prefer_stacks_file(request, solvers.pypi, wheel) for wheel in wheels)
         lock = _join(request, solved, wheels)
         needed = system_libraries.needed_by(package.name for package in lock.pypi)
         if all(lock.version(name) for name in needed):
+            frameworks.require_gpu(request.applicable, lock)
+            _require_channels(request, lock)
             return lock
         libraries = needed
     summary = "conda's and pip's packages do not agree on what they share."
@@ -137,18 +154,15 @@ def _join(
     request: JointRequest, solved: dict[str, Solved] | None, wheels: tuple[Package, ...]
 ) -> Lock:
     """Returns one lock of both halves, with one copy of each Python package."""
-    wheels = tuple(_prefer_locked_file(request, wheel) for wheel in wheels)
     if solved is None:
         return Lock("", request.stack.conda, wheels, request.stack.tools)
     # Where the versions agree conda's copy stays, as conda's packages may be linked to it.
-    stacks_wheels = {package.name for package in request.stack.pypi}
+    from_pip = {package.name for package in request.stack.pypi} | request.applicable.only_from_pip
     from_conda = conda_python_versions(request, solved)
     wheels = tuple(
         wheel
         for wheel in wheels
-        if wheel.name in stacks_wheels
-        or wheel.origin
-        or from_conda.get(wheel.name) != wheel.version
+        if wheel.name in from_pip or wheel.origin or from_conda.get(wheel.name) != wheel.version
     )
     installed = _still_needed(request, solved, _replacing_wheels(solved, wheels))
     packages = {p.name: p for p in request.stack.conda if is_glibc(p)}
@@ -156,12 +170,36 @@ def _join(
     return Lock("", tuple(packages[name] for name in sorted(packages)), wheels)
 
 
-def _prefer_locked_file(request: JointRequest, wheel: Package) -> Package:
-    """Returns the file already locked for this version, as an extra index may have another."""
-    if not request.has_stacks_python:
+def _prefer_stacks_file(request: JointRequest, resolver: PypiResolver, wheel: Package) -> Package:
+    """Returns the stack's own file of this version, as an extra index may have another."""
+    if not request.has_stacks_python or wheel.origin:
         return wheel
-    for locked in request.preferred.pypi:
+    for locked in request.stack.pypi:
         same = (locked.name, locked.version) == (wheel.name, wheel.version)
-        if same and not (wheel.origin or locked.origin or wheel.name in request.hashes):
+        if same and resolver.may_keep_file(locked, request.python):
             return locked
     return wheel
+
+
+def _require_held_tensorflow(request: JointRequest) -> None:
+    """Raises an Error if TensorFlow is held to a source, under a name that the stack's lacks."""
+    sources, own = request.applicable.sources, tensorflow_wheel(request.stack)
+    held = [name for name in core.TENSORFLOW if name in sources]
+    if held and own not in held:
+        raise Error(
+            f"{sources[held[0]].place} holds {held[0]} to a source, and this stack does not "
+            "install TensorFlow under that name.",
+            fix="drop that source; or pin that build in a stack file, and name it with --stack.",
+        )
+
+
+def _require_channels(request: JointRequest, lock: Lock) -> None:
+    """Raises an Error if a wheel has taken the place of a package that is held to a channel."""
+    installed = {package.name for package in lock.conda}
+    for line in request.applicable.conda:
+        if line.channel not in ("", conda.CHANNEL) and line.name not in installed:
+            raise Error(
+                f"{line.place} holds {line.name} to the channel {addresses.public(line.channel)}, "
+                "but TensorFlow or your pip packages need pip's copy of it.",
+                fix="leave out that channel.",
+            )

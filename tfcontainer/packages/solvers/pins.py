@@ -6,6 +6,7 @@ from tfcontainer.host import paths
 from tfcontainer.packages import tools
 from tfcontainer.packages.lock import Lock, Pins, Platform
 from tfcontainer.packages.solvers import conda, pypi
+from tfcontainer.packages.user_requirements import UserRequirements
 
 
 def resolve(pins: Pins) -> Lock:
@@ -24,7 +25,9 @@ def resolve(pins: Pins) -> Lock:
             provided=provided,
             source=pins.source,
         )
-        resolver = pypi.PypiResolver(folder, Platform(pins.arch), (), lambda version: python)
+        resolver = pypi.PypiResolver(
+            folder, Platform(pins.arch), UserRequirements(), lambda version: python
+        )
         return replace(lock, pypi=resolver.resolve(request))
 
 

@@ -7,11 +7,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from tfcontainer.packages import conda_names, core, cuda
+from tfcontainer.packages import conda_names, core, cuda, ptxas
+from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.lock import Lock, Package, Pins
 from tfcontainer.packages.solvers.applicable import match_spec
 from tfcontainer.packages.solvers.conda import Solved
-from tfcontainer.packages.solvers.frameworks import TORCH
 from tfcontainer.packages.solvers.joint_request import (
     JointRequest,
     conda_python_versions,
@@ -36,11 +36,11 @@ def resolve(
     asked = {n for line in request.applicable.conda for n in conda_names.pypi_names(line.name)}
     asked |= {rattler.MatchSpec(pin).name.normalized for pin in request.pins.conda}
     stacks_wheels = {package.name for package in request.stack.pypi}
-    by_url = {line.name for line in request.applicable.pypi if " @ " in line.text}
+    from_pip = stacks_wheels | request.applicable.only_from_pip
     provided = {
         name: version
         for name, version in from_conda.items()
-        if (name in asked or name in TORCH or solved is None) and name not in stacks_wheels | by_url
+        if (name in asked or name in TORCH or solved is None) and name not in from_pip
     }
     base = _pypi_request(request)
     # Extras of a provided package have their own requirements, which only the index knows.
@@ -109,9 +109,12 @@ def _pypi_request(request: JointRequest) -> ResolveRequest:
             *(f"{name}<0" for name in cuda.pypi_excludes(stack)),
             "tf-nightly<0" if not stack.version("tf-nightly") else "",
         ],
+        # TensorFlow's extra pins this wheel, and the image may have another.
+        overrides=[line.text for line in applicable.pypi if line.name == ptxas.SOUND_WHEEL.name],
         exclude=sorted(excluded - named - aliases),
         provided=dict.fromkeys(aliases, request.tensorflow) | _nightlies(stack),
         preferred=preferred_wheels(applicable, request.preferred),
+        preferred_files={package.sha256 for package in request.earlier.pypi},
         hashes=request.hashes,
     )
 

@@ -32,27 +32,50 @@ def read(path: Path) -> Sequence[pylock.Package]:
         ) from error
 
 
-def to_package(entry: pylock.Package, folder: Path, hashes: Collection[str] | None) -> Package:
-    """Returns the entry with its best file for the image. Its paths are relative to `folder`."""
+def hashes_of(entry: pylock.Package) -> set[str]:
+    """Returns the hashes of the files that uv found for it in indexes."""
+    files: list[File | None] = [*(entry.wheels or ()), entry.sdist]
+    return {file.hashes.get("sha256", "") for file in files if file}
+
+
+def to_package(
+    entry: pylock.Package,
+    folder: Path,
+    *,
+    written: Sequence[str],
+    hashes: Collection[str] | None,
+    preferred: Collection[str],
+) -> Package:
+    """Returns the entry with its best file for the image. Its paths are relative to `folder`.
+
+    `written` are the requirements, whose ${NAME} an origin keeps. The file has one of `hashes`,
+    and if possible one of `preferred`.
+    """
+
+    def locked(place: pylock.PackageVcs | pylock.PackageArchive) -> str:
+        return addresses.as_written(_address(place, folder), written)
+
     name, version = entry.name, str(entry.version or UNKNOWN_VERSION)
     if vcs := entry.vcs:
-        origin = f"git+{_address(vcs, folder)}@{vcs.commit_id}{_fragment(vcs.subdirectory)}"
+        origin = f"git+{locked(vcs)}@{vcs.commit_id}{_fragment(vcs.subdirectory)}"
         return Package(name, version, SOURCE, "", origin)
     if entry.directory:
         return Package(
             name, version, SOURCE, "", (folder / entry.directory.path).resolve().as_uri()
         )
     archive = entry.archive
-    origin = _address(archive, folder) + _fragment(archive.subdirectory) if archive else ""
+    origin = locked(archive) + _fragment(archive.subdirectory) if archive else ""
     wheels = sorted(entry.wheels or (), key=_wheel_rank, reverse=True)
+    wheels.sort(key=lambda wheel: wheel.hashes.get("sha256") not in preferred)
     files: list[File | None] = [*wheels, entry.sdist, archive]
     for file in files:
-        if file and (sha256 := file.hashes.get("sha256")) and (not hashes or sha256 in hashes):
+        if file and (sha256 := file.hashes.get("sha256")) and (hashes is None or sha256 in hashes):
             return Package(name, version, _build_of(file, folder), sha256, origin)
-    if hashes:
+    if hashes is not None:
         raise Error(
             f"no file of {name} {version} for this image has a hash that you listed.",
-            fix="write the requirements file again, with the hashes of all platforms.",
+            fix="name the index that has the file that you mean; or write your requirements file "
+            "or lock again, with the hashes of all platforms.",
         )
     raise Error(f"the index gives no SHA-256 hash for {name}.", fix="use an index that does.")
 

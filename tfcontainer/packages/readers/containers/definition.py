@@ -12,8 +12,8 @@ from pathlib import Path
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.packages.readers.containers import shell, spython_parsers
-from tfcontainer.packages.readers.containers.recipe import Recipe
-from tfcontainer.packages.readers.reading import Reading
+from tfcontainer.packages.readers.containers.recipe import CLOSING, OPENING, Recipe
+from tfcontainer.packages.readers.reading import Reading, require_short
 
 _SECTION = re.compile(
     r"\s*%(arguments|setup|files|environment|pre|post|runscript|startscript|test|labels|help|app\w+)"
@@ -21,6 +21,7 @@ _SECTION = re.compile(
     re.IGNORECASE,
 )
 _HEADER = ""
+_READ = (_HEADER, "post", "environment", "arguments")
 _Stage = dict[str, list[tuple[int, str]]]
 """The numbered lines of each section."""
 
@@ -57,12 +58,41 @@ def read(path: Path, reading: Reading) -> None:
             recipe.run(replace(line, text=parsed[0]))
         else:
             recipe.leave_out(line.number, line.text)
+    _export(list(map(with_arguments, _lines(last, "environment"))), recipe)
     for stage in stages:
-        read_sections = (_HEADER, "post", "arguments") if stage is last else ("arguments",)
+        read_sections = _READ if stage is last else ("arguments",)
         for section in stage.keys() - read_sections:
             for line in shell.lines(stage[section], documents=False):
                 recipe.leave_out(line.number, line.text)
     recipe.finish()
+
+
+def _export(lines: list[shell.Line], recipe: Recipe) -> None:
+    """Reads %environment: what it exports, unless only on a condition."""
+    recipe.variables = {}  # it runs when the container starts, in a shell of its own
+    written: dict[str, str] = {}
+    exported, open_blocks = set(), 0
+    for line in lines:
+        require_short(len(line.text), recipe.place(line.number))
+        commands = list(shell.commands(line.text))
+        for command in commands:
+            words = shell.split(command.text) or [""]
+            is_export = words[0] == "export"
+            settings = words[1:] if is_export else words
+            open_blocks += (words[0] in OPENING) - (words[0] in CLOSING and open_blocks > 0)
+            is_conditional = open_blocks or (len(commands) > 1 and re.search(r"&&|\|\|", line.text))
+            if is_conditional or not (is_export or all("=" in word for word in settings)):
+                recipe.leave_out(line.number, command.text)
+                continue
+            for name, equals, value in (word.partition("=") for word in settings):
+                if equals:
+                    written[name] = value
+                if is_export:
+                    exported.add(name)
+                if name in exported and name in written:
+                    recipe.export(name, written[name], line.number)
+                if equals:
+                    recipe.variables[name] = recipe.expand(value, line.number)
 
 
 def _stages(text: str) -> list[_Stage]:

@@ -15,7 +15,7 @@ from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.packages.readers.containers import shell, spython_parsers
 from tfcontainer.packages.readers.containers.recipe import Recipe
-from tfcontainer.packages.readers.reading import Reading
+from tfcontainer.packages.readers.reading import Reading, require_short
 
 # A COPY --from of such a path, as of /opt/venv, brings in an earlier stage's packages.
 _PACKAGE_PATHS = re.compile(
@@ -57,20 +57,22 @@ def read(path: Path, reading: Reading) -> None:
         elif stages:
             stages[-1].steps.append(instruction)
         else:
-            _follow(instruction, recipe)
+            _follow(instruction, recipe, is_final=False)
     if not stages:
         raise Error(f"{path} has no FROM line.", fix="name a Dockerfile.")
-    used = _used_stages(stages)
+    used = _used_stages(stages, copied=True)
     names = {stage.name for stage in stages}
+    final = _used_stages(stages, copied=False)
     for index, stage in enumerate(stages):
         if index not in used:
             for step in (stage.start, *stage.steps):
-                recipe.leave_out(step.line.number, step.line.text)
+                shown = "ENV ..." if step.keyword == "ENV" else step.line.text
+                recipe.leave_out(step.line.number, shown)
             continue
         if stage.image.lower() not in names - {stage.name}:
             recipe.start_from(stage.image, stage.start.line.number)
         for step in stage.steps:
-            _follow(step, recipe)
+            _follow(step, recipe, is_final=index in final)
     recipe.finish()
 
 
@@ -80,26 +82,32 @@ def _instruction(line: shell.Line) -> _Instruction:
     return _Instruction(line, keyword.upper(), " ".join(words[:count]), " ".join(words[count:]))
 
 
-def _used_stages(stages: list[_Stage]) -> set[int]:
-    """Returns the last stage, those that it builds on, and those whose packages it copies."""
+def _used_stages(stages: list[_Stage], *, copied: bool) -> set[int]:
+    """Returns the last stage and those that it builds on; with `copied`, or takes packages from."""
     used, wanted = set(), {str(len(stages) - 1)}
     for index, stage in reversed(list(enumerate(stages))):
         if {str(index), stage.name} & wanted:
             used.add(index)
             wanted.add(stage.image.lower())
             for step in stage.steps:
-                if _PACKAGE_PATHS.search(f"{step.options} {step.arguments}"):
+                if copied and _PACKAGE_PATHS.search(f"{step.options} {step.arguments}"):
                     wanted.update(re.findall(r"from=([\w.-]+)", step.options.lower()))
     return used
 
 
-def _follow(step: _Instruction, recipe: Recipe) -> None:
-    """Applies one instruction to the recipe, and records what of it is not carried over."""
+def _follow(step: _Instruction, recipe: Recipe, *, is_final: bool) -> None:
+    """Applies one instruction to the recipe, and records what of it is not carried over.
+
+    `is_final` says whether its ENV reaches the final image.
+    """
     number = step.line.number
     if step.keyword == "RUN" and step.arguments:
         _run(step, recipe)
         return
-    if step.keyword in ("ARG", "ENV"):
+    if step.keyword == "ENV":
+        _set_variables(step, recipe, is_final=is_final)
+        return
+    if step.keyword == "ARG":
         for setting in step.parsed().install:
             name, _, value = setting.partition("=")
             recipe.variables[name] = recipe.expand(value.strip("'\""), number)
@@ -113,6 +121,24 @@ def _follow(step: _Instruction, recipe: Recipe) -> None:
     if step.keyword != "ARG":
         for line in (step.line, *step.line.document):
             recipe.leave_out(line.number, line.text)
+
+
+def _set_variables(step: _Instruction, recipe: Recipe, *, is_final: bool) -> None:
+    """Reads `ENV A=1 B="2 3"`, or the old form `ENV A 1 2`."""
+    number = step.line.number
+    require_short(len(step.line.text), recipe.place(number))
+    try:
+        words = shlex.split(step.line.text)[1:]
+    except ValueError:
+        words = []
+    if words and "=" not in words[0]:
+        words = [f"{words[0]}={' '.join(words[1:])}"]
+    settings = dict(word.partition("=")[::2] for word in words)
+    if not (is_final and settings):
+        recipe.leave_out(number, f"ENV {' '.join(settings)}")
+    for name, written in settings.items() if is_final else ():
+        recipe.export(name, written, number)
+    recipe.variables |= {name: recipe.expand(text, number) for name, text in settings.items()}
 
 
 def _run(step: _Instruction, recipe: Recipe) -> None:

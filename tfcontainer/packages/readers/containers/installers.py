@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tfcontainer.host import textfile
+from tfcontainer.host.errors import Error
+from tfcontainer.packages import addresses
 from tfcontainer.packages.readers import (
     conda_specs,
     environment,
@@ -16,7 +18,7 @@ from tfcontainer.packages.readers import (
 )
 from tfcontainer.packages.readers.containers import apt
 from tfcontainer.packages.readers.containers.files import Files
-from tfcontainer.packages.readers.reading import Reading
+from tfcontainer.packages.readers.reading import Reading, quoted
 
 _PIP_KEPT = (
     "index-url",
@@ -51,7 +53,9 @@ class Installer:
     def pip(self, arguments: Sequence[str]) -> list[str]:
         lines, left_out = [], []
         for option, value in parse(arguments, _PIP_WITH_VALUE, requirements.SHORT_OPTIONS):
-            if _UNEXPANDED.search(value):
+            if option in ("index-url", "extra-index-url") and _UNEXPANDED.search(value):
+                lines.append(f"--{option} {self._from_environment(value)}")
+            elif _UNEXPANDED.search(value):
                 left_out.append(value)
             elif option in ("requirement", "constraint"):
                 if file := (value if "://" in value else self._files.find(value)):
@@ -59,7 +63,10 @@ class Installer:
                 else:
                     left_out.append(f"--{option} {value}")
             elif option == "find-links" and "://" not in value:
-                left_out.append(f"--{option} {value}")
+                if folder := self._files.find(value, os.path.isdir):
+                    lines.append(f"--{option} {folder.resolve().as_uri()}")
+                else:
+                    left_out.append(f"--{option} {value}")
             elif option in (*_PIP_KEPT, "pre"):
                 lines.append(f"--{option} {value}")
             elif option == "no-deps":
@@ -118,6 +125,19 @@ class Installer:
         else:
             python_project.read(project, self._reading)
         return [f"--{option}" for option, _ in options if option.startswith("all-")]
+
+    def _from_environment(self, index: str) -> str:
+        """Returns an index's URL, with ${NAME} for each variable that the recipe leaves open.
+
+        To go on without that index would be to install PyPI's packages of the same names.
+        """
+        index = re.sub(r"\$(\w+)", r"${\1}", index)
+        if _UNEXPANDED.search(addresses.expand(index)):
+            raise Error(
+                f"{self._place} names an index that is not known here: {quoted(index)}",
+                fix="export each variable in it, or write out its address.",
+            )
+        return index
 
     def _local_package(self, value: str, lines: list[str], *, dependencies: bool) -> bool:
         """Adds a local archive, or a local folder's dependencies. Returns whether it could.

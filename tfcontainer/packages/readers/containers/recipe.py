@@ -9,17 +9,24 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host.errors import Error
-from tfcontainer.packages.readers import conda_specs, requirements
+from tfcontainer.packages import core, indexes
+from tfcontainer.packages.readers import conda_specs, requirements, variables
 from tfcontainer.packages.readers.containers import base_images, shell
 from tfcontainer.packages.readers.containers.files import Files
 from tfcontainer.packages.readers.containers.installers import Installer, parse
 from tfcontainer.packages.readers.reading import Reading, quoted, require_shallow, require_short
-from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
+from tfcontainer.packages.user_requirements import Source, UserRequirement, UserRequirements
 
 _MAX_INSTALLS = 500
-_OPENING = ("if", "for", "while", "until", "case", "select")
-_CLOSING = ("fi", "done", "esac")
-_PREFIXES = ("sudo", "env", "exec", "time", "export", "{", "}", "then", "do", "else")
+OPENING = ("if", "for", "while", "until", "case", "select")
+CLOSING = ("fi", "done", "esac")
+_INDEX_VARIABLES = {
+    "PIP_INDEX_URL": "index-url",
+    "PIP_EXTRA_INDEX_URL": "extra-index-url",
+    "UV_INDEX_URL": "index-url",
+    "UV_DEFAULT_INDEX": "index-url",
+    "UV_EXTRA_INDEX_URL": "extra-index-url",
+}
 _CONDAS = ("conda", "mamba", "micromamba")
 
 
@@ -38,6 +45,8 @@ class Recipe:
         self._left_out: list[tuple[int, str]] = []
         self._open_blocks = 0
         self._installs = 0
+        self._sources: dict[str, Source] = {}
+        """For the packages that pip installed with an --index-url, that index."""
 
     def place(self, number: int) -> str:
         return f"{self._path} line {number}"
@@ -48,7 +57,12 @@ class Recipe:
     def leave_out(self, number: int, text: str) -> None:
         """Records a line, or a part of one, that is not carried over into the image."""
         self._reading.count(self.place(number))
-        self._left_out.append((number, quoted(text)))
+        self._left_out.append((number, quoted(variables.without_secret_values(text))))
+
+    def export(self, name: str, written: str, number: int) -> None:
+        """Sets a variable for the container's programs. `written` may name other variables."""
+        self._reading.count(place := self.place(number))
+        variables.add(name, self.expand(written, number), place, self._reading, written=written)
 
     def start_from(self, image: str, number: int) -> None:
         """Takes the TensorFlow and the Python that the base image's name tells."""
@@ -74,15 +88,15 @@ class Recipe:
         for command in shell.commands(line.text):
             self._reading.count(self.place(line.number))
             expanded = self.expand(command.text, line.number)
-            settings, words = _split_assignments(shell.split(expanded))
+            settings, words = shell.split_assignments(shell.split(expanded))
             if not words:
                 self.variables |= settings
-            if words and words[0] in _OPENING:
+            if words and words[0] in OPENING:
                 self._open_blocks += 1
             left_out = None
             if words and not self._open_blocks and not command.is_fallback:
-                left_out = self._command(words, line.number, depth)
-            if words and words[0] in _CLOSING:
+                left_out = self._with_settings(settings, words, line.number, depth)
+            if words and words[0] in CLOSING:
                 self._open_blocks = max(self._open_blocks - 1, 0)
             if left_out is None:
                 self.leave_out(line.number, command.text)
@@ -98,11 +112,23 @@ class Recipe:
 
     def finish(self) -> None:
         """Adds what is installed to the reading, and says what was left out."""
+        self._hold_to_their_indexes()
         self._reading.requirements.extend(self._installed)
         if self._left_out:
             in_order = sorted(self._left_out, key=lambda entry: entry[0])
             rows = "".join(f"\n  line {number}: {text}" for number, text in in_order)
             self._reading.note(f"{self._path}: these are not carried over:{rows}")
+
+    def _with_settings(
+        self, settings: dict[str, str], words: Sequence[str], number: int, depth: int
+    ) -> list[str] | None:
+        """Reads a command, with the variables that are set for it alone."""
+        if not settings:
+            return self._command(words, number, depth)
+        before, self.variables = self.variables, self.variables | settings
+        left_out = self._command(words, number, depth)
+        self.variables = before
+        return left_out
 
     def _command(self, words: Sequence[str], number: int, depth: int) -> list[str] | None:
         """Reads one command. Returns the arguments that it leaves out, or None for all of it."""
@@ -124,6 +150,9 @@ class Recipe:
                 options = parse(arguments, ("b", "branch", "depth"), {})
                 if operands := [value for name, value in options if not name]:
                     self.files.clone(*operands[:2])
+            case ["pip", "config", *_, "set", key, value] if key.endswith("index-url"):
+                self.variables[f"PIP_{key.partition('.')[2].upper().replace('-', '_')}"] = value
+                return []
             case ["pip", "uninstall", *names]:
                 removed = set(map(_package_key, names))
                 self._installed.pypi = [
@@ -144,7 +173,7 @@ class Recipe:
         arguments = [word for word in words if word not in (verb, "env")]
         match program, verb:
             case "pip", "install" | "sync":
-                left_out = installer.pip(arguments)
+                left_out = installer.pip([*self._index_options(), *arguments])
             case "apt" | "apt-get", "install":
                 left_out = installer.apt(arguments)
             case conda, "create" | "update" if conda in _CONDAS and "env" in words[:1]:
@@ -155,8 +184,38 @@ class Recipe:
                 left_out = installer.sync(f"{program}.lock", arguments)
             case _:
                 return None
+        self._record_index(step.requirements)
         self._merge_step(step, upgrade="-U" in words or "--upgrade" in words)
         return left_out
+
+    def _index_options(self) -> list[str]:
+        """Returns pip's options for the indexes that the recipe's variables name."""
+        return [
+            f"--{option}={url}"
+            for name, option in _INDEX_VARIABLES.items()
+            for url in self.variables.get(name, "").split()
+        ]
+
+    def _record_index(self, step: UserRequirements) -> None:
+        options = dict(line.partition(" ")[::2] for line in step.options)
+        if "--index-url" in options and "--extra-index-url" not in options:
+            for line in step.pypi:
+                if line.name and line.name not in core.TENSORFLOW:
+                    page = indexes.page(options["--index-url"], line.name)
+                    self._sources[line.name] = Source(line.name, line.place, page)
+
+    def _hold_to_their_indexes(self) -> None:
+        """Holds packages to their own command's --index-url, where commands have different ones."""
+        installed = self._installed
+        mains = [line for line in installed.options if line.startswith("--index-url ")]
+        if len(set(mains)) < 2:
+            return
+        installed.options = [line for line in installed.options if line not in mains]
+        for url in dict.fromkeys(line.partition(" ")[2] for line in mains):
+            if not indexes.is_pypi(url):
+                installed.options.append(f"--extra-index-url {url}")
+        installed.options.append(f"--index-strategy {indexes.FIRST_MATCH}")
+        installed.sources += self._sources.values()
 
     def _new_step(self) -> Reading:
         """Returns an empty reading for one install command, to be given to `_merge_step`."""
@@ -182,17 +241,6 @@ class Recipe:
             and not _replaces(later.get(_package_key(line.name)), line, upgrade=upgrade)
         ]
         old.extend(new)
-
-
-def _split_assignments(words: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Returns the variables that a command sets, and the command proper, without sudo or env."""
-    settings = {}
-    for at, word in enumerate(words):
-        if setting := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", word):
-            settings[setting[1]] = setting[2]
-        elif word not in _PREFIXES and not word.startswith("-"):
-            return settings, words[at:]
-    return settings, []
 
 
 def _package_key(name: str) -> str:
