@@ -37,7 +37,9 @@ def asked_for(requirements: UserRequirements, lock: Lock) -> list[str]:
     return [name for name in dict.fromkeys(wanted) if name != _LOADED_BY_TENSORFLOW]
 
 
-def run(execute: Callable[[Sequence[str]], process.Result], names: Sequence[str]) -> ImportCheck:
+def run(
+    execute: Callable[[Sequence[str]], process.Result], names: Sequence[str], *, force: bool = False
+) -> ImportCheck:
     """Imports the packages through `execute`, which runs a command in the image."""
     if not names:
         return ImportCheck()

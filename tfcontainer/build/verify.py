@@ -32,7 +32,9 @@ class Verification:
     """About the user's packages that do not import."""
 
 
-def verify_file(image: Path, *, work: Path, imports: Sequence[str] = ()) -> Verification:
+def verify_file(
+    image: Path, *, work: Path, imports: Sequence[str] = (), force: bool = False
+) -> Verification:
     """Verifies a SIF or a folder image."""
     description = labels.read(image)
     if not description.is_ours:
@@ -41,12 +43,17 @@ def verify_file(image: Path, *, work: Path, imports: Sequence[str] = ()) -> Veri
         return Verification([])
     with mounting.startable(image, work) as (runtime, root, mount_error):
         execute = functools.partial(apptainer.execute, runtime, root, work=work)
-        verification = verify(execute, description, imports)
+        verification = verify(execute, description, imports, force=force)
     return replace(verification, mount_error=mount_error)
 
 
-def verify(execute: Execute, image: Description, imports: Sequence[str] = ()) -> Verification:
-    """Verifies the image in which `execute` runs commands. `imports` are packages to try."""
+def verify(
+    execute: Execute, image: Description, imports: Sequence[str] = (), *, force: bool = False
+) -> Verification:
+    """Verifies the image in which `execute` runs commands.
+
+    `imports` are the user's packages. With `force`, one that does not import is only a warning.
+    """
     with progress.step("Verifying the image"), ThreadPoolExecutor(1) as pool:
         # This check fails for want of a GPU, but its facts about the image hold.
         quick = pool.submit(_check, execute, "--quick") if image.has_gpu else None
@@ -55,7 +62,7 @@ def verify(execute: Execute, image: Description, imports: Sequence[str] = ()) ->
             facts = quick.result()["facts"]
             proved.append(_require_libraries(facts))
             proved.append(_require_toolkit(facts["toolkit"], image.own["cuda"]))
-    imported = import_check.run(execute, imports)
+    imported = import_check.run(execute, imports, force=force)
     return Verification([*proved, *imported.proved], warnings=imported.warnings)
 
 
