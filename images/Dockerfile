@@ -11,4 +11,4 @@ USER 65534:65534
 ENV HOME=/tmp
 WORKDIR /tmp
 ENTRYPOINT ["/opt/tf/bin/tfcontainer-entrypoint"]
-# The build adds an ENV line, from the defaults.sh that a SIF reads too.
+# The build adds an ENV line, from the defaults.sh that a SIF reads too, and your variables.

@@ -18,7 +18,7 @@ from tests.support import packages
 from tests.support.commands import need, run
 from tfcontainer.build import bytecode
 from tfcontainer.build.layout import elf
-from tfcontainer.build.layout.assemble import join
+from tfcontainer.build.layout.overlaps import join
 from tfcontainer.build.layout.tree import PREFIX, Tree
 from tfcontainer.build.store import SEGMENT_FORMAT
 from tfcontainer.formats import segment, table

@@ -6,10 +6,10 @@ import pickle
 import tempfile
 from pathlib import Path
 
-from tfcontainer.build.layout.tree import PREFIX, python_library
+from tfcontainer.build.layout.tree import PREFIX
 from tfcontainer.formats.table import MTIME, FileTable
 from tfcontainer.host import parallel, paths, process
-from tfcontainer.packages.destination import PYTHON_LIBRARY, Destination
+from tfcontainer.packages.destination import PYTHON_LIBRARY, Destination, for_python
 
 _NEVER_IMPORTED = {"tests", "idlelib", "turtledemo"}
 _BATCH = 400
@@ -52,10 +52,10 @@ def compile_modules(
 
     What a process has compiled before changes the bytes that it writes, so the batches never vary.
     """
-    names, library = modules(files), python_library(version)
+    names = modules(files)
 
     def sources_of(batch: list[str]) -> dict[str, bytes]:
-        return {name.replace(PYTHON_LIBRARY, library, 1): files[name].read() for name in batch}
+        return {for_python(name, version): files[name].read() for name in batch}
 
     batches = (sources_of(names[at : at + _BATCH]) for at in range(0, len(names), _BATCH))
     for compiled in parallel.ahead(functools.partial(_compile, python, work), batches):

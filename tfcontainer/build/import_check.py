@@ -1,7 +1,4 @@
-"""Imports the packages that the user asked for, in the image.
-
-A failure is only a warning, since the package may need a GPU or data that the build lacks.
-"""
+"""Imports Python's own modules and the packages that the user asked for, in the image."""
 
 import json
 import re
@@ -11,20 +8,46 @@ from dataclasses import dataclass, field
 from tfcontainer.host import process, progress
 from tfcontainer.host.wording import first_few
 from tfcontainer.node import imports
+from tfcontainer.node.imports import Kind
 from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock
 from tfcontainer.packages.user_requirements import UserRequirements
+
+Execute = Callable[[Sequence[str]], process.Result]
+"""Runs a command in the image."""
 
 SECONDS = 120
 _NAMES_SHOWN = 8
 # A second loading fails, and nearly every freeze lists it.
 _LOADED_BY_TENSORFLOW = "tensorflow-io-gcs-filesystem"
+_EXCUSES = {
+    Kind.NEEDS_GPU: "It needs a GPU, so it may import on a GPU node.",
+    Kind.UNDECIDED: "This machine may be too busy or too small to tell. Try the import in a job.",
+    Kind.UNUSED: "That matters only if your program imports that part of it.",
+}
+# A module whose library the image does not have at all is optional, as tkinter is without X11.
+_IMPORT_COMPILED_MODULES = """
+import importlib, os, sys, sysconfig
+failures = []
+for file in sorted(os.listdir(os.path.join(sysconfig.get_path("platstdlib"), "lib-dynload"))):
+    name = file.partition(".")[0]
+    if file.endswith(".so") and "test" not in name and "xx" not in name:
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError:
+            pass
+        except ImportError as error:
+            if "cannot open shared object file" not in str(error):
+                failures.append(f"{name}: {error}")
+sys.exit("\\n".join(failures) or None)
+"""
 
 
 @dataclass(frozen=True)
 class ImportCheck:
     proved: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
 
 
 def asked_for(requirements: UserRequirements, lock: Lock) -> list[str]:
@@ -37,10 +60,18 @@ def asked_for(requirements: UserRequirements, lock: Lock) -> list[str]:
     return [name for name in dict.fromkeys(wanted) if name != _LOADED_BY_TENSORFLOW]
 
 
-def run(
-    execute: Callable[[Sequence[str]], process.Result], names: Sequence[str], *, force: bool = False
-) -> ImportCheck:
-    """Imports the packages through `execute`, which runs a command in the image."""
+def of_python(execute: Execute) -> ImportCheck:
+    """Imports Python's own compiled modules, whose libraries a package may have replaced."""
+    result = execute(["python", "-I", "-Wignore", "-c", _IMPORT_COMPILED_MODULES])
+    if result.status:
+        lines = "\n  ".join(result.output.strip().splitlines()[-_NAMES_SHOWN:])
+        advice = "A package has replaced a library of Python's. Leave it out, or pin a newer one."
+        return ImportCheck(failures=[f"Python's own modules do not import: {lines}\n  {advice}"])
+    return ImportCheck(["Python's compiled modules import"])
+
+
+def of_packages(execute: Execute, names: Sequence[str]) -> ImportCheck:
+    """Imports the user's packages."""
     if not names:
         return ImportCheck()
     with progress.step("Importing your packages"):
@@ -48,27 +79,24 @@ def run(
     report = re.search(f"^{imports.MARK}(.*)", output, re.MULTILINE)
     if not report:
         last = "".join(output.strip().splitlines()[-1:])
-        return ImportCheck(warnings=[f"your packages could not be tried: {last}"])
-    outcomes: dict[str, str | None] = json.loads(report[1])
-    imported = [name for name, failure in outcomes.items() if not failure]
-    untried = [name for name, failure in outcomes.items() if failure == imports.NOT_TRIED]
-    warnings = [
-        f"{name} does not import: {failure}\n  {_advice(failure)}"
-        for name, failure in outcomes.items()
-        if failure and name not in untried
-    ]
-    if untried:
-        listed = first_few(untried, _NAMES_SHOWN)
-        warnings.append(f"the time ran out before these were imported: {listed}")
-    if not imported:
-        return ImportCheck(warnings=warnings)
-    return ImportCheck([f"your packages import: {first_few(imported, _NAMES_SHOWN)}"], warnings)
+        return ImportCheck(failures=[f"your packages could not be imported: {last}"])
+    result, imported = ImportCheck(), []
+    for name, failure in json.loads(report[1]).items():
+        if not failure:
+            imported.append(name)
+            continue
+        kind, message = Kind(failure[0]), failure[1]
+        if kind == Kind.BROKEN:
+            result.failures.append(f"{name} does not import: {message}\n  {_advice(message)}")
+        else:
+            result.warnings.append(f"{name} does not import: {message}\n  {_EXCUSES[kind]}")
+    if imported:
+        result.proved.append(f"your packages import: {first_few(imported, _NAMES_SHOWN)}")
+    return result
 
 
 def _advice(failure: str) -> str:
     """Returns what to do about a failed import."""
-    if re.search(r"libcuda\.so|libnvidia-|CUDA driver", failure):
-        return "It needs a GPU's driver, so it may import on a GPU node."
     if library := re.search(r"(lib[\w.+-]+)\.so[\d.]*: cannot open", failure):
         return f"Add the conda-forge package that has {library[1]}, with --environment."
     if "No module named 'pkg_resources'" in failure:
@@ -82,4 +110,4 @@ def _advice(failure: str) -> str:
             "It does not fit the version of a package that it uses, though it does not say so. "
             "Pin it, or TensorFlow, to releases of one date."
         )
-    return "It may need a GPU or data that the build does not have."
+    return "It may need data, a login or a display that the build does not have."

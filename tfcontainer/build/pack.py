@@ -3,6 +3,7 @@
 A package's bytecode is a second segment, so that the first serves every Python.
 """
 
+import io
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from tfcontainer.build import bytecode
+from tfcontainer.build import bytecode, install_order
 from tfcontainer.build.layout import system
 from tfcontainer.build.layout.tree import OWN, PREFIX
 from tfcontainer.build.recipe import SHIPPED, Recipe, digest_of_files, source_files
@@ -25,6 +26,8 @@ from tfcontainer.packages.lock import SOURCE, Lock, Package
 from tfcontainer.packages.tools import python_for
 
 _WAITING_THREADS = 2  # beyond one for each core, since some are always waiting for the network
+_DEPENDS = "info/depends"
+"""In a conda package's segment, the names that it depends on. It is not part of the image."""
 _ROOTFS = paths.IMAGES / "rootfs" / PREFIX.relative_to("/")
 
 
@@ -38,6 +41,8 @@ class Part:
     """The name of its segment. A folder on the host has none, since it may change at any time."""
     is_public: bool
     omit: tuple[str, ...] = ()
+    is_added: bool = False
+    """Whether the stack's own lock lacks it."""
     files: FileTable | None = None
     compiled: FileTable | None = None
 
@@ -45,9 +50,17 @@ class Part:
     def owner(self) -> str:
         return f"{self.source}:{self.package.name}" if self.package else OWN
 
+    @property
+    def dependencies(self) -> list[str]:
+        """The names that the package depends on, once it is packed."""
+        assert self.files is not None
+        if self.source == "conda":
+            return self.files[_DEPENDS].read().decode().split()
+        return install_order.wheel_dependencies(self.files)
+
 
 def find(recipe: Recipe, store: SegmentStore, *, share: bool = False) -> list[Part]:
-    """Returns the image's parts in the order of installing, with what the caches have of each.
+    """Returns the image's parts, with what the caches have of each.
 
     Only the packages of tfcontainer's own stacks will be kept where other users can read them.
     With `share`, all will.
@@ -90,7 +103,20 @@ def missing_share(parts: list[Part]) -> float:
 
 
 def files_of(parts: list[Part]) -> Iterator[FileTable]:
-    return (table for part in parts for table in (part.files, part.compiled) if table)
+    """Yields the parts' tables in the order of installing.
+
+    conda's packages are one transaction. Then pip installs the stack's wheels, and then the user's.
+    """
+    conda = {p.package.name: p for p in parts if p.package and p.source == "conda"}
+    pypi = {p.package.name: p for p in parts if p.package and p.source == "pypi"}
+    conda_order = install_order.as_conda({name: p.dependencies for name, p in conda.items()})
+    pip_order = install_order.as_pip({name: p.dependencies for name, p in pypi.items()})
+    ordered = [conda[name] for name in conda_order]
+    ordered += sorted((pypi[name] for name in pip_order), key=lambda part: part.is_added)
+    ordered += [part for part in parts if not part.package]
+    for part in ordered:
+        yield {path: entry for path, entry in (part.files or {}).items() if path != _DEPENDS}
+        yield part.compiled or {}
 
 
 def with_built_versions(recipe: Recipe, parts: list[Part]) -> Recipe:
@@ -114,11 +140,10 @@ def with_built_versions(recipe: Recipe, parts: list[Part]) -> Recipe:
 
 
 def _parts(recipe: Recipe, store: SegmentStore, share: bool) -> Iterator[Part]:
-    """Yields the parts: conda's before pip's, and in each the stack's before the user's."""
     added = {*recipe.resolution.added.conda, *recipe.resolution.added.pypi}
     listed: list[tuple[Literal["conda", "pypi"], Package]]
     listed = [("conda", p) for p in recipe.lock.conda] + [("pypi", p) for p in recipe.lock.pypi]
-    for source, package in sorted(listed, key=lambda pair: (pair[0], pair[1] in added)):
+    for source, package in listed:
         omit = (*recipe.stack.omit, *system.omitted(package, recipe.lock))
         inputs: list[object] = [package.sha256 or package.origin, omit]
         if package.build == SOURCE:
@@ -126,7 +151,7 @@ def _parts(recipe: Recipe, store: SegmentStore, share: bool) -> Iterator[Part]:
         is_folder = not package.sha256 and not package.origin.startswith("git+")
         name = None if is_folder else store.name(package.name, *inputs)
         is_public = share or not (package in added or recipe.stack.is_users_own)
-        yield Part(source, package, name, is_public, omit)
+        yield Part(source, package, name, is_public, omit, is_added=package in added)
     own = digest_of_files([_ROOTFS, *(paths.PACKAGE / name for name in SHIPPED)])
     yield Part("tfcontainer", None, store.name(OWN, own), is_public=True)
 
@@ -181,7 +206,11 @@ class _Packer:
             if system.is_sysroot(package):
                 segment = system.KeepingOneLocale(segment)
             with self.downloader.conda(package) as (file, name):
-                conda_archive.unpack(file, name, segment, prefix=PREFIX, is_omitted=is_omitted)
+                metadata = conda_archive.unpack(
+                    file, name, segment, prefix=PREFIX, is_omitted=is_omitted
+                )
+            depends = io.BytesIO(" ".join(metadata.depends).encode())
+            segment.add_file(_DEPENDS, depends, executable=False)
         else:
             with self._wheel(package) as (file, name):
                 wheel_archive.unpack(file, name, segment, prefix=PREFIX, is_omitted=is_omitted)

@@ -68,7 +68,8 @@ class Recipe:
         code = [paths.PACKAGE / name for name in (*SHIPPED, "build", "formats", "packages")]
         files = digest_of_files([*code, paths.IMAGES / "rootfs", paths.SINGULARITY])
         base = self.base and table.digest(self.base.files)
-        return digest(self.lock.text(), self.stack.omit, base, self.labels(""), files)
+        variables = self.resolution.requirements.variables
+        return digest(self.lock.text(), self.stack.omit, base, self.labels(""), variables, files)
 
     def labels(self, content_digest: str) -> dict[str, str]:
         ours = {"stack": self.stack.name, **self.versions}

@@ -13,7 +13,7 @@ from tfcontainer.formats.table import FileTable
 from tfcontainer.host import cache, progress
 from tfcontainer.packages.lock import digest
 
-SEGMENT_FORMAT = 1
+SEGMENT_FORMAT = 2
 """Raise it when a package would give other files, or a segment is laid out otherwise."""
 
 _OPEN_FILES = 8192

@@ -2,22 +2,21 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tfcontainer.build import import_check, mounting
+from tfcontainer.build.import_check import Execute
 from tfcontainer.build.layout.tree import PREFIX
 from tfcontainer.common.versions import numbers
 from tfcontainer.formats import labels
 from tfcontainer.formats.labels import Description
-from tfcontainer.host import process, progress
+from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.runtime import apptainer
-
-Execute = Callable[[Sequence[str]], process.Result]
 
 _FIX = "if you added packages, leave out the one named above. If not, report it as a bug."
 
@@ -30,6 +29,8 @@ class Verification:
     """Why the SIF could not be mounted, if its unpacked tree had to stand in for it."""
     warnings: list[str] = field(default_factory=list)
     """About the user's packages that do not import."""
+    forced: bool = False
+    """Whether only `force` let the image pass."""
 
 
 def verify_file(
@@ -55,6 +56,7 @@ def verify(
     `imports` are the user's packages. With `force`, one that does not import is only a warning.
     """
     with progress.step("Verifying the image"), ThreadPoolExecutor(1) as pool:
+        compiled = pool.submit(import_check.of_python, execute)
         # This check fails for want of a GPU, but its facts about the image hold.
         quick = pool.submit(_check, execute, "--quick") if image.has_gpu else None
         proved = [_require_computation(_check(execute, "--cpu"))]
@@ -62,8 +64,16 @@ def verify(
             facts = quick.result()["facts"]
             proved.append(_require_libraries(facts))
             proved.append(_require_toolkit(facts["toolkit"], image.own["cuda"]))
-    imported = import_check.run(execute, imports, force=force)
-    return Verification([*proved, *imported.proved], warnings=imported.warnings)
+    python, packages = compiled.result(), import_check.of_packages(execute, imports)
+    failures = python.failures + packages.failures
+    if failures and not force:
+        raise Error(
+            "the new image was discarded, because an import fails in it.",
+            evidence="\n".join(failures),
+            fix="do as it says above; or add --force, to have the image as it is.",
+        )
+    proved += python.proved + packages.proved
+    return Verification(proved, warnings=failures + packages.warnings, forced=bool(failures))
 
 
 def _check(execute: Execute, option: str) -> dict[str, Any]:

@@ -30,7 +30,11 @@ _FOR_GPUS = {
 }
 
 
-def write(layers: Mapping[str, FileTable], labels: Mapping[str, str]) -> str:
+def write(
+    layers: Mapping[str, FileTable],
+    labels: Mapping[str, str],
+    variables: Mapping[str, str] | None = None,
+) -> str:
     """Builds the layers, by their titles and the lowest first. Returns the id of the new image."""
     dockerfile = (paths.IMAGES / "Dockerfile").read_text(encoding="utf-8")
     options = {"platform": f"linux/{engine.ARCHES[labels['tfcontainer.arch']]}"}
@@ -40,28 +44,50 @@ def write(layers: Mapping[str, FileTable], labels: Mapping[str, str]) -> str:
         # The tag stands for this layer and all below it.
         tag = f"{_LAYERS}:{digest(below, table.digest(layer))[:32]}"
         if not engine.has(tag):
-            _build(title, layer, dockerfile, below, target="layer", tag=tag, **options)
+            _build(title, layer, dockerfile, {"BELOW": below}, target="layer", tag=tag, **options)
         below = tag
     # Apptainer keeps this file when it converts the image.
     hook = Entry.of((paths.SINGULARITY / "environment.sh").read_bytes(), kind="program")
-    dockerfile += _environment(gpu="tfcontainer.cuda" in labels)
-    return _build(top_title, {**top, _HOOK: hook}, dockerfile, below, labels=labels, **options)
+    line, arguments = _env_line(_environment(variables or {}, gpu="tfcontainer.cuda" in labels))
+    files, arguments = {**top, _HOOK: hook}, {"BELOW": below, **arguments}
+    return _build(top_title, files, dockerfile + line, arguments, labels=labels, **options)
 
 
-def _environment(*, gpu: bool) -> str:
-    """Returns the Dockerfile's ENV line, from the file that a SIF reads as it starts."""
+def _environment(variables: Mapping[str, str], *, gpu: bool) -> dict[str, str]:
+    """Returns the image's ENV: the defaults that a SIF reads as it starts, and these variables."""
     words = shlex.split(_SETTINGS.read_text(encoding="utf-8"), comments=True)
-    settings = [word for word in words if word != "export"]
+    environment = dict(word.split("=", 1) for word in words if word != "export")
+    environment |= variables
     if gpu:
-        settings += [f"{name}={value}" for name, value in _FOR_GPUS.items()]
-    return f"ENV {' '.join(settings)}\n"
+        environment |= _FOR_GPUS
+        if variables.get("XLA_FLAGS"):
+            environment["XLA_FLAGS"] = f"{variables['XLA_FLAGS']} {_FOR_GPUS['XLA_FLAGS']}"
+    return environment
 
 
-def _build(title: str, layer: FileTable, dockerfile: str, below: str, **options: Any) -> str:
+def _env_line(environment: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """Returns the Dockerfile's ENV, and the build arguments that it needs.
+
+    A Dockerfile has no way to write a newline in a value, so such a value is an argument.
+    """
+    declarations, settings, arguments = "", [], {}
+    for name, value in environment.items():
+        if value.isprintable():
+            settings.append(f"{name}={shlex.quote(value)}")
+        else:
+            declarations += f"ARG VALUE_OF_{name}\n"
+            settings.append(f'{name}="$VALUE_OF_{name}"')
+            arguments[f"VALUE_OF_{name}"] = value
+    return f"{declarations}ENV {' '.join(settings)}\n", arguments
+
+
+def _build(
+    title: str, layer: FileTable, dockerfile: str, arguments: dict[str, str], **options: Any
+) -> str:
     with progress.step(f"Building the {title} layer") as report:
         files = {f"layer/{path}": entry for path, entry in table.with_folders(layer).items()}
         context = _tar({"Dockerfile": Entry.of(dockerfile.encode()), **files}, report)
-        return engine.build(context, buildargs={"BELOW": below}, **options)
+        return engine.build(context, buildargs=arguments, **options)
 
 
 def _tar(files: FileTable, report: progress.Report) -> Iterator[bytes]:

@@ -76,7 +76,7 @@ def unpack(
     *,
     prefix: PurePath,
     is_omitted: Callable[[str], bool],
-) -> None:
+) -> Metadata:
     """Gives `destination` the package's files, made to work at `prefix`. No link script is run."""
     metadata = read_metadata(file, name)
 
@@ -106,6 +106,7 @@ def unpack(
         script = Script(command, module, function, "console")
         _, text = script.generate(f"{prefix}/bin/python", "posix")
         destination.add_file(inside_prefix(f"bin/{command}"), io.BytesIO(text), executable=True)
+    return metadata
 
 
 def relocate(data: bytes, placeholder: Placeholder, prefix: PurePath) -> bytes:

@@ -8,6 +8,7 @@ from typing import IO, Protocol
 
 PYTHON_LIBRARY = "lib/pythonX.Y"
 """Stands for the folder of the image's Python, so that one packed package serves every version."""
+PYTHON_HEADERS = "include/pythonX.Y"
 SITE_PACKAGES = f"{PYTHON_LIBRARY}/site-packages"
 
 
@@ -21,6 +22,15 @@ class Destination(Protocol):
 
     def add_copy(self, path: str, original: str) -> None:
         """Adds a second name for a file that has been added."""
+
+
+def for_python(path: str, version: str) -> str:
+    """Returns the path with the folders of this version of Python, such as 3.12.1."""
+    if not path.startswith((PYTHON_LIBRARY, PYTHON_HEADERS)):
+        return path
+    major, minor = version.split(".")[:2]
+    abi = "m" if path.startswith(PYTHON_HEADERS) and int(minor) < 8 else ""
+    return path.replace("X.Y", f"{major}.{minor}{abi}", 1)
 
 
 def inside_prefix(path: str) -> str:

@@ -17,6 +17,8 @@ from tfcontainer.packages.lock import Package
 def build_wheel(package: Package, downloader: Downloader, python: Path, folder: Path) -> Path:
     """Builds the package with `python`, and returns its wheel. It writes only inside `folder`."""
     address, _, subdirectory = downloader.address(package).partition("#subdirectory=")
+    # uv asks the interpreter about itself, and a host module's PYTHONHOME would answer instead.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     if package.sha256:
         with downloader.pypi(package) as download:
             source = _extract(download, folder / "source")
@@ -24,9 +26,8 @@ def build_wheel(package: Package, downloader: Downloader, python: Path, folder: 
         source = _clone(address.removeprefix("git+"), folder / "source")
     else:
         source = Path(unquote(urlsplit(address).path))
+        env |= _out_of_tree(source / subdirectory, folder)
 
-    # uv asks the interpreter about itself, and a host module's PYTHONHOME would answer instead.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     env |= settings.for_uv()
     env |= {"UV_CACHE_DIR": str(folder / "cache"), "UV_INDEX_STRATEGY": "unsafe-best-match"}
     command: list[str | Path] = [uv.find_uv_bin(), "build", "--wheel", "--no-sources"]
@@ -46,6 +47,28 @@ def build_wheel(package: Package, downloader: Downloader, python: Path, folder: 
         "or load the compiler or library that is named above.",
     )
     return next(folder.glob("wheel/*.whl"))
+
+
+def _out_of_tree(project: Path, folder: Path) -> dict[str, str]:
+    """Returns the variables that have a user's project built in `folder`.
+
+    Otherwise setuptools works in the project's `build`, and packs whatever is left there of earlier
+    builds. The project is not copied, since it may hold data sets or read files beside it.
+    """
+    text = f"[build]\nbuild_base = {folder}/build\n"
+    if not (project / "PKG-INFO").exists():  # an unpacked release needs the egg-info that it has
+        text += f"[egg_info]\negg_base = {folder}\n"
+    config = folder / "setup.cfg"
+    config.write_text(text.replace("%", "%%"), encoding="utf-8")
+    # This path leads to the file only from the project. Build requirements may be built from
+    # source too, and what they left in a shared folder would end up in the project's wheel.
+    real = project.resolve()
+    from_project = Path("..", real.name, os.path.relpath(config.resolve(), real))
+    return {
+        "DIST_EXTRA_CONFIG": str(from_project),
+        "CARGO_TARGET_DIR": str(folder / "cargo"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
 
 
 def _extract(download: Download, folder: Path) -> Path:

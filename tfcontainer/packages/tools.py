@@ -11,7 +11,7 @@ from tfcontainer.host import parallel, paths
 from tfcontainer.host.errors import Error
 from tfcontainer.host.progress import Report
 from tfcontainer.packages import conda_archive
-from tfcontainer.packages.destination import PYTHON_LIBRARY, omitting
+from tfcontainer.packages.destination import for_python, omitting
 from tfcontainer.packages.downloads import Downloader
 from tfcontainer.packages.lock import Lock, Package
 from tfcontainer.packages.solvers import conda
@@ -94,7 +94,7 @@ class _Folder:
     """A `Destination` on the host's disk."""
 
     def __init__(self, root: Path, python: str) -> None:
-        self._root, self._library = root, f"lib/python{python.rpartition('.')[0]}"
+        self._root, self._python = root, python
 
     def add_file(self, path: str, stream: IO[bytes], *, executable: bool) -> tuple[str, int]:
         place, hashed = self._free_place(path), hashlib.sha256()
@@ -113,7 +113,7 @@ class _Folder:
         shutil.copy(self._place(original), self._free_place(path))
 
     def _place(self, path: str) -> Path:
-        return self._root / path.replace(PYTHON_LIBRARY, self._library, 1)
+        return self._root / for_python(path, self._python)
 
     def _free_place(self, path: str) -> Path:
         place = self._place(path)

@@ -18,8 +18,14 @@ from installer.scripts import Script
 from installer.sources import WheelContentElement, WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 from isal import igzip_lib
+from packaging.utils import canonicalize_name
 
-from tfcontainer.packages.destination import SITE_PACKAGES, Destination, inside_prefix
+from tfcontainer.packages.destination import (
+    PYTHON_HEADERS,
+    SITE_PACKAGES,
+    Destination,
+    inside_prefix,
+)
 
 _LOCAL_HEADER = struct.Struct("<26x2H")  # it ends with the sizes of a name and of extra fields
 _READ_SIZE = 1 << 20
@@ -37,7 +43,7 @@ def unpack(
     with zipfile.ZipFile(file) as archive:
         archive.filename = name
         wheel = _Wheel(archive, file.fileno(), is_omitted)
-        target = _Target(destination, wheel.distribution, f"{prefix}/bin/python")
+        target = _Target(destination, canonicalize_name(wheel.distribution), f"{prefix}/bin/python")
         installer.install(wheel, target, {"INSTALLER": b"tfcontainer\n"})
 
 
@@ -61,16 +67,20 @@ class _Wheel(WheelFile):
 
     def get_contents(self) -> Iterator[WheelContentElement]:
         for member in self._archive.infolist():
-            path = re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", member.filename)
+            # pip takes any NAME.data for the data folder, however it spells the name and version.
+            name = re.sub(r"^[^/]+\.data/", f"{self.data_dir}/", member.filename)
+            path = re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name)
             if member.is_dir() or self._is_omitted(f"{SITE_PACKAGES}/{path}"):
                 continue
+            if re.fullmatch(r"[^/]+\.data/[^/]+", name):
+                raise ValueError(f"its file {member.filename} is in no folder of the data folder")
             is_deflated = member.compress_type == zipfile.ZIP_DEFLATED
             stream = (
                 _Inflater(self._descriptor, member) if is_deflated else self._archive.open(member)
             )
             executable = bool(member.external_attr >> 16 & 0o111)
             with stream:
-                yield (member.filename, "", ""), cast(BinaryIO, stream), executable
+                yield (name, "", ""), cast(BinaryIO, stream), executable
 
 
 class _Inflater(io.BufferedIOBase):
@@ -107,11 +117,12 @@ class _Target(WheelDestination):
 
     def __init__(self, destination: Destination, distribution: str, python: str) -> None:
         self._destination, self._python = destination, python
+        self._entry_points: dict[str, RecordEntry] = {}
         self._folders = {
             "purelib": SITE_PACKAGES,
             "platlib": SITE_PACKAGES,
             "scripts": "bin",
-            "headers": f"include/site/{distribution}",
+            "headers": f"{PYTHON_HEADERS}/{distribution}",
             "data": ".",
         }
 
@@ -119,13 +130,17 @@ class _Target(WheelDestination):
         self, name: str, module: str, attr: str, section: Literal["console", "gui"]
     ) -> RecordEntry:
         file, text = Script(name, module, attr, section).generate(self._python, "posix")
-        return self._add(Scheme("scripts"), file, io.BytesIO(text), executable=True)
+        record = self._add(Scheme("scripts"), file, io.BytesIO(text), executable=True)
+        self._entry_points[file] = record
+        return record
 
     def write_file(
         self, scheme: Scheme, path: str | os.PathLike[str], stream: BinaryIO, is_executable: bool
     ) -> RecordEntry:
         if scheme != "scripts":
             return self._add(scheme, os.fspath(path), stream, executable=is_executable)
+        if record := self._entry_points.get(os.fspath(path)):  # an old setuptools's wrapper for it
+            return record
         with fix_shebang(io.BytesIO(stream.read()), self._python) as script:
             return self._add(scheme, os.fspath(path), script, executable=True)
 

@@ -39,6 +39,8 @@ def omitted(package: Package, lock: Lock) -> list[str]:
     """Returns patterns of a package's files that this image will not need."""
     if package.name in ("rdma-core", "libnl") and not has_compiler(lock):
         return ["share/*", "include/*", "*.a", "lib/systemd/*", "lib/udev/*"]
+    if package.name == "which":  # its activation sets no variable, and would slow every start
+        return ["etc/conda/*"]
     if not (is_sysroot(package) or package.name.startswith("kernel-headers_")):
         return []
     large = ["*/locale-archive.*"]

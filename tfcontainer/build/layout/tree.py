@@ -6,6 +6,7 @@ import posixpath
 from pathlib import PurePosixPath
 
 from tfcontainer.formats.table import Entry, FileTable
+from tfcontainer.packages.destination import SITE_PACKAGES, for_python
 
 PREFIX = PurePosixPath("/opt/tf")
 IN_PREFIX = "opt/tf/"
@@ -19,7 +20,7 @@ class Tree:
     def __init__(self, files: FileTable, python: str) -> None:
         """`python` is the version of the image's."""
         self.files = files
-        self.site_packages = f"{IN_PREFIX}{python_library(python)}/site-packages"
+        self.site_packages = IN_PREFIX + for_python(SITE_PACKAGES, python)
         self._paths = sorted(files)
 
     def below(self, folder: str) -> list[str]:
@@ -37,19 +38,7 @@ class Tree:
         return sorted(path for path in cut if fnmatch.fnmatchcase(path, pattern))
 
     def follow(self, path: str) -> str:
-        """Returns the path that this one leads to, through any links."""
-        done, left = "", path.split("/")
-        for _ in range(_MOST_LINKS):
-            while left:
-                done = posixpath.normpath(f"/{done}/{left.pop(0)}").lstrip("/")
-                entry = self.files.get(done)
-                if entry and entry.kind == "link":
-                    done = "" if entry.value.startswith("/") else posixpath.dirname(done)
-                    left = entry.value.split("/") + left
-                    break
-            else:
-                break
-        return done
+        return follow(self.files, path)
 
     def add(self, path: str, entry: Entry) -> None:
         if path not in self.files:
@@ -69,5 +58,17 @@ class Tree:
         self._paths = [path for path in self._paths if path in self.files]
 
 
-def python_library(version: str) -> str:
-    return f"lib/python{'.'.join(version.split('.')[:2])}"
+def follow(files: FileTable, path: str) -> str:
+    """Returns the path that this one leads to, through any links."""
+    done, left = "", path.split("/")
+    for _ in range(_MOST_LINKS):
+        while left:
+            done = posixpath.normpath(f"/{done}/{left.pop(0)}").lstrip("/")
+            entry = files.get(done)
+            if entry and entry.kind == "link":
+                done = "" if entry.value.startswith("/") else posixpath.dirname(done)
+                left = entry.value.split("/") + left
+                break
+        else:
+            break
+    return done
