@@ -9,7 +9,8 @@ from tests.support import packages
 from tests.support.commands import answer
 from tfcontainer.build import stack
 from tfcontainer.build.resolving import lock_changes
-from tfcontainer.packages import core
+from tfcontainer.packages import core, readers
+from tfcontainer.packages.solvers.applicable import applicable_to
 
 
 def cuda_wheels(lock):
@@ -87,6 +88,33 @@ def test_a_torch_that_cannot_share_is_condas_for_the_cpu(project, text, options)
     # conda's torch needs an older setuptools.
     assert {p.name for p in set(locked.lock.pypi) ^ set(ours.pypi)} <= {"setuptools"}
     assert re.search("torch is conda-forge's CPU build.*uses the GPU", locked.said)
+
+
+def test_condas_gpu_torch_is_pips_on_the_stacks_cuda(project):
+    locked = project.lock("dependencies: [pytorch-gpu=2.8]", "--stack=2.20")
+    assert locked.wheels()["torch"] == "2.8.0"
+    assert locked["pytorch"] is None
+
+
+def test_a_gpu_torch_that_cannot_share_is_refused(project):
+    said = project.refusal("dependencies: [tensorflow=2.22, pytorch-gpu=2.8]")
+    assert "environment.yml line 1 asks for torch on the GPU" in said
+
+
+@pytest.mark.parametrize(
+    ("specs", "wheels"),
+    [
+        ("pytorch=2.5, torchvision, pytorch-cuda=12.1", ["torch==2.5.*", "torchvision", "torch"]),
+        ("'pytorch=*=cuda*'", ["torch"]),
+        ("pytorch=2.5.1=py3.11_cuda12.4_cudnn9.1.0_0", ["torch==2.5.1.*"]),
+        ("jax, 'jaxlib>=0.4 *cuda*'", ["jax", "jax[cuda12]>=0.4"]),
+    ],
+)
+def test_each_way_to_ask_conda_for_a_cuda_build(tmp_path, specs, wheels):
+    (tmp_path / "e.yml").write_text(f"dependencies: [{specs}]")
+    applicable = applicable_to(readers.read([tmp_path / "e.yml"]), "3.12.1", "x86_64")
+    assert [line.text for line in applicable.pypi] == wheels
+    assert applicable.conda == []
 
 
 def test_jax_takes_the_stacks_cuda(project):

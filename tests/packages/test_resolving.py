@@ -27,13 +27,13 @@ def toy(toy_stack):
 
 
 def test_an_unchanged_project_needs_no_resolver(project, toy, tmp_path, monkeypatch):
-    packages.project(tmp_path / "mine", "mine")
+    file = packages.project(tmp_path / "mine", "mine") / "pyproject.toml"
+    file.write_text(file.read_text() + '\n[project]\nname = "mine"\nversion = "1.0"\n')
     first = project.lock("./mine", toy)
     with monkeypatch.context() as patch:
         patch.setattr(subprocess, "Popen", lambda *a, **k: pytest.fail("a program was run"))
         assert project.lock("# a remark\n./mine", toy).lock == first.lock
-    with (tmp_path / "mine/pyproject.toml").open("a") as file:
-        file.write('\n[project]\nname = "mine"\nversion = "2.0"\ndependencies = ["cowpy"]')
+    file.write_text(file.read_text() + 'dependencies = ["cowpy"]')
     assert (first["cowpy"], bool(project.lock("./mine", toy)["cowpy"])) == (None, True)
 
 

@@ -319,9 +319,10 @@ def test_a_conda_package_comes_from_the_channel_that_it_is_held_to(project, toy_
     own = packages.channel(tmp_path / "served/lab", "jq")
     with servers.mirror(tmp_path / "served", requests=[]) as host:
         channel = f"http://{LOGIN}@{host}/lab"
-        said = project.refusal(f"dependencies: ['{channel}::jq>=1.5']", f"--stack={toy_stack}")
-        locked = project.lock(f"dependencies: ['{channel}::jq']", f"--stack={toy_stack}")
-    assert "environment.yml line 1 (jq >=1.5)" in said
+        # In conda's order of channels, conda-forge's jq would win.
+        text = f"dependencies: ['{channel}::jq']"
+        Path("first.yml").write_text("dependencies: [conda-forge::tzdata]")
+        locked = project.lock(text, f"--stack={toy_stack}", "--environment=first.yml")
     assert own.sha256 in [package.sha256 for package in locked.lock.conda]
 
 

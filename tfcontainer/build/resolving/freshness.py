@@ -58,14 +58,16 @@ def request_digest(
 def outdated(lock: Lock, requirements: UserRequirements) -> set[Package]:
     """Returns the packages whose files, in a folder of --find-links, have been made again."""
     offered: dict[tuple[str, str], list[tuple[Version, Path]]] = {}
-    for place in indexes.configured(requirements.options).find_links:
+    find_links = indexes.configured(requirements.options).find_links
+    for place in dict.fromkeys([*find_links, *(source.page for source in requirements.sources)]):
         for file in Path(unquote(place.removeprefix("file://"))).glob("*"):
             with suppress(ValueError):  # not a package's name
                 name, version, build = _parse_filename(file.name)
                 offered.setdefault((name, build), []).append((version, file))
     stale = set()
     for package in lock.pypi:
-        if package.origin or (package.name, package.build) not in offered:
+        is_fixed = package.origin or package.name in requirements.hashes
+        if is_fixed or (package.name, package.build) not in offered:
             continue
         files, locked = offered[package.name, package.build], Version(package.version)
         hashes = [paths.sha256(file) for version, file in files if version == locked]
@@ -143,7 +145,7 @@ def _local_files(requirements: UserRequirements) -> Iterator[Path]:
 
 
 def _local_paths(requirements: UserRequirements) -> Iterator[Path]:
-    for line in requirements.pypi:
-        address = line.text.partition("file://")[2].split(" ")[0]
-        if address and "git+" not in line.text:
+    for text in requirements.pip_texts:
+        address = text.partition("file://")[2].split(" ")[0]
+        if address and "git+" not in text:
             yield Path(unquote(address.partition("[")[0].partition("#")[0]))

@@ -215,7 +215,7 @@ class Search:
                 name
                 for line in applicable.conda
                 for name in conda_names.pypi_names(line.name)
-                if not lock.version(name) and name not in frameworks.TORCH
+                if not lock.version(name) and name not in conda_names.TORCH
             ],
             locked=[p for p in lock.pypi if not cuda.is_wheel(p.name) and is_own_python],
             is_probe=True,

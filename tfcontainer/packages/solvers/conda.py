@@ -65,7 +65,8 @@ class CondaSolver:
         provided = provided or {}
         subdirs = _subdirs(platform)
         # A preferred package may be from a stack's own channel.
-        channels = dict.fromkeys([*self._channels, *(p.origin for p in preferred if p.origin)])
+        origins = (addresses.private(p.origin, self._channels) for p in preferred if p.origin)
+        channels = dict.fromkeys([*self._channels, *origins])
         with _calling_rattler():
             sources = [address(name) for name in channels]
             solving = rattler.solve(

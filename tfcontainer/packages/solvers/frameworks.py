@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from tfcontainer.packages import conda_names, cuda
+from tfcontainer.packages import cuda
+from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.lock import Lock, Package
 from tfcontainer.packages.solvers.applicable import ApplicableRequirements
 from tfcontainer.packages.solvers.unsolvable import Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirement
 
-TORCH = conda_names.TORCH
 _SUMMARY = "cannot resolve the Python packages."
 
 
