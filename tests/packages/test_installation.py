@@ -30,6 +30,7 @@ SAMPLE_FROM_PYPI = [
     "coloredlogs",  # a .pth file and an entry point
     "jaraco.classes",  # a dot in its name, in a namespace
     "jupyterlab-pygments",  # data under share/
+    "Pygments",
 ]
 SAMPLE_FROM_CONDA = [
     "cowpy",  # noarch, with an entry point
@@ -41,7 +42,7 @@ FROM_PYPI = [
     "Pint==0.24.4",
     "ruamel.yaml",
     "zope.interface",  # compiled, in a namespace
-    "sphinxcontrib-jsmath",  # a namespace by a .pth file
+    "PasteDeploy==2.1.1",  # a namespace by a .pth file
     "googleapis-common-protos",  # shares google/ with protobuf
     "backports.tarfile",
     "docutils==0.20.1",  # scripts with #!python
@@ -118,14 +119,12 @@ class Installers:
                 tools.install(conda.resolve([name]), prefix, prefix=prefix)
         self.conda, self.folder = prefix / "bin" / name, folder
         (folder / "opt").mkdir(parents=True)
+        settings = ["compile_pyc", "register_envs"]
+        (folder / "condarc").write_text("".join(f"{name}: false\n" for name in settings))
         self.env = {
             "CONDA_PKGS_DIRS": folder / "packages",
             "MAMBA_ROOT_PREFIX": folder / "root",
-            "CONDA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false",
-            "MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false",
-            "CONDA_REGISTER_ENVS": "false",
-            "MAMBA_REGISTER_ENVS": "false",
-            "MAMBA_PYC": "false",
+            "CONDARC": folder / "condarc",
             "XDG_CACHE_HOME": folder / "cache",
         }
 
@@ -137,11 +136,13 @@ class Installers:
     def create(self, packages):
         channels = dict.fromkeys([*(p.origin for p in packages if p.origin), conda.CHANNEL])
         options = [f"--channel={conda.address(channel)}" for channel in channels]
-        options += ["--yes", "--quiet", "--override-channels", "--no-channel-priority"]
+        options += ["--yes", "--no-deps", "--override-channels", "--no-channel-priority"]
         # glibc's files go elsewhere in an image, and nothing else needs them.
         wanted = [p for p in packages if not p.name.startswith(("sysroot_", "kernel-headers_"))]
         specs = [f"{p.name}={p.version}={conda.build_string(p)}" for p in wanted]
         self.run(self.conda, "create", "--prefix=/opt/tf", *options, *specs)
+        if any(self.folder.glob("opt/tf/conda-meta/pip-*")):  # micromamba always adds it
+            self.run(self.conda, "remove", "--prefix=/opt/tf", "--yes", "--force", "pip")
 
     def pip_install(self, pip, packages, *options):
         with closing(Downloader(self.folder)) as downloader, downloader.pypi(pip) as download:
@@ -182,7 +183,7 @@ def installed(request, runtime, toy_stack, store, big):
     lock, stacks_wheels = Lock.read(folder / "tf.lock"), chosen.lock().pypi
     pip = next(package for package in lock.pypi if package.name == "pip")
     installers.create(lock.conda)
-    installers.pip_install(pip, [p for p in lock.pypi if p in stacks_wheels], "--no-deps")
+    installers.pip_install(pip, [p for p in lock.pypi if p in stacks_wheels], "-I", "--no-deps")
     installers.pip_install(pip, [p for p in lock.pypi if p not in stacks_wheels])
     image = folder / "tf.sandbox"
     ours, theirs = files_in(image / "opt/tf"), files_in(folder / "opt/tf")
@@ -231,7 +232,7 @@ def test_records_list_the_same_files(installed):
         names = {row[0] for record in records for row in csv.reader(record.splitlines())}
         return without(names, ["*.pyc", "*/bin/pip3.*", *ONLY_THE_INSTALLERS, *installed.omit])
 
-    assert listed(installed.ours) == listed(installed.theirs)
+    assert listed(installed.ours) ^ listed(installed.theirs) == set()
 
 
 def test_activation_sets_the_same_variables(installed, inside):
