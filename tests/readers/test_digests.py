@@ -38,7 +38,7 @@ def test_a_lock_that_was_right_is_reused(name, text, saved):
 @pytest.mark.parametrize(
     ("name", "text", "saved"),
     [
-        ("uv.lock", SAMPLES["uv.lock"][0], "7114a3b9e238"),
+        ("uv.lock", SAMPLES["uv.lock"][0], "e3c922103be3"),
         ("pylock.toml", SAMPLES["pylock.toml"][0], "3a747ae52553"),
         ("r.txt", "a @ https://h.example/${TOKEN}/a.zip", "96e3c30daa0a"),
         ("e.yml", "dependencies: [pytorch-gpu]", "2027bd318037"),

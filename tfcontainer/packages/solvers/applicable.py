@@ -110,8 +110,9 @@ def applicable_to(requirements: UserRequirements, python: str, arch: str) -> App
         for line in _matching_markers(lines, python, arch):
             role = core.role(line.name)
             if role and not line.name.startswith(("nvidia-", "cuda-toolkit")):
-                specifier = Requirement(line.text).specifier
-                applicable.core.append(CoreRequirement(line, role, specifier))
+                requirement = CoreRequirement(line, role, Requirement(line.text).specifier)
+                if requirement not in applicable.core:  # as an override may be, by now
+                    applicable.core.append(requirement)
             else:
                 others.append(line)
     for line in requirements.conda:
