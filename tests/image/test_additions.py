@@ -4,11 +4,13 @@ import hashlib
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support import packages, servers
-from tests.support.commands import ROOT, refusal, run, tfcontainer
+from tests.support.commands import ROOT, need, refusal, run, tfcontainer
+from tfcontainer.host import paths
 
 EXAMPLES = ROOT / "singularity/examples"
 USE_THE_EXAMPLES = """
@@ -40,6 +42,7 @@ def test_the_examples_work_and_their_lock_is_reused(cpu_image, inside, scratch):
 
 
 def test_packages_from_everywhere_and_no_secret_kept(toy_stack, toy_image, inside, scratch):
+    need("git", install="git")
     packages.project(scratch / "my project", "local")
     packages.wheel(scratch / "wheels", "tfclinked", needs=["tensorflow-gpu>=2"])
     packages.index(scratch / "served/simple", "tfcindexed")
@@ -110,19 +113,58 @@ def refused(scratch, monkeypatch, capsys):
     return refused
 
 
-def test_a_package_that_does_not_import_is_a_warning_with_its_cause(toy_stack, toy_image, scratch):
-    sources = {
-        "sound": "import tensorflow",
+@pytest.fixture(scope="module")
+def builds(big, toy_stack, toy_image):
+    """Builds with a package that lacks a GPU; then with broken ones too; then those with --force."""
+    folder = big / "imports"
+
+    def build(sources, *options, status=0):
+        for name, text in sources.items():
+            packages.wheel(folder, name, files={f"{name}.py": text})
+        (folder / "r.txt").write_text("\n".join(f"./{w.name}" for w in folder.glob("*.whl")))
+        command = ["build", f"--stack={toy_stack}", "-rr.txt", *options]
+        said = tfcontainer(*command, cwd=folder, status=status)
+        files = [paths.sha256(folder / name) for name in ("tf.sif", "tf.lock")]
+        return SimpleNamespace(stdout=said.stdout, stderr=said.stderr, files=files)
+
+    sound = {"sound": "import tensorflow", "gpu": "import ctypes; ctypes.CDLL('libcuda.so.99')"}
+    broken = {
         "mismatched": "from tensorflow import removed_long_ago",
         "graphical": "import ctypes; ctypes.CDLL('libGL.so.1')",
     }
-    wheels = [packages.wheel(scratch, n, files={f"{n}.py": text}) for n, text in sources.items()]
-    (scratch / "r.txt").write_text("\n".join(f"./{wheel.name}" for wheel in wheels))
-    built = tfcontainer("build", f"--stack={toy_stack}", "-rr.txt", "--json", cwd=scratch)
-    assert {"name": "sound", "version": "1.0"} in json.loads(built.stdout)["packages"]
-    assert "your packages import: sound\n" in built.stderr
-    assert re.search("warning: mismatched does not import: ImportError.*removed_long", built.stderr)
-    assert re.search("graphical does not import: .*\n.*package that has libGL,", built.stderr)
+    return SimpleNamespace(
+        first=build(sound), failed=build(broken, status=1), forced=build({}, "--force", "--json")
+    )
+
+
+def test_a_package_that_only_lacks_a_gpu_is_a_warning(builds):
+    assert re.search("warning: gpu does not import: .*\n.*needs a GPU", builds.first.stderr)
+    assert "your packages import: sound\n" in builds.first.stdout
+
+
+def test_a_package_that_does_not_import_fails_the_build_with_its_cause(builds):
+    said = builds.failed.stderr
+    assert re.search("mismatched does not import: ImportError.*removed_long", said)
+    assert re.search("graphical does not import: .*\n.*package that has libGL,", said)
+
+
+def test_the_earlier_image_and_lock_outlive_a_failed_import(builds):
+    assert builds.failed.files == builds.first.files
+
+
+def test_force_makes_a_failed_import_a_warning(builds):
+    assert "warning: mismatched does not import" in builds.forced.stderr
+    assert {"name": "mismatched", "version": "1.0"} in json.loads(builds.forced.stdout)["packages"]
+
+
+def test_a_package_that_replaces_a_library_of_pythons_fails_the_build(
+    toy_stack, toy_image, refused, scratch
+):
+    files = {"clumsy-1.0.data/data/lib/libbz2.so.1.0": "not the library"}
+    wheel = packages.wheel(scratch, "clumsy", files=files)
+    printed = refused(f"./{wheel.name}", f"--stack={toy_stack}")
+    assert "pypi:clumsy and conda:python both have /opt/tf/lib/libbz2.so.1.0." in printed
+    assert "Python's own modules do not import: _bz2:" in printed
 
 
 def test_a_package_may_not_replace_a_file_of_tensorflows(toy_stack, toy_image, refused, scratch):

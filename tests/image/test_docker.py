@@ -7,16 +7,17 @@ import re
 import docker
 import pytest
 
-from tests.support import packages, servers
-from tests.support.commands import run, tfcontainer
+from tests.support import packages, servers, variables
+from tests.support.commands import need, run, tfcontainer
+from tests.support.variables import EXPECTED, PRINT
 from tfcontainer.formats import labels
 
 TAG = "tfcontainer:toy"
-ENVIRONMENT = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 
 
 @pytest.fixture(scope="module")
 def engine(big, downloads):
+    need("docker", install="docker.io")
     with servers.docker_engine(big / "docker") as address, pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", address)
         client = docker.from_env()
@@ -70,8 +71,8 @@ def test_it_has_the_sifs_files_and_environment(image, toy_image, inside):
     assert image.labels == {k: v for k, v in sif.labels.items() if "label-schema" not in k}
     listing = ["bash", "-c", "cd /opt/tf; find . -type f -printf '%p %s %m %T@\\n' | sort"]
     assert docker_run(TAG, *listing).stdout == inside(toy_image, *listing).stdout
-    ours = json.loads(docker_run(TAG, *ENVIRONMENT).stdout)
-    theirs = json.loads(inside(toy_image, *ENVIRONMENT, options=["--cleanenv"]).stdout)
+    ours = json.loads(docker_run(TAG, *PRINT).stdout)
+    theirs = json.loads(inside(toy_image, *PRINT, options=["--cleanenv"]).stdout)
     theirs["PROMPT_COMMAND"] = theirs["PROMPT_COMMAND"].split(";")[0]  # Apptainer adds its prompt
     names = ours.keys() - {"HOME", "HOSTNAME", "PWD", "SHLVL", "_"}
     assert {name: ours[name] for name in names} == {name: theirs[name] for name in names}
@@ -93,12 +94,46 @@ def test_the_watcher_runs_as_the_first_process(image):
     assert "[program-crashed]" in result.stderr
 
 
-def test_packages_are_a_layer_of_their_own(engine, build, image, scratch):
-    (scratch / "requirements.txt").write_text(str(packages.wheel(scratch, "wheeled")))
-    packages.channel(scratch / "lab", "labtool")
-    (scratch / "env.yml").write_text(f"dependencies:\n- {scratch.as_uri()}/lab::labtool")
+@pytest.fixture(scope="module")
+def built(build, image, toy_stack, big):
+    """The build of `mine`, which has a wheel, a conda package and variables."""
+    folder = big / "docker-project"
+    variables.write_project(folder, toy_stack)
+    (folder / "requirements.txt").write_text(str(packages.wheel(folder, "wheeled")))
     files = ["-rrequirements.txt", "--environment=env.yml"]
-    built = tfcontainer(*build, "--format=docker", "--tag=mine", *files, cwd=scratch)
+    return tfcontainer(*build, "--format=docker", "--tag=mine", *files, cwd=folder)
+
+
+def test_the_variables_are_set(built):
+    assert json.loads(docker_run("mine", *PRINT).stdout).items() >= EXPECTED.items()
+
+
+def test_fixed_variables_are_set_without_the_entrypoint(built):
+    printed = docker_run("--entrypoint=printenv", "mine", "FILES_TEXT").stdout
+    assert printed == EXPECTED["FILES_TEXT"] + "\n"
+
+
+def test_the_env_option_wins(built):
+    options = ["--env=FROM_THE_FILE=mine", "--env=ACTIVATED=mine"]
+    printed = docker_run(*options, "mine", "printenv", "FROM_THE_FILE", "ACTIVATED").stdout
+    assert printed == "mine\nmine\n"
+
+
+def test_a_pulled_image_keeps_the_variables(built, host, login, inside, scratch):
+    address = f"docker://{host}/lab/mine:1"
+    tfcontainer("push", "mine", address, env=login)
+    tfcontainer("pull", "--plain-http", address, "--output=mine.sif", env=login, cwd=scratch)
+    assert json.loads(inside(scratch / "mine.sif", *PRINT).stdout).items() >= EXPECTED.items()
+
+
+def test_a_tag_of_an_image_that_is_not_ours_is_kept(engine, build, base):
+    before = engine.images.get("debian").id
+    refused = tfcontainer(*build, "--format=docker", "--tag=debian", status=None)
+    assert "add --force" in refused.stderr
+    assert engine.images.get("debian").id == before
+
+
+def test_packages_are_a_layer_of_their_own(engine, built):
     assert re.findall("Building the (.*) layer", built.stderr) == ["packages", "tfcontainer"]
     before, after = (engine.images.get(tag).attrs["RootFS"]["Layers"] for tag in (TAG, "mine"))
     assert (len(after), after[:2]) == (len(before) + 1, before[:2])
@@ -129,7 +164,7 @@ def test_apptainers_own_conversion_works(host, login, pushed, runtime, inside, s
     # With a toolkit, as in a GPU image, the host's flags are merged under `exec`.
     (scratch / "plain/opt/tf/cuda/nvvm/libdevice").mkdir(parents=True)
     env = {"XLA_FLAGS": "--a=1", "PYTHONHOME": "/apps/python"}
-    found = json.loads(inside(scratch / "plain", *ENVIRONMENT, env=env).stdout)
+    found = json.loads(inside(scratch / "plain", *PRINT, env=env).stdout)
     assert found["XLA_FLAGS"] == "--a=1 --xla_gpu_cuda_data_dir=/opt/tf/cuda"
     assert (found["PYTHONNOUSERSITE"], found["HOME"]) == ("1", os.path.expanduser("~"))
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from tests.support import packages
 from tests.support.commands import need, run
-from tfcontainer.build import bytecode
+from tfcontainer.build import bytecode, install_order
 from tfcontainer.build.layout import elf
 from tfcontainer.build.layout.overlaps import join
 from tfcontainer.build.layout.tree import PREFIX, Tree
@@ -39,6 +39,7 @@ WHEEL = {
     "mine/unwanted.txt": "left out",
     "mine-1.0.data/scripts/tool": "#!python\nprint(2)",
     "mine-1.0.data/data/share/mine.txt": "data",
+    "mine-1.0.data/scripts/mine": "an old wrapper for the entry point",
     "mine-1.0.data/purelib/other.py": "",
     "mine-1.0.dist-info/entry_points.txt": "[console_scripts]\nmine = mine:main [extra]\n",
 }
@@ -48,12 +49,14 @@ WHEEL = {
 def packed(tmp_path):
     """Gives the file table of an archive's segment."""
 
-    def packed(archive):
+    def packed(archive, name=None):
         reader = wheel_archive if archive.suffix == ".whl" else conda_archive
         file.truncate(file.seek(0))
         writer, is_omitted = SegmentWriter(file, "gzip"), omitting(["*/unwanted.*"])
         with archive.open("rb") as source, downloads.reading(Package("mine", "1.0", "0", "0" * 64)):
-            reader.unpack(source, archive.name, writer, prefix=PREFIX, is_omitted=is_omitted)
+            reader.unpack(
+                source, name or archive.name, writer, prefix=PREFIX, is_omitted=is_omitted
+            )
         writer.finish()
         return writer.files
 
@@ -109,6 +112,19 @@ def test_a_wheel_gives_the_files_that_uv_installs(packed, tmp_path):
     assert ours["opt/tf/bin/tool"].read() == b"#!/opt/tf/bin/python\nprint(2)"
     record = next(entry for path, entry in ours.items() if path.endswith("/RECORD"))
     assert b"../../../share/mine.txt,sha256=" in record.read()
+
+
+@pytest.mark.parametrize("folder", ["My.Tool-1.0.data", "my_tool-1.0.0.data"])
+def test_a_data_folder_is_installed_however_it_is_spelt(packed, tmp_path, folder):
+    inner = ["scripts/tool", "data/share/table", "platlib/fast.so", "headers/tool.h"]
+    wheel = packages.wheel(tmp_path, "My.Tool", files={f"{folder}/{path}": "" for path in inner})
+    files = join([packed(wheel, "my_tool-1.0-py3-none-any.whl")], "3.7.12", added=())
+    assert {path for path in files if ".dist-info/" not in path} == {
+        "opt/tf/bin/tool",
+        "opt/tf/share/table",
+        "opt/tf/lib/python3.7/site-packages/fast.so",
+        "opt/tf/include/python3.7m/my-tool/tool.h",
+    }
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -167,6 +183,7 @@ def test_a_deflated_file_reads_back_whole_and_in_part(packed, tmp_path, size, al
         {"../../../../etc/passwd": ""},
         {"mine-1.0.dist-info/entry_points.txt": "[console_scripts]\nmine = not a function"},
         {"mine-1.0.dist-info/entry_points.txt": "no section"},
+        {"mine-1.0.data/loose": ""},
         {"other-1.0.dist-info/METADATA": ""},
     ],
 )
@@ -218,6 +235,33 @@ def test_two_packages_that_write_one_path(path, first, is_refused):
         assert [entry.read() for entry in join(tables, PYTHON, {"pypi:mine"}).values()] == [b"2"]
 
 
+def test_an_overlap_with_a_users_package_is_named(capsys):
+    tables = [{"share/a": Entry.of(name.encode(), owner=f"conda:{name}")} for name in ("x", "y")]
+    join(tables, PYTHON, {"conda:x"})
+    assert capsys.readouterr().err == (
+        "note: conda:y and conda:x both have /opt/tf/share/a. "
+        "The image has the file(s) of conda:y.\n"
+    )
+
+
+@pytest.mark.parametrize("versions", [("3.54.1", "0.8.6"), ("0.8.6", "3.54.1")])
+def test_a_librarys_link_leads_to_its_newer_release(versions):
+    tables = [{"lib/libsqlite3.so.0": Entry("link", f"libsqlite3.so.{v}")} for v in versions]
+    assert join(tables, PYTHON, ())["opt/tf/lib/libsqlite3.so.0"].value == "libsqlite3.so.3.54.1"
+
+
+def test_a_file_goes_through_an_earlier_packages_link_to_a_folder():
+    first = {"lib/a": Entry.of(b""), "lib64": Entry("link", "lib")}
+    files = join([first, {"lib64/b": Entry.of(b"")}], PYTHON, ())
+    assert set(files) == {"opt/tf/lib/a", "opt/tf/lib/b", "opt/tf/lib64"}
+
+
+def test_packages_are_installed_after_those_that_they_depend_on():
+    depends = {"a": ["z", "__glibc"], "y": [], "z": ["z"], "b": ["c"], "c": ["b", "a"]}
+    assert install_order.as_conda(depends) == ["y", "z", "a", "b", "c"]
+    assert install_order.as_pip(depends) == ["z", "y", "a", "b", "c"]
+
+
 def test_links_are_followed_as_linux_does(tmp_path):
     links = {"lib": "usr/lib", "usr/lib/a": "../../lib/b", "usr/lib/b": "../c", "loop": "loop"}
     for path, target in links.items():
@@ -230,7 +274,7 @@ def test_links_are_followed_as_linux_does(tmp_path):
 
 @pytest.mark.parametrize("name", ["libmine.so.7", ""])
 def test_a_stand_in_has_the_real_librarys_soname(tmp_path, name):
-    need("gcc", install="gcc libc6-dev")
+    need("gcc", "readelf", install="gcc libc6-dev binutils")
     options = [f"-Wl,-soname,{name}"] if name else []
     source = "int TF_One(void) { return 1; } int other(void) { return 2; }"
     run("gcc", "-shared", "-fPIC", *options, "-xc", "-", "-o", tmp_path / "real", input=source)

@@ -7,6 +7,7 @@ differences that are allowed here. `./inv stacks --keyword installation` compare
 import csv
 import fnmatch
 import json
+import posixpath
 import re
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import pytest
 
 from tests.support.caches import alone
 from tests.support.commands import need, run, tfcontainer
+from tests.support.variables import PRINT
 from tfcontainer.build import stack
 from tfcontainer.formats import table
 from tfcontainer.host import paths
@@ -96,7 +98,6 @@ ONLY_THE_IMAGES = [
     *("include/xla", "*/tensorflow-*.dist-info/METADATA"),
 ]
 NEWER_LIBRARY = {"lib/libsqlite3.so", "lib/libsqlite3.so.0"}
-PRINT_VARIABLES = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 
 
 @dataclass
@@ -110,7 +111,7 @@ class Installations:
 
 
 class Installers:
-    """conda or micromamba, and pip, for which `folder` is /opt."""
+    """conda or micromamba, and pip, for which /opt/tf is in `folder`."""
 
     def __init__(self, name, store, folder):
         need("unshare", "mount", install="util-linux mount")
@@ -119,6 +120,9 @@ class Installers:
                 tools.install(conda.resolve([name]), prefix, prefix=prefix)
         self.conda, self.folder = prefix / "bin" / name, folder
         (folder / "opt").mkdir(parents=True)
+        (folder / "hosts-opt").mkdir()
+        for other in {path.name for path in Path("/opt").iterdir()} - {"tf"}:
+            (folder / "opt" / other).symlink_to(folder / "hosts-opt" / other)
         settings = ["compile_pyc", "register_envs"]
         (folder / "condarc").write_text("".join(f"{name}: false\n" for name in settings))
         self.env = {
@@ -129,9 +133,9 @@ class Installers:
         }
 
     def run(self, *command):
-        script = 'mount --bind "$0" /opt && exec "$@"'
+        script = 'mount --rbind /opt "$0/hosts-opt" && mount --bind "$0/opt" /opt && exec "$@"'
         namespace = ["unshare", "--map-root-user", "--mount", "sh", "-c", script]
-        return run(*namespace, self.folder / "opt", *command, env=self.env, timeout=1800)
+        return run(*namespace, self.folder, *command, env=self.env, timeout=1800)
 
     def create(self, packages):
         channels = dict.fromkeys([*(p.origin for p in packages if p.origin), conda.CHANNEL])
@@ -155,8 +159,8 @@ class Installers:
         self.run(*command, "--no-compile", "--no-cache-dir", f"-r{self.folder}/wheels.txt")
 
     def activated(self):
-        before = json.loads(self.run("/opt/tf/bin/python", *PRINT_VARIABLES[1:]).stdout)
-        after = json.loads(self.run(self.conda, "run", "--prefix=/opt/tf", *PRINT_VARIABLES).stdout)
+        before = json.loads(self.run("/opt/tf/bin/python", *PRINT[1:]).stdout)
+        after = json.loads(self.run(self.conda, "run", "--prefix=/opt/tf", *PRINT).stdout)
         installers_own = r"_?(CONDA|MAMBA|CE)_.*|PATH|PS1|SHLVL|_"
         return {
             name: value
@@ -229,13 +233,14 @@ def test_files_have_the_same_contents_and_modes(installed):
 def test_records_list_the_same_files(installed):
     def listed(files):
         records = [files[path].read().decode() for path in files if path.endswith("-info/RECORD")]
-        names = {row[0] for record in records for row in csv.reader(record.splitlines())}
-        return without(names, ["*.pyc", "*/bin/pip3.*", *ONLY_THE_INSTALLERS, *installed.omit])
+        rows = [row for record in records for row in csv.reader(record.splitlines())]
+        names = {posixpath.normpath(f"lib/python3.12/site-packages/{row[0]}") for row in rows}
+        return without(names, ["*.pyc", "bin/pip3.*", *ONLY_THE_INSTALLERS, *installed.omit])
 
     assert listed(installed.ours) ^ listed(installed.theirs) == set()
 
 
 def test_activation_sets_the_same_variables(installed, inside):
     assert "UDUNITS2_XML_PATH" in installed.activated
-    ours = json.loads(inside(installed.image, *PRINT_VARIABLES).stdout)
+    ours = json.loads(inside(installed.image, *PRINT).stdout)
     assert {name: ours.get(name) for name in installed.activated} == installed.activated

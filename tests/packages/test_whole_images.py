@@ -32,9 +32,16 @@ def test_opencv_imports(build, inside, scratch):
     assert inside(scratch / "tf.sif", "python", "-c", program).stdout == "4.0\n"
 
 
+def test_pyproj_leaves_sqlite_working(runtime, inside, scratch):
+    (scratch / "environment.yml").write_text("dependencies: [pyproj]")
+    tfcontainer("build", "--project=.", "--stack=2.22-cpu", cwd=scratch, timeout=1800)
+    program = "import sqlite3, pyproj; print(pyproj.CRS(4326).name)"
+    assert inside(scratch / "tf.sif", "python", "-c", program).stdout == "WGS 84\n"
+
+
 def test_the_build_tells_whether_keras_hub_imports(build, inside, scratch):
     """Its newest release and TensorFlow's have not always fitted each other."""
-    built = build("keras-hub", "--stack=2.22-cpu")
+    built = build("keras-hub", "--stack=2.22-cpu", "--force")
     tried = inside(
         scratch / "tf.sif", "bash", "-c", "python -c 'import keras_hub' 2>&1", status=None
     )

@@ -56,7 +56,7 @@ def build(request: Request) -> Built:
 
         # 4. Write, and 5. verify, before the image takes its name.
         with _written(request, recipe, layout, work) as image:
-            verification = _verify(image, recipe, layout, work)
+            verification = _verify(image, recipe, layout, work, force=request.force)
 
     resolve.save(recipe.resolution)
     stamps.write(request, recipe, verification)
@@ -124,7 +124,8 @@ def _prepare_host(request: Request) -> Path:
 def _written(request: Request, recipe: Recipe, layout: Layout, work: Path) -> Iterator[Path | str]:
     """Yields the new image's path, or its id in Docker. It takes its name if the block succeeds."""
     if request.form == "docker":
-        image_id = docker.write(layers.split(layout.files, recipe.added_owners), layout.labels)
+        split = layers.split(layout.files, recipe.added_owners)
+        image_id = docker.write(split, layout.labels, layout.variables)
         try:
             yield image_id
         except BaseException:
@@ -141,13 +142,16 @@ def _written(request: Request, recipe: Recipe, layout: Layout, work: Path) -> It
         yield image
 
 
-def _verify(image: Path | str, recipe: Recipe, layout: Layout, work: Path) -> Verification:
+def _verify(
+    image: Path | str, recipe: Recipe, layout: Layout, work: Path, *, force: bool
+) -> Verification:
     asked = import_check.asked_for(recipe.resolution.requirements, recipe.lock)
     if isinstance(image, Path):
-        return verify_file(image, work=work, imports=asked)
+        return verify_file(image, work=work, imports=asked, force=force)
     if not recipe.is_native:
         return Verification([])
-    return verify(functools.partial(engine.execute, image), Description(layout.labels), asked)
+    execute = functools.partial(engine.execute, image)
+    return verify(execute, Description(layout.labels), asked, force=force)
 
 
 def _warn_of_space(request: Request, recipe: Recipe, parts: list[pack.Part]) -> None:

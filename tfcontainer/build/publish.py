@@ -75,7 +75,7 @@ def pull(
                 apptainer.unpack(packed, image)
         verification = None
         if labels.read(image).is_ours:
-            verification = verify_file(image, work=work)
+            verification = verify_file(image, work=work, force=force)
         output.remember_pulled(image)
         return Pulled(reference.at(source.digest), verification)
 

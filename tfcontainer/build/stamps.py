@@ -23,7 +23,7 @@ def find(request: Request, recipe: Recipe) -> Verification | None:
 
 
 def write(request: Request, recipe: Recipe, verification: Verification) -> None:
-    if request.form == "sif" and not (request.force and verification.warnings):
+    if request.form == "sif" and not verification.forced:
         text = json.dumps([_fingerprint(request, recipe), asdict(verification)])
         _stamp_file(request.target).write_text(text, encoding="utf-8")
 

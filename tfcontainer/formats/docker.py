@@ -18,6 +18,7 @@ from tfcontainer.runtime import engine
 
 _LAYERS = "tfcontainer-layer"
 _HOOK = ".singularity.d/env/99-tfcontainer.sh"
+_VARIABLES_HOOK = ".singularity.d/env/92-tfcontainer.sh"
 _SETTINGS = paths.IMAGES / "rootfs/opt/tf/etc/tfcontainer/defaults.sh"
 _CHUNK = 1 << 20
 _FOR_GPUS = {
@@ -31,9 +32,7 @@ _FOR_GPUS = {
 
 
 def write(
-    layers: Mapping[str, FileTable],
-    labels: Mapping[str, str],
-    variables: Mapping[str, str] | None = None,
+    layers: Mapping[str, FileTable], labels: Mapping[str, str], variables: Mapping[str, str]
 ) -> str:
     """Builds the layers, by their titles and the lowest first. Returns the id of the new image."""
     dockerfile = (paths.IMAGES / "Dockerfile").read_text(encoding="utf-8")
@@ -46,11 +45,14 @@ def write(
         if not engine.has(tag):
             _build(title, layer, dockerfile, {"BELOW": below}, target="layer", tag=tag, **options)
         below = tag
-    # Apptainer keeps this file when it converts the image.
-    hook = Entry.of((paths.SINGULARITY / "environment.sh").read_bytes(), kind="program")
-    line, arguments = _env_line(_environment(variables or {}, gpu="tfcontainer.cuda" in labels))
-    files, arguments = {**top, _HOOK: hook}, {"BELOW": below, **arguments}
-    return _build(top_title, files, dockerfile + line, arguments, labels=labels, **options)
+    # Apptainer keeps these files when it converts the image.
+    hooks = {
+        _VARIABLES_HOOK: Entry.of(b". /opt/tf/etc/tfcontainer/variables.sh\n", kind="program"),
+        _HOOK: Entry.of((paths.SINGULARITY / "environment.sh").read_bytes(), kind="program"),
+    }
+    line, arguments = _env_line(_environment(variables, gpu="tfcontainer.cuda" in labels))
+    arguments["BELOW"] = below
+    return _build(top_title, top | hooks, dockerfile + line, arguments, labels=labels, **options)
 
 
 def _environment(variables: Mapping[str, str], *, gpu: bool) -> dict[str, str]:

@@ -3,13 +3,14 @@
 import os
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import uv
 
 from tfcontainer.host import process
-from tfcontainer.packages import settings
+from tfcontainer.packages import addresses, git_logins, settings
 from tfcontainer.packages.downloads import Download, Downloader
 from tfcontainer.packages.lock import Package
 
@@ -29,24 +30,25 @@ def build_wheel(package: Package, downloader: Downloader, python: Path, folder: 
         env |= _out_of_tree(source / subdirectory, folder)
 
     env |= settings.for_uv()
-    env |= {"UV_CACHE_DIR": str(folder / "cache"), "UV_INDEX_STRATEGY": "unsafe-best-match"}
+    env |= {"UV_CACHE_DIR": str(folder / "cache")}
     command: list[str | Path] = [uv.find_uv_bin(), "build", "--wheel", "--no-sources"]
     command += [f"--python={python}", "--out-dir=wheel", "--system-certs", "--color=never"]
-    # Addresses may hold passwords, so they stay off the command line.
-    indexes = downloader.indexes
-    if indexes.urls:
-        env |= {"UV_DEFAULT_INDEX": indexes.urls[0], "UV_INDEX": " ".join(indexes.urls[1:])}
-    else:
+    env |= downloader.indexes.for_uv()
+    if not downloader.indexes.urls:
         command.append("--no-index")
-    env |= {"UV_FIND_LINKS": ",".join(indexes.find_links)}
-    env |= {"UV_INSECURE_HOST": " ".join(indexes.trusted_hosts)}
     env = {name: value for name, value in env.items() if value or not name.startswith("UV_")}
-    process.run([*command, source / subdirectory], env=env, cwd=folder).require(
+    _run([*command, source / subdirectory], env, folder).require(
         f"{package.name} has no wheel for this Python, and its source does not build here.",
         fix="choose a version that has a wheel, or take it from conda-forge in an environment.yml; "
         "or load the compiler or library that is named above.",
     )
     return next(folder.glob("wheel/*.whl"))
+
+
+def _run(command: process.Command, env: dict[str, str], cwd: Path | None = None) -> process.Result:
+    """Runs a program, and takes the values of the user's ${VARIABLES} out of what it prints."""
+    result = process.run(command, env=env, cwd=cwd)
+    return replace(result, output=addresses.without_values(result.output))
 
 
 def _out_of_tree(project: Path, folder: Path) -> dict[str, str]:
@@ -85,13 +87,14 @@ def _extract(download: Download, folder: Path) -> Path:
 
 def _clone(address: str, folder: Path) -> Path:
     repository, _, commit = address.rpartition("@")
+    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", **git_logins.environment([repository])}
     for arguments in (
-        ["clone", "--no-checkout", "--", repository, str(folder)],
+        ["clone", "--no-checkout", "--", git_logins.removed(repository), str(folder)],
         ["-C", str(folder), "checkout", "--detach", commit],
         ["-C", str(folder), "submodule", "update", "--init", "--recursive"],
     ):
-        process.run(["git", *arguments], env={**os.environ, "GIT_TERMINAL_PROMPT": "0"}).require(
-            f"cannot fetch the commit {commit} of {repository}.",
+        _run(["git", *arguments], env).require(
+            f"cannot fetch the commit {commit} of {addresses.shown(repository)}.",
             fix="check that 'git clone' of that address works; or delete your lock to choose anew.",
         )
     return folder

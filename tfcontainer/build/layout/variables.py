@@ -10,8 +10,8 @@ from tfcontainer.formats.table import Entry
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 
-# The runtime reads this after defaults.sh, and before it applies --env and reads adapt.sh.
-_SCRIPT = ".singularity.d/env/92-tfcontainer-variables.sh"
+# Apptainer reads this after defaults.sh, and before it applies --env and reads adapt.sh.
+_SCRIPT = f"{IN_PREFIX}etc/tfcontainer/variables.sh"
 _SET_BY_THE_JOB = re.compile(
     r"PATH|HOME|PWD|USER|LOGNAME|SHELL|UID|EUID|GID|PPID|IFS|OPTIND|HOSTNAME|PYTHONHOME"
     r"|(CUDA|NVIDIA)_VISIBLE_DEVICES|(SLURM_|APPTAINER|SINGULARITY).*"
@@ -24,8 +24,7 @@ def lay_out(tree: Tree, users: Mapping[str, str]) -> dict[str, str]:
     lines = [f"export {name}={_quote(value)}\n" for name, value in variables.items()]
     if tree.has(f"{IN_PREFIX}etc/conda/activate.d"):
         lines.append(f'eval "$({PREFIX}/bin/bash {PREFIX}/etc/tfcontainer/activate.bash)"\n')
-    if lines:
-        tree.add(_SCRIPT, Entry.of("".join(lines).encode(), kind="program", owner=OWN))
+    tree.add(_SCRIPT, Entry.of("".join(lines).encode(), owner=OWN))
     return variables
 
 

@@ -1,0 +1,83 @@
+"""A user's own folder and wheels, changed between two builds."""
+
+import shutil
+
+import pytest
+
+from tests.support import packages
+from tests.support.commands import tfcontainer
+
+SETUP = """
+from setuptools import setup
+setup(name="mine", version="1.0", packages=["mine"], include_package_data=True,
+      install_requires=open("../pins.txt").read().split())
+"""
+# A build requirement that setuptools must build too.
+TOOL = "from setuptools import setup; setup(name='tfctool', version='1.0', py_modules=['tfctool'])"
+
+
+def write(folder, files):
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+
+
+@pytest.fixture(scope="module")
+def rebuilt(big, toy_stack, toy_image):
+    """The folder of a project whose pin, modules and wheel have changed since its first build."""
+    folder = big / "local-sources"
+    write(folder, {"tfctool-1.0/setup.py": TOOL, "tfctool-1.0/tfctool.py": ""})
+    shutil.make_archive(folder / "wheels/tfctool-1.0", "gztar", folder, "tfctool-1.0")
+    for version in ("1.0", "2.0"):
+        packages.wheel(folder / "wheels", "tfcpinned", version=version)
+    packages.wheel(folder / "wheels", "tfcremade", files={"tfcremade.py": "made = 1"})
+    files = {
+        "requirements.txt": "-f ./wheels\ntfcremade\n./lib\n",
+        "pins.txt": "tfcpinned==1.0",
+        "lib/setup.py": SETUP,
+        "lib/MANIFEST.in": "include mine/table.csv",
+        "lib/mine/__init__.py": "",
+        "lib/mine/deleted.py": "",
+        "lib/mine/table.csv": "",
+    }
+    write(folder, files)
+    command = ["build", f"--stack={toy_stack}", "-rrequirements.txt"]
+    tfcontainer(*command, "--lock-only", cwd=folder)
+
+    (folder / "lib/mine/deleted.py").unlink()
+    changes = {
+        "lib/build/lib/mine/deleted.py": "",  # as the user's own `pip install` leaves it
+        "lib/pyproject.toml": "[build-system]\nrequires = ['setuptools', 'tfctool']",
+        "pins.txt": "tfcpinned==2.0",
+    }
+    write(folder, changes)
+    packages.wheel(folder / "wheels", "tfcremade", files={"tfcremade.py": "made = 2"})
+    tfcontainer(*command, "--format=sandbox", cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def site_packages(rebuilt):
+    return rebuilt / "tf.sandbox/opt/tf/lib/python3.12/site-packages"
+
+
+def test_a_package_has_only_the_files_that_its_folder_has_now(site_packages):
+    assert {file.name for file in site_packages.glob("mine/*.*")} == {"__init__.py", "table.csv"}
+
+
+def test_a_build_requirement_is_not_packed_with_it(site_packages):
+    assert not (site_packages / "tfctool.py").exists()
+
+
+def test_its_changed_pin_holds(site_packages):
+    assert (site_packages / "tfcpinned-2.0.dist-info").is_dir()
+
+
+def test_a_wheel_that_was_made_again_is_installed(site_packages):
+    assert (site_packages / "tfcremade.py").read_text() == "made = 2"
+
+
+def test_nothing_is_left_in_the_users_folder(rebuilt):
+    found = {str(path.relative_to(rebuilt / "lib")) for path in rebuilt.glob("lib/**/*.*")}
+    settings = {"setup.py", "pyproject.toml", "MANIFEST.in"}
+    assert found == {*settings, "mine/__init__.py", "mine/table.csv", "build/lib/mine/deleted.py"}
