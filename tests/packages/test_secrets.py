@@ -162,6 +162,19 @@ def test_a_lock_outlives_its_token(locked, tmp_path, monkeypatch):
     assert download(*locked) == "a-1.0-py3-none-any.whl"
 
 
+def test_a_local_packages_token_stays_out_of_the_lock(locked):
+    Path("lib").mkdir()
+    needs = Path("r.txt").read_text()
+    Path("lib/pyproject.toml").write_text(
+        f'[project]\nname = "lib"\nversion = "1"\ndependencies = ["{needs}"]'
+    )
+    Path("r.txt").write_text("./lib")
+    requirements = readers.read(["r.txt"])
+    package, _ = resolved(requirements)
+    assert "/${TOKEN}/" in package.origin
+    assert download(requirements, package) == "a-1.0-py3-none-any.whl"
+
+
 def test_a_token_that_is_not_set_is_named(locked, monkeypatch):
     monkeypatch.delenv("TOKEN")
     with pytest.raises(Error, match="needs the variable TOKEN, which is not set"):

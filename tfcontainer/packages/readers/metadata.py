@@ -119,16 +119,20 @@ def add_dependencies(
     requirements.read_lines(metadata.constraints, folder, reading, "constraints")
     requirements.read_lines(metadata.overrides, folder, reading, "overrides")
     add_sources(sources, folder, reading)
-    add_options(metadata.options, reading)
+    _add_options(metadata.options, reading)
 
 
 def add_sources_of(library: Metadata, extras: Sequence[str], reading: Reading) -> None:
     """Adds where a local package's own dependencies come from. Its build names them."""
-    add_sources(_chosen_sources(library, extras, ()), library.path.parent, reading)
-    has_main = any(line.startswith("--index-url") for line in reading.requirements.options)
-    add_options(
-        [line for line in library.options if not (has_main and "--index-url" in line.text)], reading
-    )
+    sources = _chosen_sources(library, extras, ())
+    lists = [library.dependencies, *(library.extras.get(canonicalize_name(e), []) for e in extras)]
+    for place, text in (line for lines in lists for line in lines):
+        # Only with a URL as it is written can its credentials be kept out of the lock.
+        direct = re.match(r"\s*([\w.-]+)[^@;]*@\s*(\S*https?://\S+)\s*(?:;(.*))?", text)
+        if direct and ("${" in direct[2] or addresses.public(direct[2]) != direct[2]):
+            name, marker = canonicalize_name(direct[1]), direct[3] or ""
+            sources.append(DeclaredSource(name, place, direct[2], marker=marker))
+    add_sources(sources, library.path.parent, reading)
 
 
 def add_sources(sources: Iterable[DeclaredSource], folder: Path, reading: Reading) -> None:
@@ -148,7 +152,7 @@ def add_sources(sources: Iterable[DeclaredSource], folder: Path, reading: Readin
             result.sources.append(held)
 
 
-def add_options(options: Iterable[Line], reading: Reading) -> None:
+def _add_options(options: Iterable[Line], reading: Reading) -> None:
     for place, text in options:
         _require_address(text.partition(" ")[2], place)
         if text not in reading.requirements.options:
