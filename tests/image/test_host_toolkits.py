@@ -98,3 +98,9 @@ def test_singularityce_judges_by_the_gpu_too(singularity, gpu_image, driver, scr
     command = [*driver.node, singularity, "exec", "--no-privs", "--nv", f"--bind={scratch}:/mnt"]
     env = {"CUDA_HOME": "/mnt", "SINGULARITYENV_SIM_CAPABILITY": 90}
     assert run(*command, gpu_image, "printenv", "CUDA_HOME", env=env).stdout == f"{OWN}\n"
+
+
+def test_judging_leaves_the_programs_input_alone(inside, gpu_image, scratch):
+    toolkit(scratch, "12.8.93")
+    options, env = ["--bind", f"{scratch}:/mnt"], {"CUDA_HOME": "/mnt"}
+    assert inside(gpu_image, "cat", options=options, env=env, input="rows").stdout == "rows"
