@@ -115,7 +115,7 @@ def refused(scratch, monkeypatch, capsys):
 
 @pytest.fixture(scope="module")
 def builds(big, toy_stack, toy_image):
-    """Builds with a package that lacks a GPU; then with broken ones too; then those with --force."""
+    """Builds with a package that lacks a GPU; then with broken ones too; then with --force."""
     folder = big / "imports"
 
     def build(sources, *options, status=0):

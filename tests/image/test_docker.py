@@ -177,7 +177,7 @@ def test_failures_are_named(host, login, base, scratch, tmp_path):
     wrong = servers.logged_in(tmp_path / "wrong", host, password="wrong")
     assert "refuses the login" in failure("push", "debian", f"docker://{host}/lab/tf:2", env=wrong)
     assert "has no image absent" in failure("push", "absent", f"docker://{host}/lab/tf:2")
-    assert "has no" in failure("pull", "--plain-http", f"docker://{host}/lab/tf:9")
+    assert "has no" in failure("pull", "--force", "--plain-http", f"docker://{host}/lab/tf:9")
     assert [(path.name, path.read_text()) for path in scratch.iterdir()] == [("tf.sif", "earlier")]
 
 

@@ -45,6 +45,7 @@ FROM_PYPI = [
     "ruamel.yaml",
     "zope.interface",  # compiled, in a namespace
     "PasteDeploy==2.1.1",  # a namespace by a .pth file
+    "setuptools<81",  # in place of the stack's, for PasteDeploy
     "googleapis-common-protos",  # shares google/ with protobuf
     "backports.tarfile",
     "docutils==0.20.1",  # scripts with #!python

@@ -5,12 +5,13 @@ import json
 from tests.support import packages
 
 PRINT = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
-ONE_LINE = """ a'b "c" $(echo d) `echo e` \\f,g;* #é \\"""
-LINES = f"{ONE_LINE} $HOME\r\n\tsecond\n"
+ONE_LINE = """a'b  "c" (d) \\f,g;* #é \\"""
+LINES = f"{ONE_LINE}\n$(echo e) `echo f` $HOME\r\n\tsecond\n"
 EXPECTED = {
     "FROM_THE_FILE": "1",
     "FILES_TEXT": ONE_LINE,
     "PACKAGES_TEXT": LINES,
+    "PACKAGES_LINE": "$HOME `echo g` ${h}",
     "ACTIVATED": "/opt/tf/share",
     "ACTIVATED_TEXT": LINES,
     "ACTIVATIONS": "x",
@@ -32,6 +33,7 @@ export ACTIVATED_TEXT=$PACKAGES_TEXT
 def write_project(folder, toy_stack):
     """Writes env.yml, and the channel of its one package."""
     fixed = {"PACKAGES_TEXT": LINES, "IN_BOTH": "package", "CUDA_VISIBLE_DEVICES": "0"}
+    fixed["PACKAGES_LINE"] = EXPECTED["PACKAGES_LINE"]
     files = {
         "etc/conda/activate.d/a.sh": _UNRULY_SCRIPT,
         "etc/conda/activate.d/b.sh": _SCRIPT,

@@ -7,7 +7,7 @@ tfc_set_already=$'\n'$(compgen -e)$'\n'
 exec 9>&1 </dev/null >/dev/null 2>&1
 
 tfc_print_exports() {
-    local IFS=$'\n' name value quote="'\\''" crlf=$'\r\'\'\n'
+    local IFS=$'\n' name value quote="'\"'\"'" crlf=$'\r\'\'\n'
     for name in $(compgen -e); do
         case $name in
         CONDA_PREFIX | OLDPWD | _) continue ;;
