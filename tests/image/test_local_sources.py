@@ -1,11 +1,17 @@
 """A user's own folder and wheels, changed between two builds."""
 
 import shutil
+import zipfile
+from contextlib import closing
 
 import pytest
 
 from tests.support import packages
 from tests.support.commands import tfcontainer
+from tfcontainer.build import stack
+from tfcontainer.packages import source_builds, tools
+from tfcontainer.packages.downloads import Downloader
+from tfcontainer.packages.lock import SOURCE, Package
 
 SETUP = """
 from setuptools import setup
@@ -81,3 +87,22 @@ def test_nothing_is_left_in_the_users_folder(rebuilt):
     found = {str(path.relative_to(rebuilt / "lib")) for path in rebuilt.glob("lib/**/*.*")}
     settings = {"setup.py", "pyproject.toml", "MANIFEST.in"}
     assert found == {*settings, "mine/__init__.py", "mine/table.csv", "build/lib/mine/deleted.py"}
+
+
+def test_an_old_setuptools_does_not_pack_a_deleted_module_either(downloads, scratch):
+    files = {
+        "old/setup.py": "import setuptools; setuptools.setup(name='old', packages=['old'])",
+        "old/pyproject.toml": "[build-system]\nrequires = ['setuptools<60', 'wheel']",
+        "old/old/__init__.py": "",
+        "old/build/lib/old/deleted.py": "",
+    }
+    write(scratch, files)
+    (scratch / "work").mkdir()
+    package = Package("old", "0", SOURCE, "", (scratch / "old").as_uri())
+    with (
+        tools.python_for(stack.find("1.15").lock()) as python,
+        closing(Downloader(scratch)) as downloader,
+    ):
+        wheel = source_builds.build_wheel(package, downloader, python, scratch / "work")
+    with zipfile.ZipFile(wheel) as archive:
+        assert [name for name in archive.namelist() if name.endswith(".py")] == ["old/__init__.py"]

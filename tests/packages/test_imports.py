@@ -29,7 +29,7 @@ def installed(tmp_path, monkeypatch):
 def test_which_modules_stand_for_a_distribution(installed):
     modules = installed(
         opencv={"cv2/__init__.py": "", "cv2/gapi/__init__.py": "", "tests/__init__.py": ""},
-        storage={"google/cloud/storage/__init__.py": "", "google/cloud/storage/blob.py": ""},
+        storage={"google/cloud/storage/__init__.py": "", "google/cloud/_storage/__init__.py": ""},
         named={"named.py": "", "helper.py": ""},
         compiled={"fast.cpython-312-x86_64-linux-gnu.so": "", "compiled.libs/libz.so": ""},
         data={"share/table.csv": ""},

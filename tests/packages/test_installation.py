@@ -44,8 +44,8 @@ FROM_PYPI = [
     "Pint==0.24.4",
     "ruamel.yaml",
     "zope.interface",  # compiled, in a namespace
-    "PasteDeploy==2.1.1",  # a namespace by a .pth file
-    "setuptools<81",  # in place of the stack's, for PasteDeploy
+    "zc.lockfile==2.0",  # a namespace by a .pth file
+    "setuptools<81",  # in place of the stack's
     "googleapis-common-protos",  # shares google/ with protobuf
     "backports.tarfile",
     "docutils==0.20.1",  # scripts with #!python

@@ -18,8 +18,13 @@ Execute = Callable[[Sequence[str]], process.Result]
 
 SECONDS = 120
 _NAMES_SHOWN = 8
-# A second loading fails, and nearly every freeze lists it.
-_LOADED_BY_TENSORFLOW = "tensorflow-io-gcs-filesystem"
+# Nearly every freeze lists these, but only TensorFlow imports them. Loading the first twice fails.
+_PARTS_OF_TENSORFLOW = (
+    "tensorflow-io-gcs-filesystem",
+    "tensorflow-estimator",
+    "tf-estimator-nightly",
+    "tensorboard-plugin-wit",
+)
 _EXCUSES = {
     Kind.NEEDS_GPU: "It needs a GPU, so it may import on a GPU node.",
     Kind.UNDECIDED: "This machine may be too busy or too small to tell. Try the import in a job.",
@@ -57,7 +62,7 @@ def asked_for(requirements: UserRequirements, lock: Lock) -> list[str]:
     if "" in names:  # a bare path or URL
         names += [package.name for package in lock.pypi if package.origin]
     wanted = (name for name in names if name and not core.role(name) and not cuda.is_wheel(name))
-    return [name for name in dict.fromkeys(wanted) if name != _LOADED_BY_TENSORFLOW]
+    return [name for name in dict.fromkeys(wanted) if name not in _PARTS_OF_TENSORFLOW]
 
 
 def of_python(execute: Execute) -> ImportCheck:

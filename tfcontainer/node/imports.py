@@ -27,9 +27,7 @@ from typing import NamedTuple
 MARK = "imports: "
 """Starts the one line of output, which maps each name to its `Failure`, or to null."""
 # Some wheels put these beside their own package by mistake.
-_STRAY_MODULES = re.compile(
-    r"_.*|tests?|testing|docs?|examples?|benchmarks?|scripts?|setup|conftest"
-)
+_STRAY_MODULES = re.compile(r"tests?|testing|docs?|examples?|benchmarks?|scripts?|setup|conftest")
 _MOST_MODULES = 3
 _MOST_CAUSES = 10
 _WORK_AT_TOP_LEVEL = re.compile(
@@ -95,10 +93,11 @@ def _requirements(info: Path) -> list[str]:
 
 def _main_modules(name: str, top_level: list[str], site_packages: Path) -> list[str]:
     """Returns the modules that stand for a distribution."""
-    same_name = [module for module in top_level if _normalised(module) == name]
+    public = [module for module in top_level if "._" not in f".{module}"]
+    same_name = [module for module in public if _normalised(module) == name]
     if same_name:
         return same_name
-    modules = [module for module in top_level if not _STRAY_MODULES.fullmatch(module)]
+    modules = [module for module in public if not _STRAY_MODULES.fullmatch(module)]
     # As yaml is of PyYAML, and dateutil of python-dateutil.
     bare_name = re.sub(r"^(python-|py-?)|-(python|py)$", "", name)
     if bare_name in map(_normalised, modules):

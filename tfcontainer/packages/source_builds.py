@@ -1,18 +1,25 @@
 """Builds a wheel on the host, for a package that comes as source."""
 
 import os
+import shutil
 import tarfile
 import zipfile
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import tomli
 import uv
+from packaging.requirements import Requirement
 
+from tfcontainer.common.versions import numbers
 from tfcontainer.host import process
 from tfcontainer.packages import addresses, git_logins, settings
 from tfcontainer.packages.downloads import Download, Downloader
 from tfcontainer.packages.lock import Package
+
+_OUT_OF_TREE_SETUPTOOLS = (65, 4)
+"""The first release that reads DIST_EXTRA_CONFIG."""
 
 
 def build_wheel(package: Package, downloader: Downloader, python: Path, folder: Path) -> Path:
@@ -27,7 +34,10 @@ def build_wheel(package: Package, downloader: Downloader, python: Path, folder: 
         source = _clone(address.removeprefix("git+"), folder / "source")
     else:
         source = Path(unquote(urlsplit(address).path))
-        env |= _out_of_tree(source / subdirectory, folder)
+        if _needs_old_setuptools(source / subdirectory):
+            source = _copy_without_leftovers(source, folder / "source")
+        else:
+            env |= _out_of_tree(source / subdirectory, folder)
 
     env |= settings.for_uv()
     env |= {"UV_CACHE_DIR": str(folder / "cache")}
@@ -49,6 +59,33 @@ def _run(command: process.Command, env: dict[str, str], cwd: Path | None = None)
     """Runs a program, and takes the values of the user's ${VARIABLES} out of what it prints."""
     result = process.run(command, env=env, cwd=cwd)
     return replace(result, output=addresses.without_values(result.output))
+
+
+def _needs_old_setuptools(project: Path) -> bool:
+    """Whether the project is built by a setuptools that can only work in the project's folder."""
+    try:
+        settings = tomli.loads((project / "pyproject.toml").read_text(encoding="utf-8"))
+        requirements = [Requirement(line) for line in settings["build-system"]["requires"]]
+    except (OSError, ValueError, KeyError, TypeError):  # if the file is wrong, uv will say how
+        return False
+    for requirement in requirements:
+        if requirement.name.lower() != "setuptools":
+            continue
+        for limit in requirement.specifier:
+            is_upper_limit = limit.operator in ("<", "<=", "==", "~=")
+            if is_upper_limit and numbers(limit.version)[:2] <= _OUT_OF_TREE_SETUPTOOLS:
+                return True
+    return False
+
+
+def _copy_without_leftovers(project: Path, copy: Path) -> Path:
+    def leftovers(folder: str, names: list[str]) -> list[str]:
+        if Path(folder) == copy.parent:  # the cache may be in the project
+            return names
+        is_top = "setup.py" in names or "pyproject.toml" in names
+        return [name for name in names if name.endswith(".sif") or (is_top and name == "build")]
+
+    return shutil.copytree(project, copy, symlinks=True, ignore=leftovers)
 
 
 def _out_of_tree(project: Path, folder: Path) -> dict[str, str]:
