@@ -125,6 +125,8 @@ def test_a_data_folder_is_installed_however_it_is_spelt(packed, tmp_path, folder
         "opt/tf/lib/python3.7/site-packages/fast.so",
         "opt/tf/include/python3.7m/my-tool/tool.h",
     }
+    record = next(entry for path, entry in files.items() if path.endswith("/RECORD"))
+    assert b"../../../include/python3.7m/my-tool/tool.h," in record.read()
 
 
 @pytest.mark.parametrize("old", [False, True])

@@ -87,7 +87,7 @@ FROM_CONDA = [
 # Paths under /opt/tf.
 NOT_COMPARED = [
     *("*/__pycache__/*", "*.dist-info/INSTALLER", "*.dist-info/RECORD"),
-    *("x86_64-conda-linux-gnu/sysroot/*", "bin/pip3.*"),
+    *("x86_64-conda-linux-gnu/sysroot/*", "bin/x86_64-conda-linux-gnu.cfg", "bin/pip3.*"),
 ]
 ONLY_THE_INSTALLERS = [
     *("conda-meta/*", "*.dist-info/REQUESTED", "*.dist-info/direct_url.json"),
@@ -124,7 +124,7 @@ class Installers:
         (folder / "hosts-opt").mkdir()
         for other in {path.name for path in Path("/opt").iterdir()} - {"tf"}:
             (folder / "opt" / other).symlink_to(folder / "hosts-opt" / other)
-        settings = ["compile_pyc", "register_envs"]
+        settings = ["auto_activate", "compile_pyc", "register_envs"]
         (folder / "condarc").write_text("".join(f"{name}: false\n" for name in settings))
         self.env = {
             "CONDA_PKGS_DIRS": folder / "packages",

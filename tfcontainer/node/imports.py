@@ -135,7 +135,8 @@ def _normalised(name: str) -> str:
 
 def _failure_of(error: BaseException) -> Failure:
     """Judges by all of a chain of exceptions, each with the line that raised it."""
-    messages, evidence = [], []
+    messages: list[str] = []
+    evidence = []
     cause: BaseException | None = error
     while cause and len(messages) < _MOST_CAUSES:
         text = "".join(traceback.format_exception_only(type(cause), cause))

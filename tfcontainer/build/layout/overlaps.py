@@ -12,7 +12,7 @@ from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.host.wording import first_few
 from tfcontainer.packages import core
-from tfcontainer.packages.destination import for_python
+from tfcontainer.packages.destination import PYTHON_HEADERS, for_python
 
 _PATHS_SHOWN = 3
 
@@ -50,7 +50,12 @@ def _placed(package: FileTable, installed: FileTable, python: str) -> FileTable:
     """Returns a package's files by their paths in the image, through links to folders."""
     folders: dict[str, str] = {}
     placed = {}
+    has_headers = any(path.startswith(PYTHON_HEADERS) for path in package)
     for path, entry in package.items():
+        if has_headers and path.endswith(".dist-info/RECORD"):
+            headers = for_python(PYTHON_HEADERS, python)
+            record = entry.read().replace(PYTHON_HEADERS.encode(), headers.encode())
+            entry = Entry.of(record, owner=entry.owner)
         folder, name = posixpath.split(IN_PREFIX + for_python(path, python))
         if folder not in folders:
             real = follow(installed, folder)
