@@ -10,6 +10,7 @@ import pytest
 from tests.support import packages, servers, variables
 from tests.support.commands import need, run, tfcontainer
 from tests.support.variables import EXPECTED, PRINT
+from tfcontainer.formats import docker as docker_format
 from tfcontainer.formats import labels
 
 TAG = "tfcontainer:toy"
@@ -211,3 +212,8 @@ def test_the_gpu_image_lists_the_simulated_gpu(engine, driver):
     assert "OK: 1 GPU" in docker_run(*mounts, "tfcontainer:2.22", "check", "--quick").stdout
     flags = docker_run("--entrypoint=printenv", "tfcontainer:2.22", "XLA_FLAGS").stdout
     assert flags == "--xla_gpu_cuda_data_dir=/opt/tf/cuda\n"
+
+
+def test_a_gpu_images_xla_flags_keep_the_data_folder():
+    environment = docker_format._environment({"XLA_FLAGS": "--a=1"}, gpu=True)
+    assert environment["XLA_FLAGS"] == "--a=1 --xla_gpu_cuda_data_dir=/opt/tf/cuda"
