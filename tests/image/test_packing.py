@@ -125,6 +125,8 @@ def test_a_data_folder_is_installed_however_it_is_spelt(packed, tmp_path, folder
         "opt/tf/lib/python3.7/site-packages/fast.so",
         "opt/tf/include/python3.7m/my-tool/tool.h",
     }
+    record = next(entry for path, entry in files.items() if path.endswith("/RECORD"))
+    assert b"../../../include/python3.7m/my-tool/tool.h," in record.read()
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -144,7 +146,7 @@ def test_the_format_number_changes_with_what_a_package_gives(packed, tmp_path):
     """If this fails, caches have segments that a build must not use: raise SEGMENT_FORMAT."""
     archives = [packages.wheel(tmp_path, "mine", files=WHEEL), conda_package(tmp_path)]
     digests = [table.digest(packed(archive))[7:19] for archive in archives]
-    assert (SEGMENT_FORMAT, *digests) == (1, "4542a634c31d", "ea96ed88dc50")
+    assert (SEGMENT_FORMAT, *digests) == (2, "107299e11b9a", "ea96ed88dc50")
 
 
 @given(st.lists(st.sampled_from([b"\0", b"x", b"/", PLACEHOLDER.encode()])).map(b"".join))
