@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import signals, toy
+from tests.support import machine, signals, toy
 from tests.support.caches import alone
 from tests.support.commands import run, tfcontainer
 from tests.support.debian import bootstrap
@@ -102,21 +102,10 @@ def store(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(store):
-    """An empty cache, and nothing of the machine's own CUDA or Slurm job."""
+    """An empty cache, and nothing of the site's own."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in os.environ:
-            if name.startswith(
-                (
-                    "SLURM_",
-                    "SBATCH_",
-                    "CUDA_",
-                    "XLA_",
-                    "TFCONTAINER_SHARED",
-                    "APPTAINER",
-                    "SINGULARITY",
-                )
-            ):
-                patch.delenv(name)
+        patch.setenv("PATH", os.environ["PATH"] + ":/usr/sbin:/sbin")
+        machine.hide_site(patch, os.environ[SHARED])
         patch.setenv("TFCONTAINER_CACHE", str(store / "cache"))
         patch.setenv("XDG_STATE_HOME", str(Path(os.environ[SHARED], "state")))
         patch.setenv("NO_GCE_CHECK", "true")
@@ -124,7 +113,6 @@ def environment(store):
         patch.setenv("TFCONTAINER_SITE", "generic")
         # Apptainer binds these by itself, so tests of the launcher's own binds could not fail.
         patch.setenv("APPTAINER_NO_MOUNT", "tmp,cwd")
-        patch.setenv("PATH", os.environ["PATH"] + ":/usr/sbin:/sbin")
         yield
 
 

@@ -65,7 +65,8 @@ def old(big, downloads):
 def inv(scratch):
     """Runs `./inv build` in a checkout, with only the given programs and a few others on PATH."""
     checkout, path = scratch / "a checkout", scratch / "bin"
-    shutil.copytree(ROOT / "tfcontainer", checkout / "tfcontainer")
+    being_written = shutil.ignore_patterns("__pycache__")  # by the other workers
+    shutil.copytree(ROOT / "tfcontainer", checkout / "tfcontainer", ignore=being_written)
     shutil.copy(ROOT / "inv", checkout)
     (checkout / "pyproject.toml").write_text(PROJECT)
     (checkout / "tasks.py").write_text(TASKS)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import uv
 
+from tests.support import machine
 from tests.support.commands import ROOT, TFCONTAINER, need, run
 from tfcontainer.formats import labels
 
@@ -54,7 +55,7 @@ def install(requirement, folder, home, user):
     need(python, install="python3")
     run(*UV, "venv", f"--python={python}", folder)
     run(*UV, "pip", "install", "--link-mode=copy", f"--python={folder}", requirement)
-    path = f"{folder}/bin:/usr/bin:/bin"
+    path = f"{folder}/bin:{machine.without_site_programs('/usr/bin:/bin', folder)}"
     env = {"HOME": home, "XDG_CACHE_HOME": "", "TFCONTAINER_CACHE": "", "PATH": path}
     return lambda *arguments: run("tfcontainer", *arguments, cwd=home, env=env, **user)
 

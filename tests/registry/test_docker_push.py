@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support import servers
+from tests.support.commands import need
 from tests.support.registries import IDENTITY_TOKEN, Reply, error, hang_up
 from tfcontainer.registry import docker_push
 from tfcontainer.registry.reference import Reference
@@ -15,6 +16,7 @@ from tfcontainer.runtime import engine
 
 @pytest.fixture(scope="module")
 def image(big, downloads):
+    need("docker", install="docker.io")
     with servers.docker_engine(big / "pusher") as address, pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", address)
         files = 'tar -C "$0" -c daemon.json | docker import - small'

@@ -128,8 +128,13 @@ def test_what_ends_a_push_is_named(push, front, earlier, step, fault, message):
 
 
 def test_a_registry_that_falls_silent(pull, front, earlier, monkeypatch):
-    monkeypatch.setattr(client, "STALL_SECONDS", 1)
-    front.fail("^store", *[cut(0)] * (retry.TRIES - 1), registries.silence(0))
+    def cut_and_lose_patience(exchange):
+        """Only for the last try, since a busy machine may hold up any other for a second."""
+        monkeypatch.setattr(client, "STALL_SECONDS", 1)
+        cut(0)(exchange)
+
+    cuts = [cut(0)] * (retry.TRIES - 2)
+    front.fail("^store", *cuts, cut_and_lose_patience, registries.silence(0))
     assert re.search("error: .* nothing moves for 1 s", pull(status=1).err)
 
 

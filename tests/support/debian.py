@@ -1,6 +1,7 @@
 """Things from the machine's own Debian mirror."""
 
 import os
+import platform
 
 import pytest
 
@@ -9,21 +10,26 @@ from tests.support.commands import need, run
 
 def _own_source():
     """This machine's Debian release, and its mirror."""
+    if platform.freedesktop_os_release()["ID"] != "debian":
+        pytest.skip("needs Debian, for its packages")
     targets = ["apt-get", "indextargets", "--format=$(RELEASE) $(REPO_URI)", "Component: main"]
-    rows = map(str.split, run(*targets).stdout.splitlines())
-    return next(row for row in rows if "-" not in row[0])
+    for line in run(*targets).stdout.splitlines():
+        release, mirror = line.split()
+        if "-" not in release:  # as the releases of updates have
+            return release, mirror
+    return pytest.skip("needs Debian's list of packages: apt-get update")
 
 
 def bootstrap(root, packages="python3-minimal,libpython3-stdlib"):
     """A small Debian of this machine's release."""
     if not root.exists():
-        _mmdebstrap("minbase", _own_source()[0], packages, root)
+        _mmdebstrap("minbase", packages, root)
     return root
 
 
 def unpack(package, folder):
     """For a package that cannot be installed beside another that the tests need."""
-    need("apt-get", "dpkg", install="apt")
+    _own_source()  # which skips unless apt can download
     folder.mkdir()
     run("apt-get", "download", package, cwd=folder)
     run("dpkg", "--extract", next(folder.glob("*.deb")), folder)
@@ -32,13 +38,14 @@ def unpack(package, folder):
 
 def extract(release, packages, root):
     """The files of a Debian release's packages, and of those that they need. Nothing is set up."""
-    _mmdebstrap("extract", release, ",".join(packages), root)
+    _mmdebstrap("extract", ",".join(packages), root, release)
     return root
 
 
-def _mmdebstrap(variant, release, packages, root):
+def _mmdebstrap(variant, packages, root, release=None):
     need("mmdebstrap", install="mmdebstrap debian-archive-keyring")
     if os.getuid():
         pytest.skip("mmdebstrap needs root")
     options = [f"--variant={variant}", f"--include={packages}", "--dpkgopt=force-unsafe-io"]
-    run("unshare", "--mount", "mmdebstrap", *options, release, root, _own_source()[1])
+    own_release, mirror = _own_source()
+    run("unshare", "--mount", "mmdebstrap", *options, release or own_release, root, mirror)

@@ -18,6 +18,7 @@ import pytest
 from tests.support import debian
 from tests.support.caches import alone
 from tests.support.commands import TFCONTAINER, need, run, until
+from tests.support.machine import SLURM_CLIENTS
 
 RELEASES = {"24.11": "trixie", "22.05": "bookworm"}
 PACKAGES = ["slurmctld", "slurmd", "slurm-client", "munge"]
@@ -83,6 +84,7 @@ StorageUser=root
 
 INIT = """\
 set -e
+PATH=/usr/sbin:/usr/bin:$PATH
 mount -t overlay overlay -o "lowerdir=$0/usr:/usr" /usr
 # Slurm would try the plugins of any Slurm that this machine has.
 mount --bind "$0"/usr/lib/*/slurm-wlm /usr/lib/*/slurm-wlm
@@ -125,7 +127,7 @@ class Cluster:
     """The cluster `test`, with two nodes. With accounting, there is also `other`, with one."""
 
     def __init__(self, folder, store, driver, version, *, accounting):
-        need("ip", "nsenter", install="iproute2 util-linux")
+        need("ip", "ss", "ps", "pgrep", install="iproute2 procps")
         if os.getuid():
             pytest.skip("starting Slurm's daemons needs root")
         self.folder, self.version, self.accounting = folder, version, accounting
@@ -136,7 +138,11 @@ class Cluster:
                 for program in tree.glob("usr/sbin/*-wlm"):  # Debian's scripts make these links
                     program.with_name(program.stem.removesuffix("-wlm")).symlink_to(program.name)
         self._configure()
-        self._settings = ["env", f"SLURM_CONF={folder}/slurm.conf"]
+        # A site's Slurm in /usr/bin takes that folder off PATH, and so these programs too.
+        (clients := folder / "bin").mkdir()
+        for name in SLURM_CLIENTS:
+            (clients / name).symlink_to(f"/usr/bin/{name}")
+        self._settings = ["env", f'-SPATH="${{PATH}}:{clients}"', f"SLURM_CONF={folder}/slurm.conf"]
         # Each of these clusters is called `test`, so each needs its own history of jobs.
         self._settings.append(f"XDG_STATE_HOME={folder}/user-state")
         namespaces = ["unshare", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
