@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import caches, packages
 from tests.support.commands import TFCONTAINER, run
+from tests.support.images import earlier_image
 from tests.support.signals import SIGNALS, interrupt, raising
 from tfcontainer.host import parallel, paths, process
 from tfcontainer.runtime import apptainer
@@ -20,7 +21,7 @@ def test_signals_while_apptainer_is_installed(toy_stack, scratch, monkeypatch):
     monkeypatch.setenv("TFCONTAINER_CACHE", str(scratch / "cache"))
     image = scratch / "output/tf.sif"
     image.parent.mkdir()
-    image.write_text("earlier")
+    earlier_image(image)
     build = [*TFCONTAINER, "build", f"--stack={toy_stack}"]
     for number in SIGNALS:
         interrupt(build, "Installing Apptainer", number, image.parent)
@@ -39,7 +40,7 @@ def test_every_signal_at_every_stage_and_then_two_builds_at_once(
     folder.mkdir()
 
     def interrupt_at(*stages, options=()):
-        (folder / "tf.sif").write_text("earlier")
+        earlier_image(folder / "tf.sif")
         for stage in stages:
             for number in SIGNALS:
                 interrupt([*build, *options], stage, number, folder)

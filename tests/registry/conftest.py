@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import registries, servers
 from tests.support.commands import run
+from tests.support.images import earlier_image
 from tfcontainer import cli
 from tfcontainer.host import paths
 from tfcontainer.registry import retry
@@ -72,7 +73,7 @@ def front(registry, user):
 @pytest.fixture
 def earlier(user):
     """An earlier tf.sif, which must be all that the working folder holds afterwards."""
-    (user.work / "tf.sif").write_text("earlier")
+    earlier_image(user.work / "tf.sif")
     yield user.work
     assert [(p.name, p.read_text()) for p in user.work.iterdir()] == [("tf.sif", "earlier")]
 

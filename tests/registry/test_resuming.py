@@ -13,6 +13,7 @@ import pytest
 
 from tests.support import registries
 from tests.support.commands import TFCONTAINER, run, until
+from tests.support.images import earlier_image
 from tests.support.registries import Reply, altered, cut, silence
 from tests.support.signals import SIGNALS
 from tfcontainer.host import cache, paths
@@ -87,7 +88,7 @@ def test_the_next_run_goes_on(abandoned, pull, front, size):
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_the_run_after_a_signal_goes_on(held_pull, pull, front, user, size, number):
-    (user.work / "tf.sif").write_text("earlier")
+    earlier_image(user.work / "tf.sif")
     with held_pull() as process:
         process.send_signal(number)
         process.wait()
@@ -180,12 +181,13 @@ def test_what_is_kept_is_shown_and_cleaned(abandoned, command):
 
 
 def test_a_pull_deletes_what_was_given_up_long_ago(command, front, published):
-    old, recent = cache.pulls() / "old", cache.pulls() / "recent"
-    for file in (old, recent):
+    old, recent, users = (cache.pulls() / name for name in ("a" * 64, "b" * 64, "notes.txt"))
+    for file in (old, recent, users):
         file.touch()
-    os.utime(old, (0, 0))
+    for file in (old, users):
+        os.utime(file, (0, 0))
     command("pull", "--plain-http", f"oras://{front.host}/lab/tf:1")
-    assert kept() == [recent]
+    assert sorted(kept()) == [recent, users]
 
 
 def test_two_pulls_at_once_share_the_download(held_pull, pull_command, front, user, small_sif):
@@ -217,19 +219,24 @@ def test_two_pulls_at_once_where_there_are_no_locks(held_pull, pull, user, small
 
 
 def test_cleaning_leaves_a_running_pull_alone(held_pull, command, user, small_sif):
-    (apptainer := paths.cache_folder("apptainer-1")).joinpath("bin").mkdir()
+    (apptainer := paths.cache_folder(f"apptainer-{'a' * 12}") / "bin").mkdir()
+    apptainer.with_name(cache.LISTING).write_text("bin")
     with held_pull() as process:
         using = [*kept(), *paths.private_folder("tmp").glob(".pull.*"), apptainer]
-        (rubbish := paths.private_folder("tmp") / "rubbish").touch()
+        with paths.temporary("killed") as rubbish:
+            pass
+        rubbish.mkdir()
+        (rubbish / ".in-use").touch()
         assert "which a build or a pull may be using" in command("cache", "--clean", "--all").err
-        assert ([path.exists() for path in using], rubbish.exists()) == ([True] * 3, False)
+        assert [path.exists() for path in using] == [True] * 3
+        assert not rubbish.exists()
     assert process.returncode == 0
     assert (user.work / "tf.sif").read_bytes() == small_sif.read_bytes()
 
 
 def test_cleaning_gives_another_hosts_pull_a_day(command):
     """Its lock may not show on this host."""
-    old, recent = (paths.private_folder("tmp") / f".pull.{n}.login2.partial" for n in "ab")
+    old, recent = (paths.private_folder("tmp") / f".pull.{n * 8}.login2.partial" for n in "ab")
     for folder in (old, recent):
         folder.mkdir()
         (folder / ".in-use").touch()

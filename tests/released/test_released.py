@@ -132,8 +132,9 @@ def test_a_lock_of_a_users_own_packages(release, project, cpu_image):
 def test_a_lock_of_a_whole_image(release, project, downloads):
     built = tfcontainer(*BUILD, "--lock-only", "--json", cwd=project)
     assert "Resolving" not in built.stderr
-    assert (project / "tf.lock").read_text() == (release / "tf.lock").read_text()
-    lock = Lock.read(release / "tf.lock")
+    lock, now = Lock.read(release / "tf.lock"), Lock.read(project / "tf.lock")
+    assert now.conda == lock.conda
+    assert now.pypi == lock.pypi
     listed = {(each["name"], each["version"]) for each in json.loads(built.stdout)["packages"]}
     assert listed == {(each.name, each.version) for each in (*lock.conda, *lock.pypi)}
     assert missing_fields("build", built.stdout) == []

@@ -2,6 +2,14 @@
 
 import json
 
+from tfcontainer.build import output
+
+
+def earlier_image(path):
+    """A file that a build or a pull may replace, as it would one that an earlier pull left."""
+    path.write_text("earlier")
+    output.remember_pulled(path)
+
 
 def folder_image(path, **labels):
     (path / ".singularity.d/env").mkdir(parents=True)

@@ -91,7 +91,7 @@ def _pack(folder, name, version, files):
 def _entry(tree, path):
     file = tree / path
     if file.is_symlink():
-        return {"_path": path, "path_type": "softlink"}
+        return {"_path": path, "path_type": "softlink", "size_in_bytes": 0}
     size, sha256 = file.stat().st_size, paths.sha256(file)
     return {"_path": path, "path_type": "hardlink", "size_in_bytes": size, "sha256": sha256}
 
