@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support import servers
-from tests.support.commands import need
+from tests.support.commands import need, run
 from tests.support.registries import IDENTITY_TOKEN, Reply, error, hang_up
 from tfcontainer.registry import docker_push
 from tfcontainer.registry.reference import Reference
@@ -37,6 +37,37 @@ def test_a_push_outlasts_a_rate_limit_an_outage_and_a_cut(
     pinned = f"docker://{front.host}/lab/docker@{printed.out.split()[-1]}"
     command("pull", "--plain-http", "--format=sandbox", pinned)
     assert (user.work / "tf.sandbox/daemon.json").read_text() == "{}"
+
+
+def new_image(name, instruction):
+    """Makes an image with no files, and returns its id."""
+    empty_tar = "\0" * 1024
+    return run(
+        "docker", "import", "--change", instruction, "-", name, input=empty_tar
+    ).stdout.strip()
+
+
+def names():
+    return {name for each in engine.client().images.list() for name in each.tags}
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_users_image_that_has_the_address_as_its_name_keeps_it(command, front, image, status):
+    name = f"{front.host}/lab/taken:{status}"
+    users = new_image(name, "LABEL owner=ada")
+    before = names()
+    if status:
+        front.fail("PUT .*/manifests/", error(403, "DENIED"), forever=True)
+    command("push", image, f"docker://{name}", status=status)
+    assert engine.client().images.get(name).id == users
+    assert names() == before
+
+
+def test_an_earlier_image_of_ours_gives_that_name_up(command, front, image):
+    name = f"{front.host}/lab/renewed:1"
+    new_image(name, "LABEL tfcontainer.stack=2.22")
+    command("push", image, f"docker://{name}")
+    assert engine.client().images.get(name) == engine.client().images.get(image)
 
 
 @pytest.mark.parametrize(

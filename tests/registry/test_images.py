@@ -12,7 +12,7 @@ import tarfile
 import pytest
 
 from tests.support import servers
-from tests.support.commands import refusal, run
+from tests.support.commands import TFCONTAINER, need, refusal, run
 from tests.support.registries import OCI, Front, Reply, cut, digest
 from tfcontainer.build import base
 from tfcontainer.formats import labels
@@ -152,6 +152,23 @@ def test_a_docker_images_pull_goes_on_in_the_next_run(
     command(*words)
     assert (user.work / "tf.sandbox/noise").read_bytes() == NOISE
     assert front.downloaded == docker_image
+
+
+def test_no_credential_is_in_a_programs_arguments_or_in_a_file(
+    front, docker_image, with_apptainer, user, tmp_path
+):
+    need("strace", install="strace")
+    (user.home / ".docker/config.json").unlink()
+    login = {"APPTAINER_DOCKER_USERNAME": servers.USER}
+    login["APPTAINER_DOCKER_PASSWORD"] = servers.PASSWORD
+    trace = ["strace", "--follow-forks", "--seccomp-bpf", "--trace=execve", "--string-limit=99999"]
+    pull = ["pull", "--plain-http", "--format=sandbox", f"docker://{front.host}/public/os:1"]
+    run(*trace, f"--output={tmp_path}/trace", *TFCONTAINER, *pull, env=login)
+    assert '"build", "--sandbox"' in (tmp_path / "trace").read_text()
+    basic = front.seen("^token")[0].headers["Authorization"].removeprefix("Basic ")
+    secrets = "\n".join([servers.PASSWORD, basic, "signature=sealed", *front.tokens])
+    # The folder has the trace, the image, the home folder and the cache.
+    assert run("grep", "-rlF", "-f-", tmp_path, input=secrets, status=1).stdout == ""
 
 
 def test_a_base_is_pulled_with_the_same_patience(front, docker_image, with_apptainer, user, waits):

@@ -181,6 +181,21 @@ def test_an_upload_is_not_repeated_when_only_its_receipt_is_lost(push, front, sm
     assert front.uploaded == len(b"{}") + small_sif.stat().st_size
 
 
+def test_a_sif_that_is_rebuilt_during_its_push_arrives_as_it_was(command, front, small_sif, user):
+    image, address = user.home / "tf.sif", f"oras://{front.host}/lab/rebuilt:1"
+    image.write_bytes(small_sif.read_bytes())
+
+    def rebuild(reply):
+        image.unlink()
+        image.write_text("the next build")
+        return reply
+
+    front.fail("HEAD", registries.altered(rebuild))
+    command("push", "--plain-http", image, address)
+    command("pull", "--plain-http", address)
+    assert (user.work / "tf.sif").read_bytes() == small_sif.read_bytes()
+
+
 def test_a_token_that_expires_during_a_push(push, front, waits, small_sif):
     expire = registries.altered(lambda reply: front.expire_tokens() or reply)
     front.fail("PATCH", None, expire)

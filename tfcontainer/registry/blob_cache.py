@@ -5,7 +5,6 @@ own offsets, so two pulls do each other no harm even where the file system has n
 """
 
 import errno
-import hashlib
 import os
 import re
 import shutil
@@ -21,7 +20,7 @@ from tfcontainer.host import cache, paths, progress
 from tfcontainer.host.errors import Error
 from tfcontainer.registry import failures
 from tfcontainer.registry.client import BLOCK_BYTES, Client
-from tfcontainer.registry.manifest import Descriptor
+from tfcontainer.registry.manifest import Descriptor, digest_of_file
 from tfcontainer.registry.retry import FEW_TRIES, TemporaryError, with_retries
 
 MAX_AGE_DAYS = 14
@@ -91,7 +90,7 @@ def _download_and_verify(
         with_retries(
             lambda: _fetch_rest(client, blob, file, report), bytes_done=lambda: _size(file)
         )
-        if (digest := _digest(file)) == blob.digest:
+        if (digest := digest_of_file(file)) == blob.digest:
             return
         file.truncate(0)
         if not is_last:
@@ -155,14 +154,6 @@ def _body_offset(response: requests.Response, blob: Descriptor) -> int | None:
 
 def _size(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size
-
-
-def _digest(file: BinaryIO) -> str:
-    hashed = hashlib.sha256()
-    file.seek(0)
-    while block := file.read(BLOCK_BYTES):
-        hashed.update(block)
-    return f"sha256:{hashed.hexdigest()}"
 
 
 def _copy(file: BinaryIO, destination: Path) -> None:

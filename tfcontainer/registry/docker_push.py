@@ -5,9 +5,12 @@ The engine reports a failure only as text, so its cause is found by the engine's
 
 import logging
 import re
-from collections.abc import Iterable
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from tfcontainer.common.labels import own_labels
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.registry import credentials, failures
@@ -21,8 +24,8 @@ _log = logging.getLogger(__name__)
 
 def push(image: str, reference: Reference) -> str:
     """Pushes the image and returns its manifest's digest. A retry sends only the missing layers."""
-    engine.tag(image, reference.name)
-    with progress.step(f"Pushing {image}") as report:
+    with _keeping_users_image(reference.name), progress.step(f"Pushing {image}") as report:
+        engine.tag(image, reference.name)  # the engine pushes an image only to its own name
 
         def attempt() -> str:
             login = credentials.find(reference.host)
@@ -36,6 +39,22 @@ def push(image: str, reference: Reference) -> str:
             return digest
 
         return with_retries(attempt)
+
+
+@contextmanager
+def _keeping_users_image(name: str) -> Iterator[None]:
+    """If an image that tfcontainer did not build has this name, it has it again after the block."""
+    labels = engine.labels(name)
+    if labels is None or own_labels(labels):
+        yield
+        return
+    spare_name = f"tfcontainer-kept:{secrets.token_hex(6)}"  # with no name, it could be pruned
+    engine.tag(name, spare_name)
+    try:
+        yield
+    finally:
+        engine.tag(spare_name, name)
+        engine.remove(spare_name)
 
 
 def follow(events: Iterable[dict[str, Any]], report: progress.Report) -> str | None:

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from tfcontainer.host.errors import Error
 from tfcontainer.registry import failures
-from tfcontainer.registry.client import Client
+from tfcontainer.registry.client import BLOCK_BYTES, Client
 from tfcontainer.registry.retry import with_retries
 from tfcontainer.runtime import engine, sif
 
@@ -29,6 +29,15 @@ _ARCHES = {go_name: arch for arch, go_name in engine.ARCHES.items()}
 
 def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def digest_of_file(file: BinaryIO) -> str:
+    """Takes the open file, since a build or another pull may give its name to a new one."""
+    hashed = hashlib.sha256()
+    file.seek(0)
+    while block := file.read(BLOCK_BYTES):
+        hashed.update(block)
+    return f"sha256:{hashed.hexdigest()}"
 
 
 @dataclass(frozen=True)

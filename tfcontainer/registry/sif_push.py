@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 
 import requests
 
-from tfcontainer.host import paths, progress
+from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.registry import failures, manifest
 from tfcontainer.registry.client import BLOCK_BYTES, Client
@@ -37,7 +37,7 @@ def push_sif(image: Path, reference: Reference, *, plain_http: bool) -> str:
     ):
         # First, so that a wrong login or address shows before gigabytes are read.
         _Upload(client, config, io.BytesIO(_CONFIG), lambda position: None).run()
-        size, digest = file.seek(0, io.SEEK_END), f"sha256:{paths.sha256(image)}"
+        size, digest = file.seek(0, io.SEEK_END), manifest.digest_of_file(file)
         layer = Descriptor(manifest.SIF_LAYER, size, digest, title=image.name)
         _Upload(client, layer, file, lambda position: report(position, size)).run()
         return _put_manifest(client, config, layer)
