@@ -18,7 +18,7 @@ NOBODY = 65534
 
 @pytest.fixture(scope="module")
 def user():
-    """Keywords for `run`. The strict umask must not reach the image."""
+    """Keywords for `run`. The strict umask must hold for the image, and not for its files."""
     return {"umask": 0o077} | (
         {} if os.getuid() else {"user": NOBODY, "group": NOBODY, "extra_groups": []}
     )
@@ -74,7 +74,7 @@ def test_a_wheel_builds_a_sif(repository, scratch, home, user, toy_stack, toy_im
     image = home / "tf.sif"
     # From another empty cache, at another path and time, as another user with another umask.
     assert labels.read(image).own == labels.read(toy_image).own
-    assert image.stat().st_mode & 0o444 == 0o444
+    assert image.stat().st_mode & 0o777 == 0o700
     assert labels.read(image).compression == "gzip"
     assert image.stat().st_nlink == 1  # no cache leads to it
 
@@ -87,5 +87,5 @@ def test_a_git_url_builds_a_folder(repository, scratch, home, user, toy_stack):
     assert "Verified:" in summary
     assert tfcontainer("run", "tf.sandbox", "--", "id", "-u").stdout.strip() != "0"
     image = Path(home, "tf.sandbox")
-    assert run("find", image, "!", "-type", "l", "!", "-perm", "-o=r").stdout == ""
+    assert run("find", image, "-mindepth", "1", "!", "-type", "l", "!", "-perm", "-o=r").stdout == ""
     assert (image / "opt/tf/lib/python3.12/site-packages/six.py").stat().st_nlink == 1
