@@ -87,5 +87,6 @@ def test_a_git_url_builds_a_folder(repository, scratch, home, user, toy_stack):
     assert "Verified:" in summary
     assert tfcontainer("run", "tf.sandbox", "--", "id", "-u").stdout.strip() != "0"
     image = Path(home, "tf.sandbox")
-    assert run("find", image, "-mindepth", "1", "!", "-type", "l", "!", "-perm", "-o=r").stdout == ""
+    closed = run("find", image, "!", "-type", "l", "!", "-perm", "-o=r").stdout
+    assert closed == f"{image}\n"
     assert (image / "opt/tf/lib/python3.12/site-packages/six.py").stat().st_nlink == 1
