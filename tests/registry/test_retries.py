@@ -128,8 +128,13 @@ def test_what_ends_a_push_is_named(push, front, earlier, step, fault, message):
 
 
 def test_a_registry_that_falls_silent(pull, front, earlier, monkeypatch):
-    monkeypatch.setattr(client, "STALL_SECONDS", 1)
-    front.fail("^store", *[cut(0)] * (retry.TRIES - 1), registries.silence(0))
+    def cut_and_lose_patience(exchange):
+        """Only for the last try, since a busy machine may hold up any other for a second."""
+        monkeypatch.setattr(client, "STALL_SECONDS", 1)
+        cut(0)(exchange)
+
+    cuts = [cut(0)] * (retry.TRIES - 2)
+    front.fail("^store", *cuts, cut_and_lose_patience, registries.silence(0))
     assert re.search("error: .* nothing moves for 1 s", pull(status=1).err)
 
 
@@ -174,6 +179,21 @@ def test_an_upload_is_not_repeated_when_only_its_receipt_is_lost(push, front, sm
     push()
     push()
     assert front.uploaded == len(b"{}") + small_sif.stat().st_size
+
+
+def test_a_sif_that_is_rebuilt_during_its_push_arrives_as_it_was(command, front, small_sif, user):
+    image, address = user.home / "tf.sif", f"oras://{front.host}/lab/rebuilt:1"
+    image.write_bytes(small_sif.read_bytes())
+
+    def rebuild(reply):
+        image.unlink()
+        image.write_text("the next build")
+        return reply
+
+    front.fail("HEAD", registries.altered(rebuild))
+    command("push", "--plain-http", image, address)
+    command("pull", "--plain-http", address)
+    assert (user.work / "tf.sif").read_bytes() == small_sif.read_bytes()
 
 
 def test_a_token_that_expires_during_a_push(push, front, waits, small_sif):
