@@ -4,13 +4,16 @@ import json
 import os
 import re
 import shlex
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.support.commands import TFCONTAINER, run, tfcontainer
 from tfcontainer.host import paths
+from tfcontainer.job.binds import Bind
 from tfcontainer.job.job import Container, Job, Watch
 from tfcontainer.job.script import render
 from tfcontainer.slurm.layout import Shape
@@ -107,6 +110,16 @@ def test_an_image_with_no_watcher_gets_this_machines(runtime, toy_image, scratch
     result = run("bash", input=script, status=1)
     assert result.stdout.startswith("/.tfcontainer/") == is_in_sight
     assert ("[package-missing]" in result.stderr) == is_in_sight
+
+
+def test_an_older_image_gets_this_machines_check(runtime, toy_image):
+    """Its own, which here passes anything, knows less of what gives wrong results."""
+    container = Container(toy_image, fallback_runtime=runtime, has_watcher=False)
+    job = Job(container, ("echo", "ran"), Path("/"), ResourceRequest(Shape(1)))
+    job = replace(job, binds=(Bind(shutil.which("true"), "/opt/tf/bin/check"),))
+    result = run("bash", input=render(job), status=1)
+    assert result.stdout == ""
+    assert "[cpu-only-build]" in result.stderr
 
 
 def test_an_older_image_is_checked_even_where_this_package_is_out_of_sight(runtime, toy_image):

@@ -1,11 +1,12 @@
 # shellcheck shell=sh
-# The entrypoint for an image that others built. The launcher binds this package into it.
+# The entrypoint for an image that others built, and the check for an older one of ours.
+# The launcher binds this package into it.
 
 export PYTHONNOUSERSITE="${PYTHONNOUSERSITE-1}" PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}/.tfcontainer"
 [ "$1" = check ] || exec "$@"
 shift
 
-for python in python python3; do
+for python in /opt/tf/bin/python python python3; do
     if "$python" -Ic 'import sys; sys.exit(sys.version_info < (3, 7))' 2>/dev/null; then
         # Isolated, so that nothing in the working folder can stand in for the checker.
         exec "$python" -IBc 'import runpy, sys

@@ -97,9 +97,10 @@ tfc_rehearse() {
     [ -z "$tfc_chosen" ] || export $tfc_chosen
 }
 
-# Replaces this shell with the check: the image's own, or the host's if others built the image.
+# Replaces this shell with the check that came with this file: the image's own, or the host's.
+# An older image's own would pass a compiler that is now known to give wrong results.
 tfc_become_check() {
-    [ ! -e /opt/tf/bin/tfcontainer-entrypoint ] || exec /opt/tf/bin/check "$@"
+    case $0 in /opt/tf/*) exec /opt/tf/bin/check "$@" ;; esac
     exec /bin/sh "${0%/*}/guest.sh" check "$@"
 }
 
