@@ -91,3 +91,8 @@ def test_a_definition_file_sets_what_a_shell_would_export():
 def test_a_line_that_is_not_carried_over_shows_no_secret(capsys):
     read("Dockerfile", "FROM a\nENV API_KEY hunter2\nFROM b\nRUN HF_TOKEN=hunter2 python get.py")
     assert "hunter2" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("file", FORMS)
+def test_a_quoted_value_keeps_its_spaces(file):
+    assert variables_of(file, "SEPARATOR", ", ") == {"SEPARATOR": ", "}

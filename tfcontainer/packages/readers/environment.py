@@ -63,7 +63,10 @@ def _add_variables(path: Path, node: yaml.Node, reading: Reading) -> None:
         raise Error(summary, fix="write a line '  NAME: value' for each.")
     reading.count(_place(path, node), len(node.value))
     for key, value in node.value:
-        variables.add(_text(path, key), _text(path, value), _place(path, key), reading)
+        text = _text(path, value)
+        if value.style in ("'", '"'):  # its spaces are meant
+            text = value.value
+        variables.add(_text(path, key), text, _place(path, key), reading)
 
 
 def _pip_lines(path: Path, node: yaml.MappingNode, reading: Reading) -> list[tuple[str, str]]:
