@@ -119,11 +119,11 @@ def test_a_missing_libdevice(on_gpu, scratch):
     assert causes(on_gpu("toolkit", options=options)) == ["libdevice-not-found"]
 
 
-def test_a_hosts_tensorflow_on_pythonpath(on_gpu, scratch):
+def test_a_tensorflow_that_env_puts_first_is_named_and_judged(on_gpu, scratch):
     (scratch / "tensorflow").mkdir()
     (scratch / "tensorflow/__init__.py").touch()
     report = on_gpu("build", options=["--bind", scratch, "--env", f"PYTHONPATH={scratch}"])
-    assert causes(report) == ["pythonpath-leak"]
+    assert causes(report) == ["cpu-only-build", "pythonpath-leak"]
 
 
 @pytest.mark.parametrize(
