@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from tests.watch.runs import CLOSED, SILENT, made_up, reading, stored
 from tfcontainer.node import allocation
 from tfcontainer.node.logs.ending import Outcome
+from tfcontainer.node.logs.marks import PREFIX
 from tfcontainer.node.logs.rank import judge
 from tfcontainer.node.logs.scan import scan_lines
 from tfcontainer.node.watch import nvml, recording, summary
 from tfcontainer.node.watch.cgroup import ControlGroup
 from tfcontainer.node.watch.recording import Sample
-from tfcontainer.node.watch.settings import PREFIX
 from tfcontainer.node.watch.verdict import verdict
 
 HOUR = 3600

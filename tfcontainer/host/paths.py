@@ -21,6 +21,11 @@ IMAGES = _RECIPES / "images"
 SINGULARITY = _RECIPES / "singularity"
 SITES = _RECIPES / "sites"
 
+SYSTEM_FOLDERS = (
+    "/bin", "/etc", "/lib", "/lib64", "/opt/tf", "/sbin", "/usr", "/dev", "/proc", "/sys",
+)  # fmt: skip
+"""In a container, these are not the host's."""
+
 _IN_USE = ".in-use"
 
 

@@ -13,9 +13,6 @@ IMAGE_FOLDERS = (
     "/usr/lib", "/usr/lib64",
 )  # fmt: skip
 # Below these, a path in the container may well be the image's own.
-SYSTEM_FOLDERS = (
-    "/bin", "/etc", "/lib", "/lib64", "/opt/tf", "/sbin", "/usr", "/dev", "/proc", "/sys",
-)  # fmt: skip
 VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 

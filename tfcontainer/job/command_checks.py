@@ -8,7 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from tfcontainer.host import shell
-from tfcontainer.host.errors import UsageError
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.host.paths import SYSTEM_FOLDERS
+from tfcontainer.job import missing_files
+from tfcontainer.job.job import Job
 from tfcontainer.slurm import user_script
 
 _HOST_PROGRAMS = (user_script.LAUNCHER, "module", "ml")
@@ -39,6 +42,35 @@ def warnings(image: Path, command: Sequence[str]) -> list[str]:
         f"{script} is a job script, but it will run inside the image, where its "
         f"{user_script.DIRECTIVE_MARK} lines are ignored.\n  Fix: {_converting(image, script)}"
     ]
+
+
+def script_problem(job: Job) -> Error | None:
+    """Returns why the command's Python script would not start, if it would not.
+
+    This is only a warning, since an earlier job may yet write the file.
+    """
+    program, *arguments = job.command
+    if "/" not in program and re.fullmatch(r"\S+\.py|python[\d.]* .*", program):
+        return Error(
+            f"{program!r} is unlikely to be a program in the image. [command-not-found]",
+            fix="start with the interpreter, and put no quotes around the whole: -- python FILE.py",
+        )
+    name = next((word for word in arguments if not re.fullmatch("-[BEIOPSbdqsuv]+", word)), "")
+    if not (re.fullmatch(r"(.*/)?python[\d.]*", program) and re.fullmatch(r"[^-].*\.py", name)):
+        return None
+    path = job.folder / name
+    bound_elsewhere = [
+        b.destination for b in job.binds + job.container.site.binds if b.source != b.destination
+    ]
+    in_image = not path.is_relative_to(job.folder) and (
+        not job.container.own_image or any(map(path.is_relative_to, SYSTEM_FOLDERS))
+    )
+    if os.path.exists(path) or in_image or any(map(path.is_relative_to, bound_elsewhere)):
+        return None
+    return Error(
+        f"there is no file {path}. [file-not-found]",
+        fix=missing_files.similar_name(path) or "check the name.",
+    )
 
 
 def _require_no_host_program(image: Path, command: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfcontainer.formats import labels
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.job import binds, command_checks, interpreter, missing_files, sites
+from tfcontainer.job import binds, command_checks, interpreter, sites
 from tfcontainer.job.binds import Bind
 from tfcontainer.job.job import Check, Container, Job, Watch
 from tfcontainer.job.sites import Site
@@ -98,7 +98,7 @@ def with_runtime(container: Container) -> Container:
 
 def warnings(job: Job) -> list[str]:
     """Returns what is probably wrong with the job, but is not sure enough to refuse it."""
-    problem = missing_files.script_problem(job)
+    problem = command_checks.script_problem(job)
     return [str(problem), *job.warnings] if problem else list(job.warnings)
 
 

@@ -7,7 +7,7 @@ from tfcontainer.host.bash import Lines
 from tfcontainer.job.job import Job, Watch
 from tfcontainer.job.script import binds
 from tfcontainer.job.script.container import GUEST
-from tfcontainer.node.watch.settings import PREFIX
+from tfcontainer.node.logs.marks import PREFIX
 from tfcontainer.slurm.script import tasks
 
 _IMAGE_TASK = "/opt/tf/bin/tfcontainer-task"

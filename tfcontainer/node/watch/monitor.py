@@ -14,13 +14,14 @@ from dataclasses import replace
 
 from tfcontainer.common.findings import Finding, without_secrets
 from tfcontainer.node import allocation
+from tfcontainer.node.logs.marks import PREFIX, SAMPLES
 from tfcontainer.node.watch import recording, summary, verdict
 from tfcontainer.node.watch.cgroup import ControlGroup
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
 from tfcontainer.node.watch.processes import Tree, Usage
 from tfcontainer.node.watch.recording import Ending, Recording, Sample, Start
-from tfcontainer.node.watch.settings import PREFIX, SAMPLES, Settings
+from tfcontainer.node.watch.settings import Settings
 from tfcontainer.node.watch.supervisor import FAIL_THE_JOB, Program
 from tfcontainer.node.watch.system import Pipe, pass_on_crashes, say, signal_set
 from tfcontainer.node.watch.units import duration, size

@@ -8,10 +8,6 @@ from typing import NamedTuple, Sequence
 IDLE_MINUTES = 30.0
 FOLDER = ".tfcontainer-watch"
 """Recordings are kept here, in the program's working folder."""
-PREFIX = "watch| "
-"""Starts each line of the watcher's that is not part of a finding."""
-SAMPLES = "Samples: "
-"""After the prefix, this names a recording. `tfcontainer report` looks for it in logs."""
 
 
 class Settings(NamedTuple):

@@ -16,8 +16,9 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from tfcontainer.node.logs.marks import PREFIX, SAMPLES
 from tfcontainer.node.watch.hook._tfcontainer_output import identity
-from tfcontainer.node.watch.settings import FOLDER, PREFIX, SAMPLES, Settings
+from tfcontainer.node.watch.settings import FOLDER, Settings
 from tfcontainer.node.watch.signals import RELAYED, Relay
 from tfcontainer.node.watch.system import fork, pass_on_crashes, say
 
