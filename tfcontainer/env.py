@@ -14,11 +14,11 @@ import urllib.parse
 import urllib.request
 from typing import Iterable
 
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Request
 from tfcontainer.node.gather import gather
 from tfcontainer.node.probes import host
 from tfcontainer.node.probes.files import read_text
+from tfcontainer.node.rules import diagnose
 
 __all__ = [
     "GpuUnavailableError",

@@ -33,7 +33,7 @@ COMPILE_FOR = (ROOT / "tests/support/compile_for.py").read_text()
 DIAGNOSE = """
 import json, sys
 from tfcontainer.node import fit
-from tfcontainer.node.diagnosis import diagnose
+from tfcontainer.node.rules import diagnose
 from tfcontainer.node.facts import Request
 from tfcontainer.node.gather import gather
 from tfcontainer.node.probes import gpu_code, host

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from tfcontainer.common.versions import allows
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import (
     Build,
     Computation,
@@ -24,6 +23,7 @@ from tfcontainer.node.facts import (
     Surroundings,
     Toolkit,
 )
+from tfcontainer.node.rules import diagnose
 
 ABSENT = Library("libcuda.so.1", error="libcuda.so.1: cannot open shared object file")
 STUB = Driver(Library("libcuda.so.1", "/cuda/stubs/libcuda.so"), error=Status("cuInit", 34, ""))

@@ -9,10 +9,10 @@ from tests.node.test_diagnosis import quadro
 from tests.support.commands import ROOT, need, run
 from tests.support.fabric import adapter
 from tfcontainer.node import isolation, report
-from tfcontainer.node.diagnosis import diagnose
-from tfcontainer.node.diagnosis.fabric import ENOUGH_LOCKED_KIB
 from tfcontainer.node.facts import Fabric, Library, Port
 from tfcontainer.node.probes import fabric
+from tfcontainer.node.rules import diagnose
+from tfcontainer.node.rules.fabric import ENOUGH_LOCKED_KIB
 
 LOADS = Library("libibverbs.so.1", "/lib/libibverbs.so.1")
 ABSENT = Library("libibverbs.so.1", error="libibverbs.so.1: cannot open shared object file")

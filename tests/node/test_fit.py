@@ -4,9 +4,9 @@ import pytest
 
 from tests.node.test_diagnosis import quadro
 from tfcontainer.node import fit
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Gpu, GpuCode, Library
 from tfcontainer.node.fit import Fit
+from tfcontainer.node.rules import diagnose
 
 BINARIES = ["sm_60", "sm_70", "sm_80", "sm_89"]
 FROM_TURING = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "compute_120", "sm_120"]

@@ -6,9 +6,9 @@ from tests.node.test_diagnosis import quadro
 from tests.node.test_explain import EPOCHS, PASSED, explain
 from tests.node.test_fit import told
 from tests.support.toolkits import toolkit
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Build
 from tfcontainer.node.probes.toolkit import probe
+from tfcontainer.node.rules import diagnose
 
 XLA_WARNING = (
     "E0000 00:00:1758870517.195873 3168446 ptx_compiler_helpers.cc:88] *** WARNING *** Invoking "

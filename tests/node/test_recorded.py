@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import run
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Facts
+from tfcontainer.node.rules import diagnose
 
 SCENES = json.loads((Path(__file__).parent / "recorded/h200.json").read_text())
 MASKS = [name for name in SCENES if name.startswith("mask")]

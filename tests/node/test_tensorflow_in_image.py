@@ -34,7 +34,7 @@ def test_tolerance_passes_tf32_and_fails_worse(inside, cpu_image):
     """Cuts the inputs' mantissas, which errs more than a GPU's rounding does."""
     program = """if True:
         import json, numpy as np, tensorflow as tf
-        from tfcontainer.node.diagnosis.results import TOLERANCE
+        from tfcontainer.node.rules.results import TOLERANCE
         from tfcontainer.node.probes import computations as c
         def passes(case, bits):
             mask = np.int32(-1 << 23 - bits)

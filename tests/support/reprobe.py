@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tfcontainer.common.findings import as_json
 from tfcontainer.node import isolation
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Request
 from tfcontainer.node.gather import TIMEOUT_SECONDS, gather, read_gpu_code
 from tfcontainer.node.probes import build, driver, host, libraries, surroundings, toolkit
+from tfcontainer.node.rules import diagnose
 
 
 def save(file):

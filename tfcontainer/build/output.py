@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tfcontainer.common.labels import own_labels
 from tfcontainer.formats import labels
 from tfcontainer.formats.table import MTIME
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.node.labels import own_labels
 from tfcontainer.packages.lock import digest
 from tfcontainer.runtime import engine
 

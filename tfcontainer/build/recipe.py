@@ -9,10 +9,10 @@ from tfcontainer import __version__
 from tfcontainer.build.base import Base
 from tfcontainer.build.resolving.resolve import Resolution
 from tfcontainer.build.stack import ARCHES, Stack
-from tfcontainer.common.labels import LABEL_PREFIX
 from tfcontainer.formats import table
 from tfcontainer.formats.labels import WATCHER_VERSION
 from tfcontainer.host import paths
+from tfcontainer.node.labels import LABEL_PREFIX
 from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock, digest
 

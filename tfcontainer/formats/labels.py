@@ -5,8 +5,8 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcontainer.common.labels import own_labels
 from tfcontainer.host.errors import Error
+from tfcontainer.node.labels import own_labels
 from tfcontainer.runtime import sif
 
 PACKAGES = "opt/tf/etc/tfcontainer/packages.lock"

@@ -16,10 +16,10 @@ from typing import Callable, Sequence
 
 from tfcontainer.common.findings import Finding, as_json, passed
 from tfcontainer.node import report
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Host, Request
 from tfcontainer.node.gather import TIMEOUT_SECONDS, gather
 from tfcontainer.node.probes import host
+from tfcontainer.node.rules import diagnose
 
 InImage = Callable[[str], str]
 """Takes an image, and returns the command line that runs `check` in it, for use in messages."""

@@ -10,7 +10,6 @@ from typing import Callable, Iterator, TypeVar
 from tfcontainer.common.findings import passed
 from tfcontainer.common.versions import numbers
 from tfcontainer.node import isolation
-from tfcontainer.node.diagnosis import diagnose
 from tfcontainer.node.facts import Build, Facts, GpuCode, Host, Request, Run
 from tfcontainer.node.isolation import Outcome
 from tfcontainer.node.probes import (
@@ -24,6 +23,7 @@ from tfcontainer.node.probes import (
     tensorflow,
     toolkit,
 )
+from tfcontainer.node.rules import diagnose
 
 T = TypeVar("T")
 TIMEOUT_SECONDS = 180

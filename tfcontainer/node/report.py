@@ -7,8 +7,8 @@ from typing import Iterator
 from tfcontainer.common.findings import Finding, passed
 from tfcontainer.common.versions import capability
 from tfcontainer.node.allocation import Allocation, Scheduler
-from tfcontainer.node.diagnosis.results import is_right
 from tfcontainer.node.facts import Facts
+from tfcontainer.node.rules.results import is_right
 
 
 def as_text(facts: Facts, findings: list[Finding]) -> str:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tfcontainer.common.labels import own_labels
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
+from tfcontainer.node.labels import own_labels
 from tfcontainer.registry import credentials, failures
 from tfcontainer.registry.credentials import Login
 from tfcontainer.registry.reference import Reference

@@ -11,10 +11,10 @@ from tfcontainer.build.layout import capi, cuda, gpu_code, loader, overlaps, sys
 from tfcontainer.build.layout.tree import IN_PREFIX, OWN, Tree
 from tfcontainer.build.recipe import Recipe
 from tfcontainer.build.store import SegmentStore
-from tfcontainer.common.labels import LABELS_FILE
 from tfcontainer.formats import labels, table
 from tfcontainer.formats.table import Entry, FileTable
 from tfcontainer.host import progress
+from tfcontainer.node.labels import LABELS_FILE
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import re
 import sys
 from pathlib import Path
 
-from tfcontainer.common.labels import LABELS_FILE, own_labels
 from tfcontainer.node import allocation
 from tfcontainer.node.facts import Host
+from tfcontainer.node.labels import LABELS_FILE, own_labels
 from tfcontainer.node.probes.files import read_text
 
 _VARIABLES = (

@@ -6,9 +6,9 @@ import contextlib
 import os
 from typing import Any, Callable, Generator, Iterator, Mapping
 
-from tfcontainer.node.diagnosis.results import is_right
 from tfcontainer.node.facts import Computation, Run
 from tfcontainer.node.isolation import Step
+from tfcontainer.node.rules.results import is_right
 
 
 def probe(device_type: str, memory_growth: bool, use_xla: bool) -> Iterator[Step | Run]:

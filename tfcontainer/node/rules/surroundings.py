@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from tfcontainer.common.findings import Finding, info, warning
-from tfcontainer.node.diagnosis.fabric import nccl_setting_allows
 from tfcontainer.node.facts import Facts, Host, Surroundings
+from tfcontainer.node.rules.fabric import nccl_setting_allows
 
 _DISK_FULL_ERRORS = ("ENOSPC", "EDQUOT")
 # TensorFlow makes several pools, each with a thread for every core.

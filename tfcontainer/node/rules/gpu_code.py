@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Iterator
 from tfcontainer.common.findings import Finding, error, finding, warning
 from tfcontainer.common.versions import capability, numbers
 from tfcontainer.node import catalogue, fit, fixes
-from tfcontainer.node.diagnosis.libraries import replace_cudnn_fix
 from tfcontainer.node.facts import Build, Facts, Gpu, GpuCode
 from tfcontainer.node.fit import Fit
+from tfcontainer.node.rules.libraries import replace_cudnn_fix
 
 if TYPE_CHECKING:
     from tfcontainer.common.findings import Severity

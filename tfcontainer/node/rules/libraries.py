@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Iterator
 
 from tfcontainer.common.findings import Finding, error, finding
 from tfcontainer.common.versions import dotted, numbers
-from tfcontainer.node.diagnosis.installation import REBUILD, is_in_our_image, pip_install
 from tfcontainer.node.facts import Build, Facts, Library
+from tfcontainer.node.rules.installation import REBUILD, is_in_our_image, pip_install
 
 if TYPE_CHECKING:
     from tfcontainer.common.findings import Severity

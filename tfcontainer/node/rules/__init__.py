@@ -11,7 +11,9 @@ from dataclasses import replace
 from tfcontainer.common.causes import CAUSES
 from tfcontainer.common.findings import Finding, worst_first
 from tfcontainer.node import catalogue, fixes
-from tfcontainer.node.diagnosis import (
+from tfcontainer.node.facts import Facts
+from tfcontainer.node.fit import Fit
+from tfcontainer.node.rules import (
     driver,
     fabric,
     gpu_code,
@@ -22,8 +24,6 @@ from tfcontainer.node.diagnosis import (
     surroundings,
     toolkit,
 )
-from tfcontainer.node.facts import Facts
-from tfcontainer.node.fit import Fit
 
 # Among findings of one severity, this is the order from root cause to consequence.
 _RULES = (installation, driver, gpus, gpu_code, libraries, toolkit, results, surroundings, fabric)

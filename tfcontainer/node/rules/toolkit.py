@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Iterator
 from tfcontainer.common.findings import Finding, finding
 from tfcontainer.common.versions import numbers
 from tfcontainer.node import ptxas
-from tfcontainer.node.diagnosis.installation import REBUILD, is_in_our_image, pip_install
 from tfcontainer.node.facts import Build, Facts, Toolkit
 from tfcontainer.node.ptxas import Effect, Problem
+from tfcontainer.node.rules.installation import REBUILD, is_in_our_image, pip_install
 
 if TYPE_CHECKING:
     from tfcontainer.common.findings import Severity

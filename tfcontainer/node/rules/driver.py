@@ -6,8 +6,8 @@ from typing import Iterator
 
 from tfcontainer.common.findings import Finding, error
 from tfcontainer.common.versions import dotted, numbers
-from tfcontainer.node.diagnosis.job import no_gpu_requested, not_on_allocated_node
 from tfcontainer.node.facts import Driver, Facts, Host, Library, Status
+from tfcontainer.node.rules.job import no_gpu_requested, not_on_allocated_node
 
 # Values of CUresult, from cuda.h, and of nvmlReturn_t.
 _STUB, _NO_DEVICE, _INVALID_DEVICE, _NOT_READY = 34, 100, 101, 802

@@ -7,8 +7,8 @@ from typing import Iterator
 from tfcontainer.common.findings import Finding, error, finding, warning
 from tfcontainer.common.versions import numbers
 from tfcontainer.node import fit
-from tfcontainer.node.diagnosis.job import not_on_allocated_node
 from tfcontainer.node.facts import Build, Facts, Gpu, Status
+from tfcontainer.node.rules.job import not_on_allocated_node
 
 # Values of CUresult, from cuda.h.
 _OUT_OF_MEMORY, _UNAVAILABLE, _INVALID_DEVICE, _ECC_UNCORRECTABLE = 2, 46, 101, 214
