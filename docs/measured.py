@@ -12,7 +12,7 @@ from typing import Any
 
 from tfcontainer import cli
 from tfcontainer.build import stack
-from tfcontainer.common.versions import capability
+from tfcontainer.diagnosis.versions import capability
 from tfcontainer.node import fit
 from tfcontainer.node.catalogue import NIGHTLY
 

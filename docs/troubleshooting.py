@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from tfcontainer.common.causes import BY_SYMPTOM
+from tfcontainer.diagnosis.causes import BY_SYMPTOM
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """\
 # Troubleshooting
 
-<!-- Written by './inv docs' from tfcontainer/common/causes.py. Edit that file. -->
+<!-- Written by './inv docs' from tfcontainer/diagnosis/causes.py. Edit that file. -->
 
 Run [`check`](checking.md) where the job runs, or [`explain`](checking.md#explain) on its log. Both
 name a cause from this page, and `check` often prints a more exact fix. No fix here needs root.

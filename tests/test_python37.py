@@ -33,7 +33,7 @@ def python(big, downloads):
 
 
 def test_every_module_is_imported(python):
-    shipped = [*ROOT.glob("tfcontainer/node/**/*.py"), *ROOT.glob("tfcontainer/common/*.py")]
+    shipped = [*ROOT.glob("tfcontainer/node/**/*.py"), *ROOT.glob("tfcontainer/diagnosis/*.py")]
     files = [file.relative_to(ROOT) for file in shipped]
     names = [".".join(file.with_suffix("").parts) for file in files if file.stem != "__main__"]
     names += ["tfcontainer.env", "tfcontainer.training"]
@@ -82,8 +82,8 @@ def test_the_watcher_samples_and_explains(python, driver, tmp_path):
 def test_the_log_scanner_names_a_cause(python, log, cause):
     program = """if True:
         import sys
-        from tfcontainer.node.logs.rank import judge
-        from tfcontainer.node.logs.scan import scan
+        from tfcontainer.diagnosis.logs.rank import judge
+        from tfcontainer.diagnosis.logs.scan import scan
         log = scan([sys.stdin.buffer.read()])
         print(*(finding.cause for finding in judge([log]).findings))
     """

@@ -14,7 +14,7 @@ from docs import measured
 from tests.support.caches import alone
 from tests.support.commands import EVERYDAY, ROOT, tfcontainer
 from tfcontainer.build import stack
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.formats import labels
 from tfcontainer.node import catalogue, fit
 from tfcontainer.node.fit import Fit

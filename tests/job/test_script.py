@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 from tests.support.commands import ROOT, need, run, tfcontainer
 from tests.support.texts import TEXT
+from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.logs.scan import scan_lines
 from tfcontainer.job import sites
 from tfcontainer.job.binds import Bind
 from tfcontainer.job.job import Container, Job, Watch
 from tfcontainer.job.plan import Options, plan
 from tfcontainer.job.script import render, wrapper
-from tfcontainer.node.logs.rank import judge
-from tfcontainer.node.logs.scan import scan_lines
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.log_names import Logs
 from tfcontainer.slurm.request import Requeue, ResourceRequest

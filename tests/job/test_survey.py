@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.commands import TFCONTAINER, until
-from tfcontainer.common.findings import error
+from tfcontainer.diagnosis.findings import error
 from tfcontainer.job.survey.results import Result
 from tfcontainer.job.survey.summary import Summary
 from tfcontainer.slurm import nodes

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import ports
-from tfcontainer.common.findings import passed
+from tfcontainer.diagnosis.findings import passed
+from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.logs.scan import scan
 from tfcontainer.node.collectives import choice, meeting
 from tfcontainer.node.collectives.choice import SOCKETS, choose
 from tfcontainer.node.collectives.meeting import Workers
 from tfcontainer.node.collectives.rehearsal import Result
-from tfcontainer.node.logs.rank import judge
-from tfcontainer.node.logs.scan import scan
 
 REFUSED = Result(["while adding up, it exited.", "NCCL WARN Call to ibv_reg_mr failed"])
 HUNG = Result(["while adding up, it gave no answer."])

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import need
-from tfcontainer.node.logs.rank import judge
-from tfcontainer.node.logs.scan import scan
+from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.logs.scan import scan
 
 CORPUS = Path(__file__).with_name("corpus")
 RECORDED = {

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
-from tfcontainer.common.versions import allows
+from tfcontainer.diagnosis.versions import allows
 from tfcontainer.node.facts import (
     Build,
     Computation,

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 from docs import troubleshooting
 from tests.support.commands import TFCONTAINER, tfcontainer
-from tfcontainer.common.causes import CAUSES
-from tfcontainer.common.findings import finding as make_finding
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.findings import finding as make_finding
+from tfcontainer.diagnosis.logs import relations
+from tfcontainer.diagnosis.logs.lines import BLOCK
+from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.logs.scan import TAIL, scan, scan_lines
+from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.job.explain import explain as explain_source
-from tfcontainer.node.logs import relations
-from tfcontainer.node.logs.lines import BLOCK
-from tfcontainer.node.logs.rank import judge
-from tfcontainer.node.logs.scan import TAIL, scan, scan_lines
-from tfcontainer.node.logs.signatures import SIGNATURES
 
 NO_DEVICE = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE"
 OOM = "W op_kernel.cc:1830] OOM when allocating tensor with shape[64,1024]"

@@ -6,7 +6,7 @@ from tests.node.test_corpus import job, summary
 from tests.node.test_explain import EPOCHS, LIBRARY_FRAME, OOM, errors, explain, outcome, traceback
 from tests.node.test_explain_runs import CRASH, DEVICE, OPENING, RESULTS, frame
 from tests.support.commands import need
-from tfcontainer.node.logs.scan import TAIL
+from tfcontainer.diagnosis.logs.scan import TAIL
 
 GREETING = "2026-01-01 10:00:00.1: I platform/cpu_feature_guard.cc:210] This binary uses AVX2"
 KERAS = ["Epoch 1/2", "9/9 - 3s - 20ms/step - loss: 0.5"]

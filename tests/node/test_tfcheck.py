@@ -11,10 +11,10 @@ import zstandard
 
 from tests.support.commands import ROOT, run
 from tfcontainer.build import tfcheck
-from tfcontainer.common.causes import CAUSES
-from tfcontainer.common.findings import error
+from tfcontainer.diagnosis import fixes
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.findings import error
 from tfcontainer.job.explain import explain
-from tfcontainer.node import fixes
 from tfcontainer.node.tfcheck.wording import reworded
 
 BARE_PYTHON = os.path.realpath(sys.executable)

@@ -3,7 +3,7 @@
 import pytest
 
 from tfcontainer.build import stack
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 
 NVCC = "nvidia-cuda-nvcc-cu12"
 SOUND = "12.6.85"

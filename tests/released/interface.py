@@ -8,7 +8,7 @@ from invoke import Task
 
 import tasks
 from tfcontainer import cli, env, training
-from tfcontainer.common.causes import CAUSES
+from tfcontainer.diagnosis.causes import CAUSES
 from tfcontainer.node import check
 
 

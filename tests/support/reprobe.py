@@ -9,7 +9,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from tfcontainer.common.findings import as_json
+from tfcontainer.diagnosis.findings import as_json
 from tfcontainer.node import isolation
 from tfcontainer.node.facts import Request
 from tfcontainer.node.gather import TIMEOUT_SECONDS, gather, read_gpu_code

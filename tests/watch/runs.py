@@ -1,7 +1,7 @@
 """Recordings that are made up, for what would take hours to happen."""
 
-from tfcontainer.node.watch import recording
-from tfcontainer.node.watch.recording import Ending, Gpu, GpuSample, Hung, Recording, Sample, Start
+from tfcontainer.diagnosis import recording
+from tfcontainer.diagnosis.recording import Ending, Gpu, GpuSample, Hung, Recording, Sample, Start
 
 CLOSED = "closed"
 SILENT = "silent"

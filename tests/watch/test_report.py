@@ -14,10 +14,11 @@ from tests.support.commands import answer, need, refusal, run, tfcontainer
 from tests.support.images import folder_image
 from tests.support.texts import TEXT
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
+from tfcontainer.diagnosis import recording
+from tfcontainer.diagnosis.recording import Gpu
 from tfcontainer.host import paths
 from tfcontainer.job.report import Report, page, sources
-from tfcontainer.node.watch import recording, settings
-from tfcontainer.node.watch.recording import Gpu
+from tfcontainer.node.watch import settings
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
 

@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.watch.runs import CLOSED, SILENT, made_up, reading, stored
-from tfcontainer.node import allocation
-from tfcontainer.node.logs.ending import Outcome
-from tfcontainer.node.logs.marks import PREFIX
-from tfcontainer.node.logs.rank import judge
-from tfcontainer.node.logs.scan import scan_lines
-from tfcontainer.node.watch import nvml, recording, summary
+from tfcontainer.diagnosis import allocation, recording, summary
+from tfcontainer.diagnosis.logs.ending import Outcome
+from tfcontainer.diagnosis.logs.marks import PREFIX
+from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.logs.scan import scan_lines
+from tfcontainer.diagnosis.recording import Sample
+from tfcontainer.diagnosis.verdict import verdict
+from tfcontainer.node.watch import nvml
 from tfcontainer.node.watch.cgroup import ControlGroup
-from tfcontainer.node.watch.recording import Sample
-from tfcontainer.node.watch.verdict import verdict
 
 HOUR = 3600
 SOUND = {

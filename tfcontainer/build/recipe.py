@@ -17,7 +17,7 @@ from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock, digest
 
 IMAGE_FORMAT = 1
-SHIPPED = ("__init__.py", "env.py", "training.py", "common", "node")
+SHIPPED = ("__init__.py", "env.py", "training.py", "diagnosis", "node")
 """The parts of this package that go into images."""
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import paths, tomlfile
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.node.catalogue import NIGHTLY

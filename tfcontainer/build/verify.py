@@ -11,7 +11,7 @@ from typing import Any
 from tfcontainer.build import import_check, mounting
 from tfcontainer.build.import_check import Execute
 from tfcontainer.build.layout.tree import PREFIX
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.formats import labels
 from tfcontainer.formats.labels import Description
 from tfcontainer.host import progress

@@ -25,7 +25,7 @@ from tfcontainer.cli import (
     report,
     survey,
 )
-from tfcontainer.common.findings import without_secrets
+from tfcontainer.diagnosis.findings import without_secrets
 from tfcontainer.host.errors import Error
 
 

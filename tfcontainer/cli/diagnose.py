@@ -11,7 +11,7 @@ from contextlib import suppress
 import click
 
 from tfcontainer.cli import find_jobs
-from tfcontainer.common import findings
+from tfcontainer.diagnosis import findings
 
 _PIPE_SECONDS = 5
 

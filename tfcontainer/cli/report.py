@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tfcontainer.cli import find_jobs
-from tfcontainer.common import findings
+from tfcontainer.diagnosis import findings
 
 
 @click.command()

@@ -1,6 +1,6 @@
 """The failures that users are told about. The command line prints them without a traceback."""
 
-from tfcontainer.common.findings import without_secrets
+from tfcontainer.diagnosis.findings import without_secrets
 
 
 class Error(Exception):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcontainer.common.causes import CAUSES
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.logs.rank import certain_cause
 from tfcontainer.host import bash, interruptions
 from tfcontainer.host.errors import Error
-from tfcontainer.node.logs.rank import certain_cause
 
 _log = logging.getLogger(__name__)
 

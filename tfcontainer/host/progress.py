@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tfcontainer.common.findings import without_secrets
+from tfcontainer.diagnosis.findings import without_secrets
 
 Report = Callable[[float, float], None]
 """Takes how much is done, and out of how much."""

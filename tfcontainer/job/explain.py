@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfcontainer.common.findings import Finding, finding, worst_first
+from tfcontainer.diagnosis.findings import Finding, finding, worst_first
+from tfcontainer.diagnosis.logs.ending import Outcome
+from tfcontainer.diagnosis.logs.explanation import Explanation
+from tfcontainer.diagnosis.logs.rank import Verdict, judge
+from tfcontainer.diagnosis.logs.scan import Log
+from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.host.errors import Error
 from tfcontainer.job import missing_files, zstd_logs
-from tfcontainer.node.logs.ending import Outcome
-from tfcontainer.node.logs.explanation import Explanation
-from tfcontainer.node.logs.rank import Verdict, judge
-from tfcontainer.node.logs.scan import Log
-from tfcontainer.node.logs.signatures.clues import Clue
 from tfcontainer.slurm import errors, lookup, options, queries, records
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.endings import for_judging

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from tfcontainer.common.findings import Finding, worst_first
+from tfcontainer.diagnosis.findings import Finding, worst_first
+from tfcontainer.diagnosis.logs.ending import Outcome
+from tfcontainer.diagnosis.recording import Recording, mean
+from tfcontainer.diagnosis.units import duration
 from tfcontainer.job import report
 from tfcontainer.job.explain import explain_job
 from tfcontainer.job.report import sources
-from tfcontainer.node.logs.ending import Outcome
-from tfcontainer.node.watch.recording import Recording, mean
-from tfcontainer.node.watch.units import duration
 from tfcontainer.slurm import records
 from tfcontainer.slurm.records import Record
 

@@ -8,13 +8,13 @@ import tempfile
 from dataclasses import replace
 from typing import NoReturn
 
-from tfcontainer.common.causes import CAUSES
+from tfcontainer.diagnosis import allocation
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.logs.rank import certain_cause
 from tfcontainer.host import process
 from tfcontainer.host.errors import Error
 from tfcontainer.job.job import Job
 from tfcontainer.job.script import render
-from tfcontainer.node import allocation
-from tfcontainer.node.logs.rank import certain_cause
 from tfcontainer.node.probes.files import read_text
 from tfcontainer.runtime import apptainer
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from tfcontainer.common.findings import Finding, error
+from tfcontainer.diagnosis.findings import Finding, error
 from tfcontainer.host.paths import SYSTEM_FOLDERS
 
 _LOOKALIKE_CAUSES = ("file-not-found", "path-not-bound")

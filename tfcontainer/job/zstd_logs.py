@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import zstandard
 
-from tfcontainer.node.logs import compressed
+from tfcontainer.diagnosis.logs import compressed
 
 
 def blocks(file: io.BufferedReader) -> Iterator[bytes]:

@@ -9,8 +9,8 @@ import json
 import pkgutil
 from pathlib import Path
 
-from tfcontainer.common import versions
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis import versions
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node.fit import Fit, needs_virtual_memory
 from tfcontainer.node.gpu_models import generation_of
 

@@ -14,7 +14,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Callable, Sequence
 
-from tfcontainer.common.findings import Finding, as_json, passed
+from tfcontainer.diagnosis.findings import Finding, as_json, passed
 from tfcontainer.node import report
 from tfcontainer.node.facts import Host, Request
 from tfcontainer.node.gather import TIMEOUT_SECONDS, gather

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tfcontainer.node import allocation
-from tfcontainer.node.allocation import Allocation
+from tfcontainer.diagnosis import allocation
+from tfcontainer.diagnosis.allocation import Allocation
 
 
 @dataclass

@@ -8,7 +8,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Iterable
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node.facts import GpuCode
 
 CAPABILITIES = (37, 52, 60, 70, 75, 80, 86, 89, 90, 100, 103, 120, 121)

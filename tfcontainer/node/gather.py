@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Callable, Iterator, TypeVar
 
-from tfcontainer.common.findings import passed
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.findings import passed
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import isolation
 from tfcontainer.node.facts import Build, Facts, GpuCode, Host, Request, Run
 from tfcontainer.node.isolation import Outcome

@@ -9,7 +9,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
-from tfcontainer.common.versions import capability, numbers
+from tfcontainer.diagnosis.versions import capability, numbers
 from tfcontainer.node.facts import Build, Driver, Toolkit
 
 FIRST_SOUND_FOR_HOPPER = "12.6.85"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from tfcontainer.common.findings import Finding, passed
-from tfcontainer.common.versions import capability
-from tfcontainer.node.allocation import Allocation, Scheduler
+from tfcontainer.diagnosis.allocation import Allocation, Scheduler
+from tfcontainer.diagnosis.findings import Finding, passed
+from tfcontainer.diagnosis.versions import capability
 from tfcontainer.node.facts import Facts
 from tfcontainer.node.rules.results import is_right
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock
 

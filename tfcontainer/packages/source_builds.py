@@ -12,7 +12,7 @@ import tomli
 import uv
 from packaging.requirements import Requirement
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import process
 from tfcontainer.packages import addresses, git_logins, settings
 from tfcontainer.packages.downloads import Download, Downloader

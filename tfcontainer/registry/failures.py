@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import requests
 import urllib3
 
-from tfcontainer.common.findings import without_secrets
+from tfcontainer.diagnosis.findings import without_secrets
 from tfcontainer.host.errors import Error
 from tfcontainer.registry.credentials import Login
 from tfcontainer.registry.reference import Reference

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import cache, paths, process, progress
 from tfcontainer.packages.lock import Lock, Pins
 from tfcontainer.runtime import sif

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import process
 from tfcontainer.slurm import environment
 

@@ -2,9 +2,9 @@
 
 import signal
 
-from tfcontainer.node.logs import ending, stops
-from tfcontainer.node.logs.lines import Line
-from tfcontainer.node.logs.signatures import cluster
+from tfcontainer.diagnosis.logs import ending, stops
+from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.signatures import cluster
 from tfcontainer.slurm.records import Record
 
 _KILLS = {

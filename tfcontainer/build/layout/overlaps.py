@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from tfcontainer.build.layout.tree import IN_PREFIX, follow
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.formats.table import Entry, FileTable
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error

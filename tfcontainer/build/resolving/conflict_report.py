@@ -7,7 +7,7 @@ from dataclasses import replace
 from tfcontainer.build import locks
 from tfcontainer.build.resolving.stack_search import PYTHONS, Failure, Search, own_python
 from tfcontainer.build.stack import Stack
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import conda_names, core
 from tfcontainer.packages.solvers.applicable import ApplicableRequirements

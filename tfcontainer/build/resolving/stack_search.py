@@ -14,7 +14,7 @@ import rattler
 from tfcontainer.build import locks
 from tfcontainer.build.resolving import lock_changes
 from tfcontainer.build.stack import Stack
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock, Package
 from tfcontainer.packages.solvers import frameworks, joint

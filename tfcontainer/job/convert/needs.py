@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tfcontainer.common.versions import dotted, numbers
+from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.host import bash
 from tfcontainer.job.convert.draft import Draft
 from tfcontainer.node import catalogue

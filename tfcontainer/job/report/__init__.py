@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
-from tfcontainer.common.findings import Finding, worst_first
+from tfcontainer.diagnosis import summary
+from tfcontainer.diagnosis.findings import Finding, worst_first
+from tfcontainer.diagnosis.recording import Recording
+from tfcontainer.diagnosis.verdict import Use, use_of, verdict
 from tfcontainer.job.report import steps, suggestions
 from tfcontainer.job.report.suggestions import Suggestion
-from tfcontainer.node.watch import summary
-from tfcontainer.node.watch.recording import Recording
-from tfcontainer.node.watch.verdict import Use, use_of, verdict
 from tfcontainer.slurm.records import Record
 
 _MOST_IN_FULL = 8

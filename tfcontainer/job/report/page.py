@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from tfcontainer.common.findings import Finding
+from tfcontainer.diagnosis import summary
+from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.recording import Recording, Sample, merged
+from tfcontainer.diagnosis.units import duration, size
+from tfcontainer.diagnosis.verdict import Use, memory_use, use_of
 from tfcontainer.host import paths
 from tfcontainer.host.errors import UsageError
 from tfcontainer.job.report import Report, heading, name
-from tfcontainer.node.watch import summary
-from tfcontainer.node.watch.recording import Recording, Sample, merged
-from tfcontainer.node.watch.units import duration, size
-from tfcontainer.node.watch.verdict import Use, memory_use, use_of
 
 _OWN_PAGE = re.compile(rb"<!DOCTYPE html>\n<html.*: tfcontainer report</title>")
 _MOST_POINTS = 300

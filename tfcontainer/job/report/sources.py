@@ -6,13 +6,13 @@ import signal
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tfcontainer.diagnosis import recording
+from tfcontainer.diagnosis.logs.lines import plain_blocks
+from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
+from tfcontainer.diagnosis.recording import Ending, Recording
 from tfcontainer.host.errors import Error
 from tfcontainer.job import zstd_logs
 from tfcontainer.job.report import Report
-from tfcontainer.node.logs.lines import plain_blocks
-from tfcontainer.node.logs.marks import PREFIX, SAMPLES
-from tfcontainer.node.watch import recording
-from tfcontainer.node.watch.recording import Ending, Recording
 from tfcontainer.node.watch.settings import FOLDER
 from tfcontainer.slurm import client, endings, lookup, queries, records
 from tfcontainer.slurm.records import Record

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfcontainer.common.findings import Finding
-from tfcontainer.node.watch.recording import Recording
-from tfcontainer.node.watch.verdict import Use, use_of, verdict
+from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.recording import Recording
+from tfcontainer.diagnosis.verdict import Use, use_of, verdict
 
 _ROUNDING = 1  # a start is stored in whole seconds
 

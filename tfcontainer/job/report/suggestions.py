@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tfcontainer.common.findings import Finding
+from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.recording import Recording
+from tfcontainer.diagnosis.units import duration, size
+from tfcontainer.diagnosis.verdict import SATURATED, Use, is_memory_kill, use_of
 from tfcontainer.job.report import steps
-from tfcontainer.node.watch.recording import Recording
-from tfcontainer.node.watch.units import duration, size
-from tfcontainer.node.watch.verdict import SATURATED, Use, is_memory_kill, use_of
 from tfcontainer.slurm import endings
 from tfcontainer.slurm.records import UNKNOWN, Record
 

@@ -2,12 +2,12 @@
 
 import re
 
+from tfcontainer.diagnosis.logs.marks import PREFIX
 from tfcontainer.host import bash
 from tfcontainer.host.bash import Lines
 from tfcontainer.job.job import Job, Watch
 from tfcontainer.job.script import binds
 from tfcontainer.job.script.container import GUEST
-from tfcontainer.node.logs.marks import PREFIX
 from tfcontainer.slurm.script import tasks
 
 _IMAGE_TASK = "/opt/tf/bin/tfcontainer-task"

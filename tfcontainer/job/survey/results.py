@@ -10,7 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from tfcontainer.common.findings import Finding, error, passed
+from tfcontainer.diagnosis.findings import Finding, error, passed
 from tfcontainer.node.probes.files import read_text
 from tfcontainer.slurm.nodes import Node
 from tfcontainer.slurm.records import Record

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
-from tfcontainer.common.findings import SCHEMA, Finding, worst_first
+from tfcontainer.diagnosis.findings import SCHEMA, Finding, worst_first
 from tfcontainer.job.survey.results import Result, Verdict, slowness
 from tfcontainer.slurm.nodes import hostlist
 

@@ -11,8 +11,8 @@ import os
 import sys
 from typing import Any, Callable, Mapping, NamedTuple
 
-from tfcontainer.common.findings import Finding, warning
-from tfcontainer.node import allocation
+from tfcontainer.diagnosis import allocation
+from tfcontainer.diagnosis.findings import Finding, warning
 from tfcontainer.node.collectives import rehearsal
 from tfcontainer.node.collectives.meeting import Meeting, NotMet, Workers, meet
 from tfcontainer.node.collectives.rehearsal import Result

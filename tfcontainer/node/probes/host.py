@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from tfcontainer.node import allocation
+from tfcontainer.diagnosis import allocation
 from tfcontainer.node.facts import Host
 from tfcontainer.node.labels import LABELS_FILE, own_labels
 from tfcontainer.node.probes.files import read_text

@@ -8,7 +8,7 @@ import os
 import re
 from typing import Iterator, NamedTuple
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node.facts import Build, Library
 from tfcontainer.node.isolation import Step
 from tfcontainer.node.probes import cuda_locations, linker

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Iterator
 
-from tfcontainer.node import allocation
+from tfcontainer.diagnosis import allocation
 from tfcontainer.node.facts import Surroundings
 from tfcontainer.node.isolation import Step
 from tfcontainer.node.probes.files import read_text

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import Iterator
 
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import ptxas
 from tfcontainer.node.facts import Build, Toolkit
 from tfcontainer.node.isolation import Step

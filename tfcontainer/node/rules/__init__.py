@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tfcontainer.common.causes import CAUSES
-from tfcontainer.common.findings import Finding, worst_first
-from tfcontainer.node import catalogue, fixes
+from tfcontainer.diagnosis import fixes
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.findings import Finding, worst_first
+from tfcontainer.node import catalogue
 from tfcontainer.node.facts import Facts
 from tfcontainer.node.fit import Fit
 from tfcontainer.node.rules import (

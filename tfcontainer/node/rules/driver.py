@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from tfcontainer.common.findings import Finding, error
-from tfcontainer.common.versions import dotted, numbers
+from tfcontainer.diagnosis.findings import Finding, error
+from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.node.facts import Driver, Facts, Host, Library, Status
 from tfcontainer.node.rules.job import no_gpu_requested, not_on_allocated_node
 

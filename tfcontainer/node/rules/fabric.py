@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Iterator, Mapping, NamedTuple
 
-from tfcontainer.common.causes import USE_ANOTHER_NODE
-from tfcontainer.common.findings import Finding, warning
+from tfcontainer.diagnosis.causes import USE_ANOTHER_NODE
+from tfcontainer.diagnosis.findings import Finding, warning
 from tfcontainer.node.facts import Fabric, Facts, Port
 
 ENOUGH_LOCKED_KIB = 1 << 20

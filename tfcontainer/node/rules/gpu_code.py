@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Iterator
 
-from tfcontainer.common.findings import Finding, error, finding, warning
-from tfcontainer.common.versions import capability, numbers
-from tfcontainer.node import catalogue, fit, fixes
+from tfcontainer.diagnosis import fixes
+from tfcontainer.diagnosis.findings import Finding, error, finding, warning
+from tfcontainer.diagnosis.versions import capability, numbers
+from tfcontainer.node import catalogue, fit
 from tfcontainer.node.facts import Build, Facts, Gpu, GpuCode
 from tfcontainer.node.fit import Fit
 from tfcontainer.node.rules.libraries import replace_cudnn_fix
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 _MAX_CACHE_BYTES = 1 << 32  # the most that the driver accepts
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from tfcontainer.common.findings import Finding, error, finding, warning
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.findings import Finding, error, finding, warning
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import fit
 from tfcontainer.node.facts import Build, Facts, Gpu, Status
 from tfcontainer.node.rules.job import not_on_allocated_node

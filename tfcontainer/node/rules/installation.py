@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from typing import Iterator
 
-from tfcontainer.common.findings import Finding, error, finding, passed, warning
-from tfcontainer.common.versions import allows, numbers
+from tfcontainer.diagnosis.findings import Finding, error, finding, passed, warning
+from tfcontainer.diagnosis.versions import allows, numbers
 from tfcontainer.node.facts import Build, Facts
 
 REBUILD = "Rebuild the image, and remove any bind or --env that covers /opt/tf."

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tfcontainer.common.findings import Finding, error, finding
-from tfcontainer.node.allocation import Allocation
+from tfcontainer.diagnosis.allocation import Allocation
+from tfcontainer.diagnosis.findings import Finding, error, finding
 from tfcontainer.node.facts import Host
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 
 def no_gpu_requested(job: Allocation, *evidence: str) -> Finding:

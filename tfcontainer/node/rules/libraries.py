@@ -7,13 +7,13 @@ import re
 import shlex
 from typing import TYPE_CHECKING, Iterator
 
-from tfcontainer.common.findings import Finding, error, finding
-from tfcontainer.common.versions import dotted, numbers
+from tfcontainer.diagnosis.findings import Finding, error, finding
+from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.node.facts import Build, Facts, Library
 from tfcontainer.node.rules.installation import REBUILD, is_in_our_image, pip_install
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 # cuDNN 9.11 dropped the GPUs before Turing.
 _CUDNN_WITHOUT_VOLTA, _TURING = (9, 11), 75

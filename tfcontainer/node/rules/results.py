@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from tfcontainer.common.findings import Finding, error
+from tfcontainer.diagnosis.findings import Finding, error
+from tfcontainer.diagnosis.logs.rank import certain_cause, without_noise
 from tfcontainer.node.facts import Computation, Facts, Run
-from tfcontainer.node.logs.rank import certain_cause, without_noise
 
 # Ampere and later round the inputs of float32 products to TF32, which keeps about three digits.
 TOLERANCE = 1e-2

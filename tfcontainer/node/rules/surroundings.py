@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from tfcontainer.common.findings import Finding, info, warning
+from tfcontainer.diagnosis.findings import Finding, info, warning
 from tfcontainer.node.facts import Facts, Host, Surroundings
 from tfcontainer.node.rules.fabric import nccl_setting_allows
 

@@ -7,15 +7,15 @@ import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING, Iterator
 
-from tfcontainer.common.findings import Finding, finding
-from tfcontainer.common.versions import numbers
+from tfcontainer.diagnosis.findings import Finding, finding
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import ptxas
 from tfcontainer.node.facts import Build, Facts, Toolkit
 from tfcontainer.node.ptxas import Effect, Problem
 from tfcontainer.node.rules.installation import REBUILD, is_in_our_image, pip_install
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 _NO_LIBDEVICE = Problem(
     "libdevice-not-found", "XLA will not find libdevice.10.bc.", Effect.XLA_FAILS

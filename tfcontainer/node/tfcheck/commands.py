@@ -12,10 +12,10 @@ from functools import partial
 from typing import Sequence
 
 from tfcontainer import __version__
-from tfcontainer.common import findings
+from tfcontainer.diagnosis import findings
+from tfcontainer.diagnosis.logs import compressed
+from tfcontainer.diagnosis.logs.explanation import Explanation
 from tfcontainer.node import check
-from tfcontainer.node.logs import compressed
-from tfcontainer.node.logs.explanation import Explanation
 from tfcontainer.node.tfcheck.wording import reworded
 
 

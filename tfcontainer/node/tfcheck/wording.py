@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from tfcontainer.common.causes import CAUSES
-from tfcontainer.common.findings import Finding
-from tfcontainer.node.fixes import STACK_FITS
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.fixes import STACK_FITS
 
 # The command or one of its variables, but not a part of a path.
 _TFCONTAINER = re.compile(r"(?<![\w/.-])(tfcontainer[ ']|TFCONTAINER_)")

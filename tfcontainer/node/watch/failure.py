@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Iterable
 
-from tfcontainer.common.findings import Finding
-from tfcontainer.node.logs import stops
-from tfcontainer.node.logs.ending import Record
-from tfcontainer.node.logs.lines import Line, excerpt
-from tfcontainer.node.logs.rank import judge
-from tfcontainer.node.logs.scan import TAIL, scan
-from tfcontainer.node.logs.signatures.clues import Clue
-from tfcontainer.node.watch.recording import Ending
+from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.logs import stops
+from tfcontainer.diagnosis.logs.ending import Record
+from tfcontainer.diagnosis.logs.lines import Line, excerpt
+from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.logs.scan import TAIL, scan
+from tfcontainer.diagnosis.logs.signatures.clues import Clue
+from tfcontainer.diagnosis.recording import Ending
 
 # The summary's first line already says these, or the scheduler does.
 _UNINFORMATIVE_CAUSES = ("unknown", "program-exited", "job-cancelled")

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from typing import Any, Callable, Container
 
+from tfcontainer.diagnosis.recording import Gpu, GpuSample, mean
 from tfcontainer.node.watch import nvml
-from tfcontainer.node.watch.recording import Gpu, GpuSample, mean
 from tfcontainer.node.watch.system import Pipe, fork
 
 _SHARED = "other programs use it too"

@@ -12,19 +12,18 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from tfcontainer.common.findings import Finding, without_secrets
-from tfcontainer.node import allocation
-from tfcontainer.node.logs.marks import PREFIX, SAMPLES
-from tfcontainer.node.watch import recording, summary, verdict
+from tfcontainer.diagnosis import allocation, recording, summary, verdict
+from tfcontainer.diagnosis.findings import Finding, without_secrets
+from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
+from tfcontainer.diagnosis.recording import Ending, Recording, Sample, Start
+from tfcontainer.diagnosis.units import duration, size
 from tfcontainer.node.watch.cgroup import ControlGroup
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
 from tfcontainer.node.watch.processes import Tree, Usage
-from tfcontainer.node.watch.recording import Ending, Recording, Sample, Start
 from tfcontainer.node.watch.settings import Settings
 from tfcontainer.node.watch.supervisor import FAIL_THE_JOB, Program
 from tfcontainer.node.watch.system import Pipe, pass_on_crashes, say, signal_set
-from tfcontainer.node.watch.units import duration, size
 
 REQUEUE_STATUS = 75
 """As in `tfcontainer.training`, which is too heavy to import here."""
@@ -296,7 +295,7 @@ class _Monitor:
         return ending
 
     def _explain(self, ending: Ending) -> list[Finding]:
-        from tfcontainer.node.logs.signatures.clues import Clue  # slow, and seldom needed
+        from tfcontainer.diagnosis.logs.signatures.clues import Clue  # slow, and seldom needed
         from tfcontainer.node.watch import failure
 
         run, clues = self._run, set()

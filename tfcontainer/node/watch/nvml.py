@@ -9,7 +9,7 @@ import time
 from ctypes import byref, c_uint, c_ulonglong
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from tfcontainer.node.watch.recording import Gpu
+from tfcontainer.diagnosis.recording import Gpu
 
 PERIOD = 0.5
 """In seconds. NVML's own figure covers between a sixth of a second and a whole one."""

@@ -16,7 +16,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from tfcontainer.node.logs.marks import PREFIX, SAMPLES
+from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.node.watch.hook._tfcontainer_output import identity
 from tfcontainer.node.watch.settings import FOLDER, Settings
 from tfcontainer.node.watch.signals import RELAYED, Relay
@@ -154,7 +154,7 @@ def _address(pipe: int) -> bytes:
 
 
 def _recording_path() -> str:
-    from tfcontainer.node import allocation
+    from tfcontainer.diagnosis import allocation
 
     job = allocation.task(os.environ).job or "run"
     name = f"{job}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.jsonl"

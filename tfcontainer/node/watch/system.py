@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Callable
 
-from tfcontainer.node.logs.marks import PREFIX
+from tfcontainer.diagnosis.logs.marks import PREFIX
 
 _PR_SET_PDEATHSIG = 1
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfcontainer.common.findings import without_secrets
+from tfcontainer.diagnosis.findings import without_secrets
 from tfcontainer.host.errors import Error
 from tfcontainer.packages.user_requirements import UserRequirements
 

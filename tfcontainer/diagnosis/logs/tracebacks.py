@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from tfcontainer.node.logs.exceptions import Frame, cause_of, signature_of
-from tfcontainer.node.logs.lines import Line, excerpt
-from tfcontainer.node.logs.stops import FILE_BUFFER, PIPE_BUFFER, Kind, Stop
+from tfcontainer.diagnosis.logs.exceptions import Frame, cause_of, signature_of
+from tfcontainer.diagnosis.logs.lines import Line, excerpt
+from tfcontainer.diagnosis.logs.stops import FILE_BUFFER, PIPE_BUFFER, Kind, Stop
 
 _HEADING = "raceback (most recent call last)"
 _FRAME = re.compile(r' *(?:\| +)?File "([^"]+)", line \d+(?:, in (\S+).*)?$')

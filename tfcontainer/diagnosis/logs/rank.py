@@ -5,21 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Iterable, NamedTuple, Sequence
 
-from tfcontainer.common.causes import NO_GPU
-from tfcontainer.common.findings import Finding, error, info, warning, worst_first
-from tfcontainer.node.logs import advice, ending, relations
-from tfcontainer.node.logs.ending import Ending, Hits, Outcome, Record
-from tfcontainer.node.logs.likelihood import by_likelihood, quote
-from tfcontainer.node.logs.lines import Line
-from tfcontainer.node.logs.scan import Log, scan_lines
-from tfcontainer.node.logs.signatures.clues import Clue
-from tfcontainer.node.logs.signatures.cuda import NO_KERNEL_DRIVER, ON_IMPORT, SAYS_NO_DRIVER
-from tfcontainer.node.logs.signatures.kinds import TELLING, Effect, Signature
-from tfcontainer.node.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
-from tfcontainer.node.logs.structure import FEW_LINES
+from tfcontainer.diagnosis.causes import NO_GPU
+from tfcontainer.diagnosis.findings import Finding, error, info, warning, worst_first
+from tfcontainer.diagnosis.logs import advice, ending, relations
+from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome, Record
+from tfcontainer.diagnosis.logs.likelihood import by_likelihood, quote
+from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.scan import Log, scan_lines
+from tfcontainer.diagnosis.logs.signatures.clues import Clue
+from tfcontainer.diagnosis.logs.signatures.cuda import NO_KERNEL_DRIVER, ON_IMPORT, SAYS_NO_DRIVER
+from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Effect, Signature
+from tfcontainer.diagnosis.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
+from tfcontainer.diagnosis.logs.structure import FEW_LINES
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 _NO_LOSS = "The log shows that a GPU was found after all, or that none was wanted."
 _ON_CPU = "The program ran on the CPU. The log does not show whether it was meant to have a GPU."

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tfcontainer.node.logs.lines import Line
-from tfcontainer.node.logs.message_hints import by_wording
-from tfcontainer.node.logs.signatures.kinds import Signature, shows, suggests
+from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.message_hints import by_wording
+from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
 
 _LIBRARY = re.compile(
     r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python\d|^<frozen |^/opt/tf/|^/\.tfcont"

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Dict, Iterator, List, NamedTuple, Sequence
 
-from tfcontainer.node.logs.lines import Line
-from tfcontainer.node.logs.relations import WASTE
-from tfcontainer.node.logs.scan import Log
-from tfcontainer.node.logs.signatures.clues import Clue
-from tfcontainer.node.logs.signatures.cluster import REQUEUED
-from tfcontainer.node.logs.signatures.kinds import Effect, Signature
-from tfcontainer.node.logs.stops import CERTAIN, Kind, Stop
+from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.relations import WASTE
+from tfcontainer.diagnosis.logs.scan import Log
+from tfcontainer.diagnosis.logs.signatures.clues import Clue
+from tfcontainer.diagnosis.logs.signatures.cluster import REQUEUED
+from tfcontainer.diagnosis.logs.signatures.kinds import Effect, Signature
+from tfcontainer.diagnosis.logs.stops import CERTAIN, Kind, Stop
 
 Hits = Dict[Signature, List[Line]]
 """The lines that match each signature."""

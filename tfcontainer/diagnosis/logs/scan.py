@@ -6,13 +6,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Generic, Iterable, Iterator, TypeVar
 
-from tfcontainer.node.logs import structure
-from tfcontainer.node.logs.lines import OVERLAP, Line, excerpt, plain_blocks
-from tfcontainer.node.logs.reports import Report, Reports
-from tfcontainer.node.logs.signatures import SIGNATURES
-from tfcontainer.node.logs.signatures.clues import CLUES, Clue
-from tfcontainer.node.logs.signatures.kinds import Signature
-from tfcontainer.node.logs.structure import Structure
+from tfcontainer.diagnosis.logs import structure
+from tfcontainer.diagnosis.logs.lines import OVERLAP, Line, excerpt, plain_blocks
+from tfcontainer.diagnosis.logs.reports import Report, Reports
+from tfcontainer.diagnosis.logs.signatures import SIGNATURES
+from tfcontainer.diagnosis.logs.signatures.clues import CLUES, Clue
+from tfcontainer.diagnosis.logs.signatures.kinds import Signature
+from tfcontainer.diagnosis.logs.structure import Structure
 
 T = TypeVar("T")
 

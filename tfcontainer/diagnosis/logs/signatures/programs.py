@@ -1,6 +1,6 @@
 """Messages of Python, its packages and the dynamic loader."""
 
-from tfcontainer.node.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, shows, suggests
+from tfcontainer.diagnosis.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, shows, suggests
 
 PYTHON = [
     shows(

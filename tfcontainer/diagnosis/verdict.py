@@ -8,12 +8,12 @@ from enum import Enum
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfcontainer.common.findings import Finding, error, finding, warning, worst_first
-from tfcontainer.node.watch.recording import Ending, GpuSample, Recording, Sample, mean
-from tfcontainer.node.watch.units import duration, size
+from tfcontainer.diagnosis.findings import Finding, error, finding, warning, worst_first
+from tfcontainer.diagnosis.recording import Ending, GpuSample, Recording, Sample, mean
+from tfcontainer.diagnosis.units import duration, size
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 JUDGED_AFTER = 10
 """The seconds that a run must last to be judged, if it loaded TensorFlow and ended well."""

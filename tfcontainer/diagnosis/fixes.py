@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfcontainer.common.causes import EXCLUDE_NODE
-from tfcontainer.node.allocation import Scheduler
+from tfcontainer.diagnosis.allocation import Scheduler
+from tfcontainer.diagnosis.causes import EXCLUDE_NODE
 
 
 class Setting(NamedTuple):

@@ -10,8 +10,8 @@ import sys
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tfcontainer.node.logs.lines import Line, excerpt
-from tfcontainer.node.logs.signatures.kinds import Signature, shows, suggests
+from tfcontainer.diagnosis.logs.lines import Line, excerpt
+from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
 
 
 class Kind(Enum):

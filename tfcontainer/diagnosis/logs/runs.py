@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from tfcontainer.node.logs.lines import Line
-from tfcontainer.node.logs.stops import PIPE_BUFFER
+from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.stops import PIPE_BUFFER
 
 _DEVICE_CREATED = re.compile(r"\] Creat\w+ (?:TensorFlow )?device ")
 # Each is printed once, unbuffered, as a process starts.

@@ -1,6 +1,6 @@
 """Messages that look alarming, and are not."""
 
-from tfcontainer.node.logs.signatures.kinds import harmless
+from tfcontainer.diagnosis.logs.signatures.kinds import harmless
 
 NOTICES = [
     harmless(

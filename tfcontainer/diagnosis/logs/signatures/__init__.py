@@ -5,7 +5,7 @@ A phrase is matched within one line, in any letter case, where `*` stands for an
 before the general. A phrase must be one that a user's program would not print by itself.
 """
 
-from tfcontainer.node.logs.signatures import cluster, cuda, harmless, network, programs
+from tfcontainer.diagnosis.logs.signatures import cluster, cuda, harmless, network, programs
 
 SIGNATURES = [
     *harmless.NOTICES,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tfcontainer.common.causes import NO_GPU
-from tfcontainer.common.findings import Finding
+from tfcontainer.diagnosis.causes import NO_GPU
+from tfcontainer.diagnosis.findings import Finding
 
 KILLS = {"slurm-oom-kill", "slurm-time-limit", "job-interrupted", "job-cancelled"}
 WASTE = {"gpus-unused", "gpu-underused", "gpu-idle"}

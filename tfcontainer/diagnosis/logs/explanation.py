@@ -8,11 +8,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Callable, Iterator
 
-from tfcontainer.common.causes import NO_GPU
-from tfcontainer.common.findings import Finding, passed
-from tfcontainer.node.logs.ending import Outcome
-from tfcontainer.node.logs.rank import judge
-from tfcontainer.node.logs.scan import Log, scan
+from tfcontainer.diagnosis.causes import NO_GPU
+from tfcontainer.diagnosis.findings import Finding, passed
+from tfcontainer.diagnosis.logs.ending import Outcome
+from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.logs.scan import Log, scan
 
 _ONE_RUN = {
     Outcome.FAILED: "The run failed.",

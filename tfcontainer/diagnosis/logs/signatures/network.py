@@ -1,6 +1,6 @@
 """Messages of NCCL, gRPC, TensorFlow's coordination service and HTTP clients."""
 
-from tfcontainer.node.logs.signatures.kinds import SURVIVABLE, WARNS, shows, suggests
+from tfcontainer.diagnosis.logs.signatures.kinds import SURVIVABLE, WARNS, shows, suggests
 
 WORKERS = [
     shows("grpc-proxy", "scheme not supported in proxy uri", "http proxy returned response code"),

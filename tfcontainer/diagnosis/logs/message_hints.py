@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from tfcontainer.node.logs.signatures.kinds import Signature, suggests
+from tfcontainer.diagnosis.logs.signatures.kinds import Signature, suggests
 
 _SAYS_OTHER_VERSION = re.compile(
     r"(?i)\bno longer (?:supported|available)|\b(?:is|was|been) (?:deprecated|removed|renamed)\b"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from tfcontainer.common.findings import Finding
-from tfcontainer.node import fixes
-from tfcontainer.node.allocation import Scheduler
-from tfcontainer.node.logs.signatures.clues import Clue
+from tfcontainer.diagnosis import fixes
+from tfcontainer.diagnosis.allocation import Scheduler
+from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.logs.signatures.clues import Clue
 
 _SCHEDULERS = {
     Clue.PBS: Scheduler.PBS,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from tfcontainer.common.causes import CAUSES
-from tfcontainer.common.findings import Finding, finding, without_secrets
-from tfcontainer.node.logs.lines import LABEL, Line, excerpt
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.findings import Finding, finding, without_secrets
+from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 _ANY = re.compile(rb" \[[a-z][a-z0-9-]+\]\r?\n")
 # An unfinished progress bar may stand before it. A compiler puts "file:1: " there.

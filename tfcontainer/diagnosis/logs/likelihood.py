@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, Collection, Iterable
 
-from tfcontainer.common.causes import CAUSES
-from tfcontainer.common.findings import Finding, finding
-from tfcontainer.node.logs.ending import Hits
-from tfcontainer.node.logs.lines import Line
-from tfcontainer.node.logs.signatures.kinds import TELLING, Signature
+from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.findings import Finding, finding
+from tfcontainer.diagnosis.logs.ending import Hits
+from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Signature
 
 if TYPE_CHECKING:
-    from tfcontainer.common.findings import Severity
+    from tfcontainer.diagnosis.findings import Severity
 
 _NEXT_CANDIDATE = 0.8
 """Each candidate of a signature counts for this much of the one before."""

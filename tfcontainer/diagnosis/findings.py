@@ -7,7 +7,7 @@ import re
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from tfcontainer.common.causes import CAUSES
+from tfcontainer.diagnosis.causes import CAUSES
 
 if TYPE_CHECKING:  # Python 3.7 has no Literal
     from typing import Literal

@@ -7,11 +7,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Iterator
 
-from tfcontainer.node.logs.lines import LABEL, Line, excerpt
-from tfcontainer.node.logs.marks import PREFIX as WATCHER
-from tfcontainer.node.logs.runs import Beginnings
-from tfcontainer.node.logs.stops import CERTAIN, PIPE_BUFFER, Kind, Stop, last_words, stop_at
-from tfcontainer.node.logs.tracebacks import Tracebacks
+from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
+from tfcontainer.diagnosis.logs.marks import PREFIX as WATCHER
+from tfcontainer.diagnosis.logs.runs import Beginnings
+from tfcontainer.diagnosis.logs.stops import CERTAIN, PIPE_BUFFER, Kind, Stop, last_words, stop_at
+from tfcontainer.diagnosis.logs.tracebacks import Tracebacks
 
 _LABEL = re.compile(LABEL)
 # Keras and tqdm flush these, so they stand where they happened.

@@ -12,7 +12,7 @@ import os
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Iterable, List, NamedTuple, TypeVar, Union
 
-from tfcontainer.common.findings import Finding
+from tfcontainer.diagnosis.findings import Finding
 
 FORMAT = 1
 

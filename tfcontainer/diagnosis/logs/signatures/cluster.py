@@ -1,6 +1,6 @@
 """Messages of schedulers, module systems, conda, container runtimes and file systems."""
 
-from tfcontainer.node.logs.signatures.kinds import (
+from tfcontainer.diagnosis.logs.signatures.kinds import (
     KILLS,
     LOSES_GPU,
     SURVIVABLE,

@@ -1,6 +1,12 @@
 """Messages about the driver, the GPUs and CUDA's libraries."""
 
-from tfcontainer.node.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, WARNS, shows, suggests
+from tfcontainer.diagnosis.logs.signatures.kinds import (
+    LOSES_GPU,
+    SURVIVABLE,
+    WARNS,
+    shows,
+    suggests,
+)
 
 _WHICH = "`tfcontainer check --python PYTHON` says which, and whether it is only off the path."
 

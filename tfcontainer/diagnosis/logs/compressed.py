@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from typing import Any, Callable, Iterator
 
-from tfcontainer.node.logs.lines import BLOCK
+from tfcontainer.diagnosis.logs.lines import BLOCK
 
 _ZSTD = b"\x28\xb5\x2f\xfd"
 

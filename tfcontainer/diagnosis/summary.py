@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import signal
 
-from tfcontainer.node.watch.recording import Recording, mean
-from tfcontainer.node.watch.units import duration, size
-from tfcontainer.node.watch.verdict import Use, memory_use, use_of
+from tfcontainer.diagnosis.recording import Recording, mean
+from tfcontainer.diagnosis.units import duration, size
+from tfcontainer.diagnosis.verdict import Use, memory_use, use_of
 
 _BARS = "_▁▂▃▄▅▆▇█"  # the first is for no use at all
 _WIDTH = 40
