@@ -10,7 +10,18 @@ from tests.support.commands import ROOT, run
 
 PACKAGE = ROOT / "tfcontainer"
 SHIPPED = ["training", "env", "node", "diagnosis"]
-ON_THE_HOST = ["cli", "build", "job", "slurm", "registry", "formats", "runtime", "packages", "host"]
+ON_THE_HOST = [
+    "cli",
+    "build",
+    "launch",
+    "history",
+    "slurm",
+    "registry",
+    "formats",
+    "runtime",
+    "packages",
+    "host",
+]
 ORDER = ["__main__", *ON_THE_HOST, *SHIPPED, "__init__", "__version__"]
 
 

@@ -13,8 +13,8 @@ from tests.support.commands import ROOT, TFCONTAINER, answer, run, tfcontainer
 from tests.support.images import folder_image
 from tfcontainer import cli
 from tfcontainer.build import stack
-from tfcontainer.job import sites
-from tfcontainer.job.convert import Target, convert
+from tfcontainer.launch import sites
+from tfcontainer.launch.convert import Target, convert
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HELPS = {name: command.help for name, command in cli.tfcontainer.commands.items()}

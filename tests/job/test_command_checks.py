@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.support.commands import answer, refusal, run
-from tfcontainer.job.plan import Options, plan
+from tfcontainer.launch.plan import Options, plan
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.support.commands import TFCONTAINER, answer, refusal, run, tfcontainer
 from tfcontainer.formats import labels
-from tfcontainer.job import local
-from tfcontainer.job.convert import Contents, Target, convert
+from tfcontainer.launch import local
+from tfcontainer.launch.convert import Contents, Target, convert
 from tfcontainer.packages.lock import Lock
 
 CONTENTS = Contents(

@@ -7,7 +7,7 @@ import pytest
 
 from tests.job.test_convert import TARGET
 from tests.support import stand_ins
-from tfcontainer.job.convert import convert
+from tfcontainer.launch.convert import convert
 
 SCRIPTS = sorted(Path(__file__).with_name("scripts").iterdir())
 TENSORFLOW = TARGET.contents.tensorflow

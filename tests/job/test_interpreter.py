@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.commands import tfcontainer
 from tests.support.texts import TEXT
-from tfcontainer.job.interpreter import python_of
+from tfcontainer.launch.interpreter import python_of
 
 
 @pytest.fixture

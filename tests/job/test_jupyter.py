@@ -21,7 +21,7 @@ from tornado.web import decode_signed_value
 from tests.support import users
 from tests.support.commands import TFCONTAINER, answer, refusal, run, tfcontainer, until
 from tests.support.images import folder_image
-from tfcontainer.job.notebook import mailbox
+from tfcontainer.launch.notebook import mailbox
 from tfcontainer.slurm.client import JobId
 
 CELL = """

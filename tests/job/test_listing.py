@@ -3,7 +3,7 @@
 import pytest
 
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
-from tfcontainer.job import listing
+from tfcontainer.history import listing
 from tfcontainer.node.watch.settings import FOLDER
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Logs

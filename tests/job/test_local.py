@@ -8,9 +8,9 @@ import pytest
 from tfcontainer.build.verify import Verification
 from tfcontainer.cli import image_summary
 from tfcontainer.host.errors import Error
-from tfcontainer.job import local
-from tfcontainer.job.job import Container, Job
-from tfcontainer.job.sites import Site
+from tfcontainer.launch import local
+from tfcontainer.launch.job import Container, Job
+from tfcontainer.launch.sites import Site
 from tfcontainer.runtime import apptainer
 
 NO_FUSE = "squashfuse_ll exited: fuse: failed to open /dev/fuse: Permission denied"

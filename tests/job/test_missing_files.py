@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.commands import refusal
 from tfcontainer import cli
-from tfcontainer.job.explain import explain
+from tfcontainer.history.explain import explain
 
 
 @pytest.mark.parametrize(

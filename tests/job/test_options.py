@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.support.commands import refusal
 from tests.support.texts import TEXT
 from tfcontainer.host.errors import UsageError
-from tfcontainer.job import sites
-from tfcontainer.job.plan import Options, plan
+from tfcontainer.launch import sites
+from tfcontainer.launch.plan import Options, plan
 from tfcontainer.slurm import options
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.request import Requeue

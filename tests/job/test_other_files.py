@@ -8,7 +8,7 @@ import stat
 import pytest
 
 from tests.support.commands import TFCONTAINER, answer, refusal
-from tfcontainer.job import survey
+from tfcontainer.launch import survey
 from tfcontainer.slurm import history
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Logs

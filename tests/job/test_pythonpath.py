@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support.commands import run, tfcontainer
-from tfcontainer.job.plan import Options, plan
-from tfcontainer.job.script import render
+from tfcontainer.launch.plan import Options, plan
+from tfcontainer.launch.script import render
 
 PROGRAM = ["python", "-c", "import six, mine; print(six.__file__, mine.__file__)"]
 

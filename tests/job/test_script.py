@@ -16,11 +16,11 @@ from tests.support.commands import ROOT, need, run, tfcontainer
 from tests.support.texts import TEXT
 from tfcontainer.diagnosis.logs.rank import judge
 from tfcontainer.diagnosis.logs.scan import scan_lines
-from tfcontainer.job import sites
-from tfcontainer.job.binds import Bind
-from tfcontainer.job.job import Container, Job, Watch
-from tfcontainer.job.plan import Options, plan
-from tfcontainer.job.script import render, wrapper
+from tfcontainer.launch import sites
+from tfcontainer.launch.binds import Bind
+from tfcontainer.launch.job import Container, Job, Watch
+from tfcontainer.launch.plan import Options, plan
+from tfcontainer.launch.script import render, wrapper
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.log_names import Logs
 from tfcontainer.slurm.request import Requeue, ResourceRequest

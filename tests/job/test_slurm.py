@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support.commands import ROOT, TFCONTAINER, tfcontainer
 from tests.support.slurm import unwatched
-from tfcontainer.job.plan import Options, plan
-from tfcontainer.job.script import render
+from tfcontainer.launch.plan import Options, plan
+from tfcontainer.launch.script import render
 from tfcontainer.slurm.options import line, seconds
 
 

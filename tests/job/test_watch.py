@@ -13,9 +13,9 @@ import pytest
 
 from tests.support.commands import TFCONTAINER, run, tfcontainer
 from tfcontainer.host import paths
-from tfcontainer.job.binds import Bind
-from tfcontainer.job.job import Container, Job, Watch
-from tfcontainer.job.script import render
+from tfcontainer.launch.binds import Bind
+from tfcontainer.launch.job import Container, Job, Watch
+from tfcontainer.launch.script import render
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.request import ResourceRequest
 

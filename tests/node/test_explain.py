@@ -19,7 +19,7 @@ from tfcontainer.diagnosis.logs.lines import BLOCK
 from tfcontainer.diagnosis.logs.rank import judge
 from tfcontainer.diagnosis.logs.scan import TAIL, scan, scan_lines
 from tfcontainer.diagnosis.logs.signatures import SIGNATURES
-from tfcontainer.job.explain import explain as explain_source
+from tfcontainer.history.explain import explain as explain_source
 
 NO_DEVICE = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE"
 OOM = "W op_kernel.cc:1830] OOM when allocating tensor with shape[64,1024]"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tfcontainer.job.explain import explain_job
+from tfcontainer.history.explain import explain_job
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
 

@@ -14,7 +14,7 @@ from tfcontainer.build import tfcheck
 from tfcontainer.diagnosis import fixes
 from tfcontainer.diagnosis.causes import CAUSES
 from tfcontainer.diagnosis.findings import error
-from tfcontainer.job.explain import explain
+from tfcontainer.history.explain import explain
 from tfcontainer.node.tfcheck.wording import reworded
 
 BARE_PYTHON = os.path.realpath(sys.executable)

@@ -16,8 +16,8 @@ from tests.support.texts import TEXT
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
 from tfcontainer.diagnosis import recording
 from tfcontainer.diagnosis.recording import Gpu
+from tfcontainer.history.report import Report, page, sources
 from tfcontainer.host import paths
-from tfcontainer.job.report import Report, page, sources
 from tfcontainer.node.watch import settings
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record

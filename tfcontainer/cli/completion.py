@@ -15,7 +15,7 @@ from click.shell_completion import (
 
 from tfcontainer.build import stack
 from tfcontainer.formats import labels
-from tfcontainer.job import sites
+from tfcontainer.launch import sites
 from tfcontainer.node.catalogue import NIGHTLY
 
 _SHELLS = ("bash", "zsh", "fish")

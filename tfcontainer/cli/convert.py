@@ -9,7 +9,7 @@ from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import SITE
 
 if TYPE_CHECKING:
-    from tfcontainer.job.convert import Conversion
+    from tfcontainer.launch.convert import Conversion
 
 
 @click.command(params=[SITE])
@@ -32,7 +32,7 @@ def convert(image: Path, script: Path, site: str | None, binds: tuple[str, ...])
     Example:
       tfcontainer convert tf.sif job.sbatch > new.sbatch
     """
-    from tfcontainer.job.convert.on_host import convert_file  # slow to import
+    from tfcontainer.launch.convert.on_host import convert_file  # slow to import
 
     conversion, warnings = convert_file(script, image, site, binds)
     click.echo(conversion.script.encode(errors="surrogateescape"), nl=False)

@@ -43,7 +43,7 @@ def explain(source: str | None, as_json: bool, clusters: str | None) -> None:
     Example:
       tfcontainer explain slurm-123.out
     """
-    from tfcontainer.job.explain import explain  # slow to import
+    from tfcontainer.history.explain import explain  # slow to import
 
     if source is None and _has_piped_input():
         source = "-"

@@ -7,8 +7,8 @@ import sys
 import click
 
 from tfcontainer.cli import printing
+from tfcontainer.history import print_logs
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.job import print_logs
 from tfcontainer.slurm import history, lookup
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
@@ -49,7 +49,7 @@ def jobs(days: int, limit: int, clusters: str | None, as_json: bool) -> None:
     Example:
       tfcontainer jobs --days 30
     """
-    from tfcontainer.job import listing  # slow to import
+    from tfcontainer.history import listing  # slow to import
 
     recent = lookup.recent(clusters, days)
     if recent.no_answer:

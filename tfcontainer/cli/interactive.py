@@ -10,11 +10,11 @@ from tfcontainer.cli.job_options import options_named, parse, session_options
 from tfcontainer.cli.launch import prepare, send
 from tfcontainer.host import progress
 from tfcontainer.host.errors import UsageError
-from tfcontainer.job import jupyter
-from tfcontainer.job import kernel as kernels
-from tfcontainer.job import notebook as notebooks
-from tfcontainer.job import shell as shells
-from tfcontainer.job.notebook import mailbox
+from tfcontainer.launch import jupyter
+from tfcontainer.launch import kernel as kernels
+from tfcontainer.launch import notebook as notebooks
+from tfcontainer.launch import shell as shells
+from tfcontainer.launch.notebook import mailbox
 from tfcontainer.slurm.client import JobId
 
 _IMAGE = click.Path(path_type=Path)

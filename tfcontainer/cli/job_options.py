@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tfcontainer.host.errors import UsageError
-from tfcontainer.job import plan, sites
+from tfcontainer.launch import plan, sites
 from tfcontainer.node.watch.settings import IDLE_MINUTES
 from tfcontainer.slurm import options
 from tfcontainer.slurm.request import MAX_REQUEUES, REQUEUE_MARGIN, Requeue

@@ -10,9 +10,9 @@ import click
 from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import job_command, parse
 from tfcontainer.host.errors import Error
-from tfcontainer.job import local, plan, shell
-from tfcontainer.job.job import Job
-from tfcontainer.job.script import render
+from tfcontainer.launch import local, plan, shell
+from tfcontainer.launch.job import Job
+from tfcontainer.launch.script import render
 from tfcontainer.slurm import client, follow, history, options, records, submission
 from tfcontainer.slurm.records import Record
 
@@ -108,8 +108,8 @@ def send(job: Job) -> submission.Submission:
 
 def _print_endings(ended: list[Record]) -> int:
     """Says how the job ended and what it used, and returns the first failure's exit code."""
-    from tfcontainer.job.explain import explain_job  # slow to import
-    from tfcontainer.job.report import sources
+    from tfcontainer.history.explain import explain_job  # slow to import
+    from tfcontainer.history.report import sources
 
     if len(ended) <= _MOST_LINES:
         for record in ended:

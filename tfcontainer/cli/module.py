@@ -8,7 +8,7 @@ import click
 from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import SITE
 from tfcontainer.formats import labels
-from tfcontainer.job import modules, plan, sites
+from tfcontainer.launch import modules, plan, sites
 
 
 @click.command(params=[SITE])

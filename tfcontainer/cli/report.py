@@ -28,7 +28,7 @@ def report(source: str | None, as_json: bool, html: Path | None, clusters: str |
     Example:
       tfcontainer report 123 --html report.html
     """
-    from tfcontainer.job.report import page, sources  # slow to import
+    from tfcontainer.history.report import page, sources  # slow to import
 
     if html:
         page.require_writable(html)

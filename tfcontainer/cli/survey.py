@@ -13,9 +13,9 @@ from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import one_task_options, parse
 from tfcontainer.cli.launch import prepare
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.job.survey import AT_ONCE, PATIENCE_MINUTES, Survey, new_folder
-from tfcontainer.job.survey.results import Result
-from tfcontainer.job.survey.summary import Summary, verdict
+from tfcontainer.launch.survey import AT_ONCE, PATIENCE_MINUTES, Survey, new_folder
+from tfcontainer.launch.survey.results import Result
+from tfcontainer.launch.survey.summary import Summary, verdict
 from tfcontainer.slurm.nodes import Node
 
 _NOT_FOR_A_SURVEY = ("check", "output", "error", "job-name", "dependency", "mail-type", "mail-user")

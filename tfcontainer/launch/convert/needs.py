@@ -1,0 +1,81 @@
+"""What a script's old environment had that the image lacks, and the build that would have it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tfcontainer.diagnosis.versions import dotted, numbers
+from tfcontainer.host import bash
+from tfcontainer.launch.convert.draft import Draft
+from tfcontainer.node import catalogue
+
+# As in TensorFlow/1.15.2-Python-3.7, tensorflow/python3.6/1.5.0, envs/tf2.4 and tf1.
+_TENSORFLOW = re.compile(
+    r"(?:(?:tensorflow|tflow)(?:\S*?(?<![a-z\d.])v?)??|(?<![a-z])tf[-_/]?(?:gpu[-_/]?)?)"
+    r"([012]\.\d+|1(?![\w.]))",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an image has. Nothing is known of one that is not built yet."""
+
+    tensorflow: str = ""
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """Each one's version."""
+    programs: frozenset[str] = frozenset()
+    """Those that are written in Python."""
+    tools: frozenset[str] = frozenset()
+    """Its other programs, without those that the host's system has too."""
+
+
+class Needs:
+    def __init__(self, image: str, contents: Contents) -> None:
+        self._image, self._contents = image, contents
+        self._gaps: list[tuple[int, str]] = []
+        self._stack = ""
+        self._requirements: list[str] = []
+
+    def tensorflow(self, offset: int, name: str) -> None:
+        """Records the release in the name of a module or an environment, if it has one."""
+        found = _TENSORFLOW.search(name)
+        own = self._contents.tensorflow
+        if not found or f"{own}.".startswith(f"{found[1]}."):
+            return
+        gap = f"this was TensorFlow {found[1]}"
+        self._gaps.append((offset, f"{gap}, and the image has {own}." if own else f"{gap}."))
+        names = [stack["name"] for stack in json.loads(catalogue.PATH.read_bytes())]
+        stacks = sorted(numbers(name) for name in names if re.fullmatch(r"[\d.]+", name))
+        wanted = numbers(found[1])
+        self._stack = dotted(next((stack for stack in stacks if stack >= wanted), stacks[-1]))
+
+    def package(self, offset: int, name: str, version: str = "") -> None:
+        """Records a package, unless the image has it in the same major version."""
+        own = self._contents.packages.get(name)
+        if not own:
+            self._lacks(offset, name, name, is_sure=bool(self._contents.packages))
+        elif version and numbers(version)[:1] != numbers(own)[:1]:
+            self._gaps.append((offset, f"this was {name} {version}, and the image has {own}."))
+            self._requirements.append(f"{name}=={version}")
+
+    def program(self, offset: int, name: str, package: str) -> None:
+        if name not in self._contents.programs:
+            self._lacks(offset, name, package, is_sure=bool(self._contents.programs))
+
+    def _lacks(self, offset: int, name: str, package: str, *, is_sure: bool) -> None:
+        verb = "has no" if is_sure else "must have"
+        self._gaps.append((offset, f"the image {verb} {name}."))
+        self._requirements.append(package)
+
+    def point_out(self, draft: Draft) -> None:
+        """Notes each gap, with the one build that closes them all."""
+        build, fix = ["tfcontainer", "build"], "Build one that fits"
+        if self._stack:
+            build += ["--stack", self._stack]
+        if self._requirements:
+            build += ["--requirements", "requirements.txt"]
+            fix = f"With {', '.join(dict.fromkeys(self._requirements))} in requirements.txt"
+        for offset, gap in self._gaps:
+            draft.point_out(offset, f"{gap} {fix}: {bash.join([*build, '--output', self._image])}")

@@ -1,0 +1,85 @@
+"""What notebooks and kernels share: the Python that runs them, and whether it has Jupyter."""
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from tfcontainer.formats import labels
+from tfcontainer.host import process
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.launch import interpreter
+from tfcontainer.launch.job import Job
+from tfcontainer.launch.script import render
+from tfcontainer.slurm.layout import Shape
+from tfcontainer.slurm.request import ResourceRequest
+
+_FIND_PACKAGE = "import importlib.util as u, sys; print('found:', bool(u.find_spec(sys.argv[1])))"
+_ENVIRONMENT = "jupyter-env"
+
+
+def python(chosen: Path | None) -> str:
+    """Returns the command for --python, which names a virtual environment or its Python."""
+    if not chosen:
+        return "python3"  # some makers' images have no `python`
+    # Not resolved: it is a link into the image, and only by its own name is it the environment's.
+    program = (chosen / "bin/python" if chosen.is_dir() else chosen).absolute()
+    if not (os.path.lexists(program) and interpreter.environment_of(program)):
+        raise UsageError(
+            f"{chosen} is not a virtual environment, or the Python of one.",
+            fix="check the path, or leave out --python to use the image's own.",
+        )
+    return str(program)
+
+
+def with_memory_growth(job: Job) -> Job:
+    """Returns the job with TensorFlow set to take GPU memory only as it needs it.
+
+    Otherwise the first kernel takes it all, and the second one fails.
+    """
+    name = "TF_FORCE_GPU_ALLOW_GROWTH"
+    return replace(job, env={name: os.environ.get(name, "true"), **job.env})
+
+
+def require(package: str, job: Job) -> None:
+    """Raises an Error if the job's Python is known to lack the package."""
+    if _has(package, job) is not False:
+        return
+    image = _as_typed(job.container.image, job.folder)
+    run = ["tfcontainer", "run", "--gpus", "0", image, "--"]
+    if job.python:
+        program = _as_typed(Path(job.python), job.folder)
+        install = shlex.join([*run, program, "-m", "pip", "install", package])
+        raise Error(f"{program} has no {package}.", fix=install)
+    create = "python3 -m venv --system-site-packages"
+    if not job.container.own_image:
+        create += " --without-pip"  # Debian and Ubuntu leave out ensurepip
+    steps = f"{create} {_ENVIRONMENT} && {_ENVIRONMENT}/bin/python -m pip install {package}"
+    raise Error(
+        f"{image} has no {package}.",
+        fix=f"add it on top of the image, and then give --python {_ENVIRONMENT}:\n"
+        f"    {shlex.join([*run, 'sh', '-c', steps])}\n"
+        f"  Or put {package} among your requirements, and build the image again.",
+    )
+
+
+def _as_typed(path: Path, folder: Path) -> str:
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+
+
+def _has(package: str, job: Job) -> bool | None:
+    """Whether the job's Python has the package.
+
+    None if that cannot be told, as when the image lists nothing and starts only on a node.
+    """
+    lock = labels.read(job.container.image).packages
+    if lock and re.search(rf'\bname = "{package}"', lock):
+        return True
+    here = ResourceRequest(Shape(gpus_per_task=0))
+    command = (job.command[0], "-c", _FIND_PACKAGE, package)
+    trial = replace(job, command=command, request=here, check="off", watch=None)
+    output = process.run(["bash"], stdin=render(trial)).output
+    if answer := re.search(r"^found: (True|False)$", output, re.MULTILINE):
+        return answer[1] == "True"
+    return False if lock and not job.python else None

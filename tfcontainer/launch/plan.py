@@ -1,0 +1,183 @@
+"""Turns a user's options into a job, refusing now what would fail after hours in the queue."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tfcontainer.formats import labels
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.launch import binds, command_checks, interpreter, sites
+from tfcontainer.launch.binds import Bind
+from tfcontainer.launch.job import Check, Container, Job, Watch
+from tfcontainer.launch.sites import Site
+from tfcontainer.runtime import apptainer
+from tfcontainer.slurm import request
+from tfcontainer.slurm.request import Requeue, ResourceRequest
+
+_READ_ONLY_VARIABLES = ("BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the user asked for on the command line."""
+
+    image: Path
+    command: Sequence[str]
+    site: Site = field(default_factory=Site)
+    scheduling: Mapping[str, str] = field(default_factory=dict)
+    """The options that are Slurm's, by their long names and as they were typed."""
+    scheduled: bool = True
+    """False for a run on this machine, which asks nothing of Slurm."""
+    check: Check = "quick"
+    watch: sites.WatchMode | None = None
+    """None for the site's choice."""
+    idle_limit: float | None = None
+    """In minutes."""
+    binds: Sequence[str] = ()
+    env: Sequence[str] = ()
+    requeue: Requeue | None = None
+    literal: bool = False
+    """Whether to take the command and --env as typed, even where they look like a mistake."""
+
+
+def plan(options: Options) -> Job:
+    """Returns the job for these options. Raises an Error for any that cannot work."""
+    image, command, folder = options.image, tuple(options.command), Path.cwd()
+    if not command[0] or command[0].startswith("-"):
+        raise UsageError(
+            f"{command[0]!r} is not a command.",
+            fix="put options before the --, and the command after.",
+        )
+    # A script may be written before its image is built.
+    description = labels.read(image) if image.exists() else None
+    own_image = description is None or description.is_ours
+    cpu_image = description is not None and description.is_cpu_only
+    resources = _request(options, folder, cpu_image=cpu_image)
+    env = dict(map(_variable, options.env))
+    copied = {name: os.environ[name] for name, value in env.items() if value is None}
+    typed = {name: value for name, value in env.items() if value is not None}
+    if not options.literal:
+        command_checks.require_sound(image, command, typed)
+    all_binds = (Bind(str(folder), str(folder)), *map(binds.parse, options.binds))
+    return Job(
+        container=container(image, options.site, own_image=own_image),
+        command=command,
+        folder=folder,
+        request=resources.copying(list(copied)),
+        check=options.check,
+        watch=_watch(options),
+        python=interpreter.python_of(command, copied | typed, folder),
+        binds=tuple(dict.fromkeys(all_binds)),
+        env=env,
+        warnings=tuple(command_checks.warnings(image, command)),
+    )
+
+
+def container(image: Path, site: Site, *, own_image: bool) -> Container:
+    """Returns the image's container, with our Apptainer to fall back on if it is cached."""
+    pinned = apptainer.pinned_path()
+    runtime = pinned if pinned.exists() else None
+    if not image.exists():
+        return Container(image.absolute(), site, own_image, runtime, has_watcher=None)
+    description = labels.read(image)
+    has_other_folders = not own_image or "base" in description.own
+    return Container(
+        image.absolute(), site, own_image, runtime, description.has_watcher, has_other_folders
+    )
+
+
+def with_runtime(container: Container) -> Container:
+    """Returns the container with a runtime to start it. Fetches Apptainer if the site has none."""
+    if container.site.has_runtime:
+        return container
+    return replace(container, fallback_runtime=apptainer.provision())
+
+
+def warnings(job: Job) -> list[str]:
+    """Returns what is probably wrong with the job, but is not sure enough to refuse it."""
+    problem = command_checks.script_problem(job)
+    return [str(problem), *job.warnings] if problem else list(job.warnings)
+
+
+def require_runnable(container: Container) -> None:
+    """Refuses an image for other processors, or one that the runtime cannot mount."""
+    image, site = container.image, container.site
+    description, node_arch = labels.read(image), site.arch or os.uname().machine
+    if description.arch not in (None, node_arch):
+        raise Error(
+            f"{image} is for {description.arch} processors, not {node_arch}. [image-wrong-arch]",
+            fix=f'if your nodes have those, put arch = "{description.arch}" in the site profile.',
+        )
+    runtime = shutil.which(site.runtime) if site.runtime else apptainer.site_runtime()
+    if description.compression == "zstd" and runtime and not apptainer.mounts_zstd(Path(runtime)):
+        raise Error(
+            f"{image} uses zstd, which {runtime} cannot mount. [squashfs-compression]",
+            fix="build it with --compression gzip, or use Apptainer 1.4 or later.",
+        )
+
+
+def require_files(job: Job) -> None:
+    """Raises an Error if the image, or a path that the job needs, cannot be used."""
+    require_runnable(job.container)
+    for bind in job.binds:
+        bind.require_source()
+    if job.request.requeue and not os.access(job.folder, os.W_OK):
+        raise UsageError(
+            f"--requeue tells the program to stop through a file in {job.folder}, "
+            "where you cannot write.",
+            fix="submit from a folder that you can write in.",
+        )
+
+
+def _request(options: Options, folder: Path, *, cpu_image: bool) -> ResourceRequest:
+    """Returns what to ask of Slurm. By default a GPU image gets a GPU, and a CPU image none."""
+    given, rules = options.scheduling, options.site.rules
+    gpu = request.wants_gpus(given, rules)
+    if gpu and cpu_image:
+        raise Error(
+            f"{options.image} has no CUDA, so the job would hold a GPU and train on the CPU.",
+            fix="use a GPU image (tfcontainer build), or pass --gpus 0.",
+        )
+    if gpu is None:
+        gpu = not cpu_image
+    if not options.scheduled:
+        return request.for_this_machine(given, gpu=gpu)
+    name = _default_name(options.command)
+    return request.for_the_queue(
+        given, rules, gpu=gpu, name=name, folder=folder, requeue=options.requeue
+    )
+
+
+def _watch(options: Options) -> Watch | None:
+    """Returns the watcher's settings, or None for a job that is not watched."""
+    mode = options.watch or options.site.watch
+    minutes = sites.idle_minutes(options.idle_limit, "--idle-limit")
+    if mode == "off" and minutes:
+        raise UsageError("--idle-limit needs the watcher, which is off.", fix="add --watch report.")
+    if mode == "off" or options.command[0] == "check":
+        return None
+    return Watch(mode == "strict", minutes or options.site.idle_minutes)
+
+
+def _default_name(command: Sequence[str]) -> str:
+    """Returns a job name: that of the command's Python script, or else of its program."""
+    program = next((word for word in command if word.endswith(".py")), command[0])
+    return re.sub(r"[^\w.-]+", "_", Path(program).stem)[:40] or "tfcontainer"
+
+
+def _variable(text: str) -> tuple[str, str | None]:
+    """Reads an --env. A NAME alone has the value None."""
+    name, equals, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise UsageError(f"--env cannot be {text!r}.", fix="write NAME=VALUE.")
+    if name in _READ_ONLY_VARIABLES:
+        raise UsageError(f"--env cannot set {name}, which bash keeps.", fix="use another name.")
+    if not equals and name not in os.environ:
+        raise UsageError(
+            f"--env {name} has no value, here or in your shell.",
+            fix="export it, or write NAME=VALUE.",
+        )
+    return name, value if equals else None

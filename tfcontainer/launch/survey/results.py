@@ -1,0 +1,122 @@
+"""What one node's job showed, and how it compares with its peers."""
+
+import json
+import re
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from tfcontainer.diagnosis.findings import Finding, error, passed
+from tfcontainer.node.probes.files import read_text
+from tfcontainer.slurm.nodes import Node
+from tfcontainer.slurm.records import Record
+from tfcontainer.slurm.survey_jobs import NodeOutcome
+
+_SLOW_GPU_FRACTION = 0.7
+_SLOW_CHECK_FACTOR, _SLOW_CHECK_MARGIN_SECONDS = 3, 10
+_FILE_DELAY_SECONDS = 30
+
+
+class Verdict(Enum):
+    OK = "ok"
+    FAILED = "failed"
+    NOT_CHECKED = "not-checked"
+
+
+@dataclass(frozen=True)
+class Result:
+    node: Node
+    why_not_checked: str = ""
+    findings: Sequence[Finding] = ()
+    gpus: tuple[str, ...] = ()
+    """The names of those that were checked."""
+    driver: str | None = None
+    seconds: int | None = None
+    teraflops: dict[str, float] = field(default_factory=dict)
+    logs: tuple[Path, ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.why_not_checked:
+            return Verdict.NOT_CHECKED
+        return Verdict.OK if passed(list(self.findings)) else Verdict.FAILED
+
+
+def read(outcome: NodeOutcome) -> Result:
+    """Returns a node's result, from the report that check left in its job's log."""
+    record = outcome.record
+    if not record:
+        return Result(outcome.node, outcome.why_not)
+    report = _report(record)
+    if not report:
+        return Result(
+            outcome.node, findings=_why_none(record), seconds=record.seconds, logs=record.logs
+        )
+    facts = report["facts"]
+    driver, nvml, run = (facts.get(name) or {} for name in ("driver", "nvml", "run"))
+    return Result(
+        outcome.node,
+        findings=[Finding(**fields) for fields in report["findings"]],
+        gpus=tuple(gpu["name"] for gpu in driver.get("gpus", ()) if gpu["name"]),
+        driver=nvml.get("driver_version") or facts["host"].get("kernel_driver"),
+        seconds=record.seconds,
+        teraflops=run.get("teraflops", {}),
+        logs=record.logs,
+    )
+
+
+def _report(record: Record) -> dict[str, Any] | None:
+    """Returns check's JSON, from among what a site's prolog and epilog printed around it."""
+    deadline = time.monotonic() + _FILE_DELAY_SECONDS
+    while record.logs:
+        output = read_text(record.logs[0])
+        for start in re.finditer(r'\{\n  "schema": 1,', output):
+            try:
+                return dict(json.JSONDecoder().raw_decode(output, start.start())[0])
+            except ValueError:
+                continue
+        # A shared file system may show a file, or the end of it, only after a while.
+        is_awaited = not record.exit_code or not any(map(read_text, record.logs))
+        if not is_awaited or time.monotonic() > deadline:
+            break
+        time.sleep(1)
+    return None
+
+
+def _why_none(record: Record) -> list[Finding]:
+    """Returns why the job gave no report, as when the container does not start there."""
+    from tfcontainer.history.explain import explain_job  # slow to import
+
+    findings = explain_job([record]).findings
+    if passed(findings):
+        summary = "The job ended with no report from check."
+        fix = "Read its log. If there is none, the node cannot write in this folder."
+        return [error("unknown", record.ending, summary=summary, fix=fix), *findings]
+    return findings
+
+
+def slowness(result: Result, results: Sequence[Result]) -> str | None:
+    """Says how a working node is much slower than others with its GPUs. None if it is not."""
+    peers = [
+        other
+        for other in results
+        if other is not result and other.verdict is Verdict.OK and other.gpus == result.gpus
+    ]
+    if result.verdict is not Verdict.OK:
+        return None
+    speeds = [speed for peer in peers for speed in peer.teraflops.values()]
+    if speeds and result.teraflops:
+        usual = statistics.median(speeds)
+        device, speed = min(result.teraflops.items(), key=lambda pair: pair[1])
+        if speed < usual * _SLOW_GPU_FRACTION:
+            return f"{device} does {speed:.1f} TFLOP/s, and its peers {usual:.1f}"
+    times = [peer.seconds for peer in peers if peer.seconds is not None]
+    if times and result.seconds:
+        usual = statistics.median(times)
+        if result.seconds >= max(usual * _SLOW_CHECK_FACTOR, usual + _SLOW_CHECK_MARGIN_SECONDS):
+            return f"its check took {result.seconds} s, and its peers' {usual:g} s"
+    return None
