@@ -80,7 +80,7 @@ pull = _from_command("pull")
 @task(help={"stack": "Renew only this stack's lock. Repeatable."}, iterable=["stack"])
 def lock(c: Context, stack: list[str]) -> None:
     """Resolve the pins in images/ again, and rewrite their locks."""
-    from tfcontainer.build import locks
+    from tfcontainer.resolve import locks
 
     with cli.reporting_errors():
         locks.renew(stack)
@@ -138,7 +138,7 @@ def bench(c: Context, folder: str = "") -> None:
 @task(help={"output": "The file to write (default: dist/tfcheck.pyz)."})
 def tfcheck(c: Context, output: str = "dist/tfcheck.pyz") -> None:
     """Pack `check` and `explain` as one file that needs only Python 3.7."""
-    from tfcontainer.build import tfcheck
+    from tfcontainer.image import tfcheck
 
     with cli.reporting_errors():
         tfcheck.write(Path(output).expanduser())

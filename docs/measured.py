@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from tfcontainer import cli
-from tfcontainer.build import stack
 from tfcontainer.diagnosis.versions import capability
 from tfcontainer.node import fit
 from tfcontainer.node.catalogue import NIGHTLY
+from tfcontainer.resolve import stack
 
 DATA = Path(__file__).with_suffix(".json")
 Results = dict[str, Any]

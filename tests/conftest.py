@@ -13,8 +13,7 @@ from tests.support.commands import run, tfcontainer
 from tests.support.debian import bootstrap
 from tests.support.driver import SimulatedDriver
 from tfcontainer.host import paths
-from tfcontainer.packages import tools
-from tfcontainer.packages.solvers import conda
+from tfcontainer.packages import conda, tools
 from tfcontainer.runtime import apptainer
 
 pytest_plugins = ["tests.support.reports", "tests.support.slurm", "tests.support.users"]

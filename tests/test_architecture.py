@@ -12,12 +12,12 @@ PACKAGE = ROOT / "tfcontainer"
 SHIPPED = ["training", "env", "node", "diagnosis"]
 ON_THE_HOST = [
     "cli",
-    "build",
     "launch",
     "history",
-    "slurm",
+    "image",
     "registry",
-    "formats",
+    "resolve",
+    "slurm",
     "runtime",
     "packages",
     "host",

@@ -12,9 +12,9 @@ from tests.support import servers
 from tests.support.commands import ROOT, TFCONTAINER, answer, run, tfcontainer
 from tests.support.images import folder_image
 from tfcontainer import cli
-from tfcontainer.build import stack
 from tfcontainer.launch import sites
 from tfcontainer.launch.convert import Target, convert
+from tfcontainer.resolve import stack
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HELPS = {name: command.help for name, command in cli.tfcontainer.commands.items()}

@@ -12,8 +12,7 @@ from invoke import Collection, Program
 
 import tasks
 from tests.support.commands import ROOT, run
-from tfcontainer.packages import tools
-from tfcontainer.packages.solvers import conda
+from tfcontainer.packages import conda, tools
 
 # The real project has fifty packages to install, which would prove no more.
 PROJECT = """

@@ -9,8 +9,9 @@ import uv
 from tests.support import toy
 from tests.support.commands import ROOT, run
 from tests.support.reports import CASES, causes
-from tfcontainer.build import stack, tfcheck
+from tfcontainer.image import tfcheck
 from tfcontainer.packages import tools
+from tfcontainer.resolve import stack
 
 PACKAGES = ("python", "libffi", "libgcc", "libstdcxx", "libzlib", "bzip2", "liblzma", "openssl")
 

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.commands import run
-from tfcontainer.build import base as bases
-from tfcontainer.build import stack
 from tfcontainer.host.errors import Error
+from tfcontainer.image import base as bases
+from tfcontainer.resolve import stack
 
 ELF = b"\x7fELF" + bytes(14) + b"\x3e\0"
 

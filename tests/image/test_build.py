@@ -9,9 +9,9 @@ import pytest
 from tests.support.commands import TFCONTAINER, answer, refusal, tfcontainer
 from tests.support.images import folder_image
 from tests.support.reports import SITE_PACKAGES
-from tfcontainer.build.output import replacing
-from tfcontainer.build.verify import verify_file
 from tfcontainer.host.errors import Error
+from tfcontainer.image.output import replacing
+from tfcontainer.image.verify import verify_file
 from tfcontainer.runtime import apptainer, sif
 
 

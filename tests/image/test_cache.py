@@ -10,10 +10,9 @@ import pytest
 from tests.image.test_faults import OFFLINE
 from tests.support import caches, packages, signals
 from tests.support.commands import TFCONTAINER, answer, need, run, tfcontainer
-from tfcontainer.formats import labels
 from tfcontainer.host import cache, paths
-from tfcontainer.packages.solvers import conda
-from tfcontainer.runtime import apptainer
+from tfcontainer.packages import conda
+from tfcontainer.runtime import apptainer, labels
 
 PRIVATE = f"private-{os.getuid()}"
 # As Lustre without `-o flock`, for the files under $LUSTRE; and no hard links anywhere.

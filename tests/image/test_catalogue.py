@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from tests.support.commands import ROOT, answer, refusal
-from tfcontainer.build import locks, stack
 from tfcontainer.host import paths
 from tfcontainer.node import catalogue, gpu_models
+from tfcontainer.resolve import locks, stack
 
 
 def listed(capsys, *options):

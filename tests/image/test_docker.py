@@ -10,8 +10,8 @@ import pytest
 from tests.support import packages, servers, variables
 from tests.support.commands import need, run, tfcontainer
 from tests.support.variables import EXPECTED, PRINT
-from tfcontainer.formats import docker as docker_format
-from tfcontainer.formats import labels
+from tfcontainer.image.formats import docker as docker_format
+from tfcontainer.runtime import labels
 
 TAG = "tfcontainer:toy"
 

@@ -9,10 +9,10 @@ import pytest
 from tests.support import caches
 from tests.support.commands import answer, refusal, run, tfcontainer
 from tests.support.images import folder_image
-from tfcontainer.build import output, tfcheck
-from tfcontainer.formats import labels
 from tfcontainer.host import cache, paths
 from tfcontainer.host.errors import Error
+from tfcontainer.image import output, tfcheck
+from tfcontainer.runtime import labels
 
 PRIVATE = f"private-{os.getuid()}"
 CACHE_FOLDERS = [

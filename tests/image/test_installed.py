@@ -10,7 +10,7 @@ import uv
 
 from tests.support import machine
 from tests.support.commands import ROOT, TFCONTAINER, need, run
-from tfcontainer.formats import labels
+from tfcontainer.runtime import labels
 
 UV = [uv.find_uv_bin(), "--quiet", "--system-certs"]
 NOBODY = 65534

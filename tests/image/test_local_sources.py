@@ -8,10 +8,10 @@ import pytest
 
 from tests.support import packages
 from tests.support.commands import tfcontainer
-from tfcontainer.build import stack
 from tfcontainer.packages import source_builds, tools
 from tfcontainer.packages.downloads import Downloader
 from tfcontainer.packages.lock import SOURCE, Package
+from tfcontainer.resolve import stack
 
 SETUP = """
 from setuptools import setup

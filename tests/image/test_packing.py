@@ -16,15 +16,15 @@ from hypothesis import strategies as st
 
 from tests.support import packages
 from tests.support.commands import need, run
-from tfcontainer.build import bytecode, install_order
-from tfcontainer.build.layout import elf
-from tfcontainer.build.layout.overlaps import join
-from tfcontainer.build.layout.tree import PREFIX, Tree
-from tfcontainer.build.store import SEGMENT_FORMAT
-from tfcontainer.formats import segment, table
-from tfcontainer.formats.segment import SegmentWriter
-from tfcontainer.formats.table import Entry
 from tfcontainer.host.errors import Error
+from tfcontainer.image import bytecode, install_order
+from tfcontainer.image.formats import segment, table
+from tfcontainer.image.formats.segment import SegmentWriter
+from tfcontainer.image.formats.table import Entry
+from tfcontainer.image.layout import elf
+from tfcontainer.image.layout.overlaps import join
+from tfcontainer.image.layout.tree import PREFIX, Tree
+from tfcontainer.image.store import SEGMENT_FORMAT
 from tfcontainer.packages import conda_archive, downloads, wheel_archive
 from tfcontainer.packages.conda_archive import Placeholder
 from tfcontainer.packages.destination import SITE_PACKAGES, omitting

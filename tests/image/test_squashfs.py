@@ -10,9 +10,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.commands import run
-from tfcontainer.formats import squashfs, table
-from tfcontainer.formats.segment import SegmentWriter
 from tfcontainer.host import paths
+from tfcontainer.image.formats import squashfs, table
+from tfcontainer.image.formats.segment import SegmentWriter
 
 NAMES = st.text("aB_.-ż \n\udcff", min_size=1, max_size=6).filter(lambda name: name.strip("."))
 SIZES = st.sampled_from([0, 1, 5000, 2**17 - 1, 2**17, 2**17 + 1, 2**18, 2**20, 5 * 2**18 + 7])

@@ -13,11 +13,11 @@ import pytest
 from docs import measured
 from tests.support.caches import alone
 from tests.support.commands import EVERYDAY, ROOT, tfcontainer
-from tfcontainer.build import stack
 from tfcontainer.diagnosis.versions import numbers
-from tfcontainer.formats import labels
 from tfcontainer.node import catalogue, fit
 from tfcontainer.node.fit import Fit
+from tfcontainer.resolve import stack
+from tfcontainer.runtime import labels
 
 pytestmark = pytest.mark.stacks
 

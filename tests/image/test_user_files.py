@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from tests.support.commands import ROOT
 from tests.support.texts import TEXT
-from tfcontainer.build import stack
 from tfcontainer.history.explain import explain
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.launch import sites
-from tfcontainer.packages import addresses, readers
+from tfcontainer.packages import addresses
+from tfcontainer.resolve import readers, stack
 
 REQUIREMENTS = f"""\
 # mine

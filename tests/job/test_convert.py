@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.commands import TFCONTAINER, answer, refusal, run, tfcontainer
-from tfcontainer.formats import labels
 from tfcontainer.launch import local
 from tfcontainer.launch.convert import Contents, Target, convert
 from tfcontainer.packages.lock import Lock
+from tfcontainer.runtime import labels
 
 CONTENTS = Contents(
     "2.22.0",

@@ -5,9 +5,9 @@ from unittest import mock
 
 import pytest
 
-from tfcontainer.build.verify import Verification
 from tfcontainer.cli import image_summary
 from tfcontainer.host.errors import Error
+from tfcontainer.image.verify import Verification
 from tfcontainer.launch import local
 from tfcontainer.launch.job import Container, Job
 from tfcontainer.launch.sites import Site

@@ -10,11 +10,11 @@ import pytest
 import zstandard
 
 from tests.support.commands import ROOT, run
-from tfcontainer.build import tfcheck
 from tfcontainer.diagnosis import fixes
 from tfcontainer.diagnosis.causes import CAUSES
 from tfcontainer.diagnosis.findings import error
 from tfcontainer.history.explain import explain
+from tfcontainer.image import tfcheck
 from tfcontainer.node.tfcheck.wording import reworded
 
 BARE_PYTHON = os.path.realpath(sys.executable)

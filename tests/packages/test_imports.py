@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from tests.support import packages
-from tfcontainer.build import import_check
+from tfcontainer.image import import_check
 from tfcontainer.node import imports
 from tfcontainer.node.imports import Kind
 from tfcontainer.packages.lock import Lock

@@ -18,13 +18,12 @@ import pytest
 from tests.support.caches import alone
 from tests.support.commands import need, run, tfcontainer
 from tests.support.variables import PRINT
-from tfcontainer.build import stack
-from tfcontainer.formats import table
 from tfcontainer.host import paths
-from tfcontainer.packages import tools
+from tfcontainer.image.formats import table
+from tfcontainer.packages import conda, tools
 from tfcontainer.packages.downloads import Downloader
 from tfcontainer.packages.lock import Lock
-from tfcontainer.packages.solvers import conda
+from tfcontainer.resolve import stack
 
 SAMPLE_FROM_PYPI = [
     "XlsxWriter==3.2.0",  # a capital in its name, and a script in its .data folder

@@ -7,10 +7,9 @@ import pytest
 
 from tests.support import packages
 from tests.support.commands import answer
-from tfcontainer.build import stack
-from tfcontainer.build.resolving import lock_changes
-from tfcontainer.packages import core, readers
-from tfcontainer.packages.solvers.applicable import applicable_to
+from tfcontainer.packages import core
+from tfcontainer.resolve import lock_changes, readers, stack
+from tfcontainer.resolve.solvers.applicable import applicable_to
 
 
 def cuda_wheels(lock):

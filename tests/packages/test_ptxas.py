@@ -2,8 +2,8 @@
 
 import pytest
 
-from tfcontainer.build import stack
 from tfcontainer.diagnosis.versions import numbers
+from tfcontainer.resolve import stack
 
 NVCC = "nvidia-cuda-nvcc-cu12"
 SOUND = "12.6.85"

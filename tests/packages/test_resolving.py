@@ -13,12 +13,11 @@ import pytest
 
 from tests.support import packages, servers
 from tests.support.commands import ROOT, TFCONTAINER
-from tfcontainer.build import stack
-from tfcontainer.packages import settings
+from tfcontainer.packages import conda, settings
 from tfcontainer.packages.lock import Lock
-from tfcontainer.packages.solvers import conda
-from tfcontainer.packages.solvers.applicable import applicable_to
 from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
+from tfcontainer.resolve import stack
+from tfcontainer.resolve.solvers.applicable import applicable_to
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from tests.support import packages, servers
 from tests.support.commands import need, run, tfcontainer
 from tests.support.indexes import LOGIN, resolved
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import readers
 from tfcontainer.packages.downloads import Downloader
+from tfcontainer.resolve import readers
 
 TOKEN = "t0ken-in-the-path"
 SECRETS = (TOKEN, servers.PASSWORD)

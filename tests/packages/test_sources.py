@@ -9,7 +9,7 @@ import pytest
 from tests.support import packages, servers
 from tests.support.indexes import LOGIN, installed, installed_by_uv, plain_uv, resolved
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import readers
+from tfcontainer.resolve import readers
 
 PRIVATE_LAB = {"lab": "1.0 private"}
 TOP = {"top": "1.0 public"}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tfcontainer.packages import readers
+from tfcontainer.resolve import readers
 
 PYPROJECT = """\
 [project]

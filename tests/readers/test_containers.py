@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.readers import samples
 from tests.readers.samples import read, texts, write
 from tests.support.texts import TEXT
-from tfcontainer.packages.readers.containers import base_images, shell
+from tfcontainer.resolve.readers.containers import base_images, shell
 
 
 def test_every_other_line_of_a_dockerfile_is_listed(capsys):

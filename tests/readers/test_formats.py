@@ -15,7 +15,7 @@ from tests.readers import samples
 from tests.readers.samples import SAMPLES, read, texts, write
 from tests.support.texts import TEXT
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.packages import readers
+from tfcontainer.resolve import readers
 
 SAVED = {
     "plain": str.encode,

@@ -8,7 +8,8 @@ from tests.readers import samples
 from tests.readers.samples import texts, write
 from tests.support import servers
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.packages import readers, settings
+from tfcontainer.packages import settings
+from tfcontainer.resolve import readers
 
 WITH = "tensorflow"
 YAML = "dependencies: [tensorflow]"

@@ -14,13 +14,12 @@ import pytest
 from tests.support import servers
 from tests.support.commands import TFCONTAINER, need, refusal, run
 from tests.support.registries import OCI, Front, Reply, cut, digest
-from tfcontainer.build import base
-from tfcontainer.formats import labels
 from tfcontainer.host import paths
 from tfcontainer.host.errors import Error
+from tfcontainer.image import base
 from tfcontainer.registry import retry
 from tfcontainer.registry.reference import Reference
-from tfcontainer.runtime import apptainer, sif
+from tfcontainer.runtime import apptainer, labels, sif
 
 DIGEST = "sha256:" + "a" * 64
 GLIBC = b"\x7fELF" + bytes(14) + b"\x3e\0GNU C Library (GNU libc) stable release version 2.34"

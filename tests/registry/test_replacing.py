@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tfcontainer.formats import labels
+from tfcontainer.runtime import labels
 
 
 def test_a_third_partys_image_that_was_pulled_is_replaced_wherever_it_is(pull, user):

@@ -17,8 +17,8 @@ from tests.released import interface
 from tests.support.commands import ROOT, TFCONTAINER, answer, need, run, tfcontainer, until
 from tests.support.images import folder_image
 from tests.support.slurm import unwatched
-from tfcontainer.build import locks, stack
 from tfcontainer.packages.lock import Lock
+from tfcontainer.resolve import locks, stack
 
 RELEASES = ["85d2f33", "99e5da3"]
 

@@ -2,7 +2,7 @@
 
 import json
 
-from tfcontainer.build import output
+from tfcontainer.image import output
 
 
 def earlier_image(path):

@@ -12,12 +12,12 @@ import uv
 
 from tests.support import packages, servers
 from tests.support.commands import run
-from tfcontainer.packages import readers
 from tfcontainer.packages.downloads import Downloader
 from tfcontainer.packages.lock import Platform
-from tfcontainer.packages.solvers.applicable import applicable_to
-from tfcontainer.packages.solvers.joint import open_solvers
-from tfcontainer.packages.solvers.pypi import ResolveRequest
+from tfcontainer.resolve import readers
+from tfcontainer.resolve.solvers.applicable import applicable_to
+from tfcontainer.resolve.solvers.joint import open_solvers
+from tfcontainer.resolve.solvers.pypi import ResolveRequest
 
 PYTHON = "{}.{}.{}".format(*sys.version_info)
 LOGIN = f"{servers.USER}:{servers.PASSWORD}"

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfcontainer.build import stack
 from tfcontainer.cli import printing
 from tfcontainer.host import cache as the_cache
 from tfcontainer.host import parallel, paths
 from tfcontainer.host.cache import Part, Usage
 from tfcontainer.host.errors import UsageError
+from tfcontainer.resolve import stack
 from tfcontainer.slurm.client import is_login_node
 
 if TYPE_CHECKING:
-    from tfcontainer.formats.blocks import Compression
+    from tfcontainer.image.formats.blocks import Compression
 
 
 @click.command()
@@ -58,7 +58,7 @@ def cache(
 
 
 def _fill(stacks: list[stack.Stack], compression: "Compression") -> None:
-    from tfcontainer.build.build import fill_cache  # slow to import
+    from tfcontainer.image.build import fill_cache  # slow to import
 
     if is_login_node():
         parallel.be_polite()

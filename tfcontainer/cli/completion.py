@@ -13,10 +13,10 @@ from click.shell_completion import (
     get_completion_class,
 )
 
-from tfcontainer.build import stack
-from tfcontainer.formats import labels
 from tfcontainer.launch import sites
 from tfcontainer.node.catalogue import NIGHTLY
+from tfcontainer.resolve import stack
+from tfcontainer.runtime import labels
 
 _SHELLS = ("bash", "zsh", "fish")
 

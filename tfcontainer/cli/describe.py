@@ -5,11 +5,12 @@ from pathlib import Path
 
 import click
 
-from tfcontainer.build import sbom, stack, stack_filter
 from tfcontainer.cli import image_summary, printing
-from tfcontainer.formats import labels
 from tfcontainer.host.errors import Error
+from tfcontainer.image import sbom
 from tfcontainer.packages import core
+from tfcontainer.resolve import stack, stack_filter
+from tfcontainer.runtime import labels
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _COLUMNS = {"name": "Stack", **core.TITLES, "oldest-driver": "Oldest driver", "gpus": "GPUs"}

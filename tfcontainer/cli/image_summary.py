@@ -15,10 +15,10 @@ from tfcontainer.packages import core
 from tfcontainer.runtime import apptainer
 
 if TYPE_CHECKING:
-    from tfcontainer.build.build import Built
-    from tfcontainer.build.request import Request
-    from tfcontainer.build.resolving.resolve import Resolution
-    from tfcontainer.build.verify import Verification
+    from tfcontainer.image.build import Built
+    from tfcontainer.image.verify import Verification
+    from tfcontainer.resolve.request import Request
+    from tfcontainer.resolve.resolve import Resolution
 
 
 def built(request: "Request", result: "Built") -> None:

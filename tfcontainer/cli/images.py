@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from tfcontainer.build import stack
 from tfcontainer.cli import image_summary
-from tfcontainer.formats import labels
 from tfcontainer.host import parallel
 from tfcontainer.host.errors import UsageError
+from tfcontainer.resolve import stack
+from tfcontainer.runtime import labels
 from tfcontainer.slurm.client import is_login_node
 
 if TYPE_CHECKING:
-    from tfcontainer.build.request import Format
+    from tfcontainer.resolve.request import Format
 
 _FILE = click.Path(path_type=Path)
 _output = click.option(
@@ -124,10 +124,10 @@ def build(
       tfcontainer build --project .
       tfcontainer build --stack 2.18 --requirements requirements.txt --output mine.sif
     """
-    from tfcontainer.build.build import build, lock  # slow to import
-    from tfcontainer.build.request import Request
-    from tfcontainer.build.resolving import saved_lock
+    from tfcontainer.image.build import build, lock  # slow to import
     from tfcontainer.registry.reference import require_tag
+    from tfcontainer.resolve import saved_lock
+    from tfcontainer.resolve.request import Request
 
     chosen = None if name is None else stack.find(name, arch)
     if tag and form != "docker":
@@ -168,7 +168,7 @@ def push(image: str, reference: str, plain_http: bool) -> None:
     Example:
       tfcontainer push tf.sif oras://registry.example.org/lab/tf:2.22
     """
-    from tfcontainer.build.publish import push  # slow to import
+    from tfcontainer.image.publish import push  # slow to import
 
     pushed = push(image, reference, plain_http=plain_http)
     click.echo(f"Pushed {reference}\nDigest: {pushed.version}")
@@ -203,7 +203,7 @@ def pull(
     Example:
       tfcontainer pull oras://registry.example.org/lab/tf:2.22
     """
-    from tfcontainer.build.publish import pull  # slow to import
+    from tfcontainer.image.publish import pull  # slow to import
 
     output = output or Path(f"tf.{form}")
     folder = form == "sandbox"

@@ -7,8 +7,8 @@ import click
 
 from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import SITE
-from tfcontainer.formats import labels
 from tfcontainer.launch import modules, plan, sites
+from tfcontainer.runtime import labels
 
 
 @click.command(params=[SITE])

@@ -6,12 +6,12 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from tfcontainer.formats import labels
 from tfcontainer.host import process
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.launch import interpreter
 from tfcontainer.launch.job import Job
 from tfcontainer.launch.script import render
+from tfcontainer.runtime import labels
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.request import ResourceRequest
 

@@ -6,13 +6,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tfcontainer.formats import labels
 from tfcontainer.host import bash, paths
 from tfcontainer.host.errors import UsageError
 from tfcontainer.launch import jupyter, plan
 from tfcontainer.launch.job import Job
 from tfcontainer.launch.script import container, task, variables, wrapper
 from tfcontainer.node.probes.files import read_text
+from tfcontainer.runtime import labels
 
 _SCRIPT = "tfcontainer-kernel.sh"
 _HEADER = "#!/bin/bash\n# Written by tfcontainer. Starts a Jupyter kernel in an image."

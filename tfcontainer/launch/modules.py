@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfcontainer.formats import labels
 from tfcontainer.host import bash, paths
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.launch import permissions
 from tfcontainer.launch.job import Container
 from tfcontainer.launch.script import wrapper
+from tfcontainer.runtime import labels
 
 NAME = "TensorFlow"
 PROGRAMS = {

@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfcontainer.formats import labels
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.launch import binds, command_checks, interpreter, sites
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Check, Container, Job, Watch
 from tfcontainer.launch.sites import Site
-from tfcontainer.runtime import apptainer
+from tfcontainer.runtime import apptainer, labels
 from tfcontainer.slurm import request
 from tfcontainer.slurm.request import Requeue, ResourceRequest
 

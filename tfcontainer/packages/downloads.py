@@ -16,9 +16,8 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host import cache, parallel
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import addresses, http, indexes, links, settings
+from tfcontainer.packages import addresses, conda, http, indexes, links, settings
 from tfcontainer.packages.lock import SOURCE, Package
-from tfcontainer.packages.solvers import conda
 from tfcontainer.packages.user_requirements import Source, UserRequirements
 
 # What the readers of archives raise. `installer` asserts that an entry point is well formed.

@@ -10,11 +10,10 @@ from typing import IO
 from tfcontainer.host import parallel, paths
 from tfcontainer.host.errors import Error
 from tfcontainer.host.progress import Report
-from tfcontainer.packages import conda_archive
+from tfcontainer.packages import conda, conda_archive
 from tfcontainer.packages.destination import for_python, omitting
 from tfcontainer.packages.downloads import Downloader
 from tfcontainer.packages.lock import Lock, Package
-from tfcontainer.packages.solvers import conda
 from tfcontainer.packages.user_requirements import UserRequirements
 
 _THREADS = 4

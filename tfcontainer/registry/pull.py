@@ -7,14 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcontainer.formats import labels
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error
 from tfcontainer.registry import blob_cache, credentials, manifest, mirrors
 from tfcontainer.registry.client import Client
 from tfcontainer.registry.manifest import Descriptor, Image
 from tfcontainer.registry.reference import Reference
-from tfcontainer.runtime import apptainer
+from tfcontainer.runtime import apptainer, labels
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 from tests.support import packages
 from tests.support.commands import need, run
 from tests.support.toy import system
-from tfcontainer.build import stack
 from tfcontainer.host import paths
 from tfcontainer.packages.lock import Lock, Package
+from tfcontainer.resolve import stack
 
 TENSORFLOW = Path(__file__).with_name("tensorflow.py")
 

@@ -13,8 +13,8 @@ import zipfile
 import zstandard
 
 from tests.support.commands import need, run
-from tfcontainer.build.layout.tree import PREFIX
 from tfcontainer.host import paths
+from tfcontainer.image.layout.tree import PREFIX
 from tfcontainer.packages import tools
 from tfcontainer.packages.lock import Package
 

@@ -13,7 +13,6 @@ import tomli
 import webencodings
 from packaging.utils import canonicalize_name
 
-from tfcontainer.formats import labels
 from tfcontainer.host import process, textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.launch import binds as job_binds
@@ -21,7 +20,7 @@ from tfcontainer.launch import sites
 from tfcontainer.launch.convert import Contents, Conversion, Target, convert
 from tfcontainer.launch.convert.programs import PYTHON
 from tfcontainer.packages.lock import Lock
-from tfcontainer.runtime import apptainer
+from tfcontainer.runtime import apptainer, labels
 
 _ORDER = "name the image, and then the script: tfcontainer convert tf.sif job.sbatch"
 _IMAGE_PROGRAMS = "opt/tf/bin"

@@ -1,0 +1,130 @@
+"""Gives a new image the output's name only once it is whole, and never replaces anyone's work."""
+
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tfcontainer.host import paths, progress
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.image.formats.table import MTIME
+from tfcontainer.node.labels import own_labels
+from tfcontainer.packages.lock import digest
+from tfcontainer.runtime import engine, labels
+
+_FIX = "choose another --output, or add --force to replace it."
+_SIF_HEAD = 1 << 16
+"""A SIF's id and the table of its objects lie within this many bytes."""
+
+
+@contextmanager
+def replacing(output: Path, *, folder: bool, force: bool = False) -> Iterator[Path]:
+    """Yields where to make the image. It moves to `output` if the block succeeds."""
+    require_replaceable(output, folder=folder, force=force)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with paths.scratch(output.parent, output.name) as scratch:
+        new, old = scratch / "new", scratch / "old"
+        yield new
+        new.chmod(0o755 & ~paths.umask())
+        require_replaceable(output, folder=folder, force=force)  # minutes have passed
+        try:
+            # A file is replaced in one step, and jobs that run from the old one keep it open.
+            if output.is_dir():
+                output.rename(old)
+            new.replace(output)
+        finally:
+            if old.exists() and not output.exists():
+                old.rename(output)
+
+
+def warn_of_space(gigabytes: Mapping[Path, float]) -> None:
+    """Warns of each disk that has less room than its paths need. The needs are only estimates."""
+    needs: dict[int, tuple[Path, float]] = {}
+    for path, amount in gigabytes.items():
+        folder = next(part for part in [path, *path.parents] if part.is_dir())
+        first, so_far = needs.get(folder.stat().st_dev, (folder, 0))
+        needs[folder.stat().st_dev] = first, so_far + amount
+    for folder, amount in needs.values():
+        if (free := shutil.disk_usage(folder).free / 1e9) < amount:
+            progress.note(
+                f"This may need {amount:.1f} GB in {folder}, which has {free:.1f} GB free."
+            )
+
+
+def require_replaceable(output: Path, *, folder: bool, force: bool = False) -> None:
+    """Fails unless `output` can be written, and is free or an image as tfcontainer left it.
+
+    `force` allows any image of the same format.
+    """
+    fix = "choose another --output, or remove it yourself."
+    if output.exists():
+        if not (labels.is_image(output) or (output.is_file() and output.suffix == ".sif")):
+            raise UsageError(f"{output} exists and is not an image.", fix=fix)
+        if output.is_dir() != folder:
+            raise UsageError(f"{output} is an image of the other --format.", fix=fix)
+        if not force:
+            _require_own(output)
+    parent = next(parent for parent in output.parents if parent.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
+        raise UsageError(f"cannot write in {parent}.", fix="choose another --output.")
+
+
+def require_own_tag(tag: str) -> None:
+    """Fails if the Docker engine has an image of that name which tfcontainer did not build."""
+    image_labels = engine.labels(tag)
+    if image_labels is not None and not own_labels(image_labels):
+        raise UsageError(
+            f"{tag} is an image that tfcontainer did not build.",
+            fix="choose another --tag, or add --force to replace it.",
+        )
+
+
+def remember_pulled(image: Path) -> None:
+    """Records a pulled image as one that may be replaced, for as long as it is unchanged."""
+    with suppress(OSError):  # with no record, replacing it takes --force
+        record = _record_of(image)
+        record.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+        record.parent.mkdir(exist_ok=True)
+        record.touch()
+
+
+def _require_own(image: Path) -> None:
+    """Fails unless tfcontainer built or pulled the image, and nothing has been added to it."""
+    if os.path.exists(_record_of(image)):
+        return
+    try:
+        description = labels.read(image)
+    except Error as error:
+        raise UsageError(f"{image} is damaged, or is not an image.", fix=_FIX) from error
+    # An image that was built from one of ours has its labels. As a SIF, it lacks the lock.
+    if not (description.is_ours and description.packages):
+        summary = f"{image} is an image that tfcontainer did not build or pull as it is now."
+        raise UsageError(summary, fix=_FIX)
+    if description.has_overlay:
+        raise UsageError(f"{image} has an overlay, which may hold your work.", fix=_FIX)
+    for path, status in _files_in(image):
+        if status.st_mtime != MTIME:
+            raise UsageError(f"{path} was added or changed after the build.", fix=_FIX)
+
+
+def _record_of(image: Path) -> Path:
+    """Returns a path that is named for the image's contents, wherever it has been moved."""
+    if image.is_dir():
+        files = [(str(p.relative_to(image)), s.st_size, s.st_mtime) for p, s in _files_in(image)]
+        return paths.state() / "pulled" / digest(sorted(files))
+    with image.open("rb") as file:
+        head = hashlib.sha256(file.read(_SIF_HEAD)).hexdigest()
+    return paths.state() / "pulled" / digest(head, image.stat().st_size, image.stat().st_mtime)
+
+
+def _files_in(image: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Yields the regular files of a folder image, and nothing for a SIF."""
+    for parent, _, names in os.walk(image):
+        for name in names:
+            path = Path(parent, name)
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode):
+                yield path, status

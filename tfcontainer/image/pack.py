@@ -1,0 +1,238 @@
+"""Step 2 of a build: each package goes from its download to a segment, unless a cache has that.
+
+A package's bytecode is a second segment, so that the first serves every Python.
+"""
+
+import io
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from tfcontainer.host import parallel, paths, progress
+from tfcontainer.image import bytecode, install_order
+from tfcontainer.image.formats.table import FileTable
+from tfcontainer.image.layout import system
+from tfcontainer.image.layout.tree import OWN, PREFIX
+from tfcontainer.image.recipe import SHIPPED, Recipe, digest_of_files, source_files
+from tfcontainer.image.store import SegmentStore
+from tfcontainer.packages import conda_archive, core, downloads, source_builds, wheel_archive
+from tfcontainer.packages.destination import SITE_PACKAGES, Destination, omitting
+from tfcontainer.packages.downloads import Download, Downloader
+from tfcontainer.packages.lock import SOURCE, Lock, Package
+from tfcontainer.packages.tools import python_for
+
+_WAITING_THREADS = 2  # beyond one for each core, since some are always waiting for the network
+_DEPENDS = "info/depends"
+"""In a conda package's segment, the names that it depends on. It is not part of the image."""
+_ROOTFS = paths.IMAGES / "rootfs" / PREFIX.relative_to("/")
+
+
+@dataclass
+class Part:
+    """One package of the image, or tfcontainer's own files."""
+
+    source: Literal["conda", "pypi", "tfcontainer"]
+    package: Package | None
+    segment: str | None
+    """The name of its segment. A folder on the host has none, since it may change at any time."""
+    is_public: bool
+    omit: tuple[str, ...] = ()
+    is_added: bool = False
+    """Whether the stack's own lock lacks it."""
+    files: FileTable | None = None
+    compiled: FileTable | None = None
+
+    @property
+    def owner(self) -> str:
+        return f"{self.source}:{self.package.name}" if self.package else OWN
+
+    @property
+    def dependencies(self) -> list[str]:
+        """The names that the package depends on, once it is packed."""
+        assert self.files is not None
+        if self.source == "conda":
+            return self.files[_DEPENDS].read().decode().split()
+        return install_order.wheel_dependencies(self.files)
+
+
+def find(recipe: Recipe, store: SegmentStore, *, share: bool = False) -> list[Part]:
+    """Returns the image's parts, with what the caches have of each.
+
+    Only the packages of tfcontainer's own stacks will be kept where other users can read them.
+    With `share`, all will.
+    """
+
+    def look_for(part: Part) -> None:
+        if part.segment:
+            part.files = store.find(part.segment, part.owner)
+        if part.files is not None and not bytecode.modules(part.files):
+            part.compiled = {}
+        elif part.files is not None and (name := _bytecode_name(part, recipe, store)):
+            part.compiled = store.find(name, part.owner)
+
+    parts = list(_parts(recipe, store, share))
+    with progress.step("Looking in the cache") as report:
+        parallel.run(look_for, parts, threads=parallel.cores(), report=report)
+    return parts
+
+
+def make_missing(parts: list[Part], recipe: Recipe, store: SegmentStore, work: Path) -> None:
+    """Gives each part the files and the bytecode that it lacks."""
+    missing = sorted((part for part in parts if part.compiled is None), key=_priority)
+    if not missing:
+        return
+    requirements = recipe.resolution.requirements
+    with (
+        progress.step(f"Downloading and packing {len(missing)} package(s)") as report,
+        python_for(recipe.lock, requirements) as python,
+        closing(Downloader(work, requirements)) as downloader,
+    ):
+        packer = _Packer(recipe, store, downloader, python, work)
+        threads = parallel.cores() + _WAITING_THREADS
+        parallel.run(packer.complete, missing, threads=threads, report=report)
+
+
+def missing_share(parts: list[Part]) -> float:
+    """Returns roughly how much of the image is yet to be packed, from 0 to 1."""
+    large = [part for part in parts if part.package and core.is_protected(part.package.name)]
+    return sum(part.files is None for part in large) / len(large)
+
+
+def files_of(parts: list[Part]) -> Iterator[FileTable]:
+    """Yields the parts' tables in the order of installing.
+
+    conda's packages are one transaction. Then pip installs the stack's wheels, and then the user's.
+    """
+    conda = {p.package.name: p for p in parts if p.package and p.source == "conda"}
+    pypi = {p.package.name: p for p in parts if p.package and p.source == "pypi"}
+    conda_order = install_order.as_conda({name: p.dependencies for name, p in conda.items()})
+    pip_order = install_order.as_pip({name: p.dependencies for name, p in pypi.items()})
+    ordered = [conda[name] for name in conda_order]
+    ordered += sorted((pypi[name] for name in pip_order), key=lambda part: part.is_added)
+    ordered += [part for part in parts if not part.package]
+    for part in ordered:
+        yield {path: entry for path, entry in (part.files or {}).items() if path != _DEPENDS}
+        yield part.compiled or {}
+
+
+def with_built_versions(recipe: Recipe, parts: list[Part]) -> Recipe:
+    """Returns the recipe with the versions of folders and git commits, which only a build tells."""
+    versions = {}
+    for part in parts:
+        if part.package and not part.package.sha256:
+            for path in part.files or ():
+                folder = path.removeprefix(f"{SITE_PACKAGES}/").partition("/")[0]
+                name, _, version = folder.removesuffix(".dist-info").rpartition("-")
+                if folder.endswith(".dist-info") and canonicalize_name(name) == part.package.name:
+                    versions[part.package.name] = version
+
+    def updated(lock: Lock) -> Lock:
+        pypi = (replace(p, version=versions.get(p.name, p.version)) for p in lock.pypi)
+        return replace(lock, pypi=tuple(pypi))
+
+    before = recipe.resolution
+    after = replace(before, lock=updated(before.lock), added=updated(before.added))
+    return replace(recipe, resolution=after)
+
+
+def _parts(recipe: Recipe, store: SegmentStore, share: bool) -> Iterator[Part]:
+    added = {*recipe.resolution.added.conda, *recipe.resolution.added.pypi}
+    listed: list[tuple[Literal["conda", "pypi"], Package]]
+    listed = [("conda", p) for p in recipe.lock.conda] + [("pypi", p) for p in recipe.lock.pypi]
+    for source, package in listed:
+        omit = (*recipe.stack.omit, *system.omitted(package, recipe.lock))
+        inputs: list[object] = [package.sha256 or package.origin, omit]
+        if package.build == SOURCE:
+            inputs += [package.origin, recipe.python]
+        is_folder = not package.sha256 and not package.origin.startswith("git+")
+        name = None if is_folder else store.name(package.name, *inputs)
+        is_public = share or not (package in added or recipe.stack.is_users_own)
+        yield Part(source, package, name, is_public, omit, is_added=package in added)
+    own = digest_of_files([_ROOTFS, *(paths.PACKAGE / name for name in SHIPPED)])
+    yield Part("tfcontainer", None, store.name(OWN, own), is_public=True)
+
+
+def _priority(part: Part) -> int:
+    """Orders the work: source first, as it may fail; then the largest, so that no core idles."""
+    if not part.package:
+        return 3
+    if part.package.build == SOURCE:
+        return 0
+    if part.package.name in core.TENSORFLOW:
+        return 1
+    return 2 if core.is_protected(part.package.name) or "torch" in part.package.name else 3
+
+
+def _bytecode_name(part: Part, recipe: Recipe, store: SegmentStore) -> str | None:
+    if not part.segment:
+        return None
+    python = next(package for package in recipe.lock.conda if package.name == "python")
+    title = part.package.name if part.package else OWN
+    return store.name(f"{title}-bytecode", part.segment, python.sha256)
+
+
+@dataclass(frozen=True)
+class _Packer:
+    recipe: Recipe
+    store: SegmentStore
+    downloader: Downloader
+    python: Path
+    """The image's, installed on the host."""
+    work: Path
+
+    def complete(self, part: Part) -> None:
+        if part.files is None:
+            with self.store.writing(part.segment, part.owner, public=part.is_public) as segment:
+                self._unpack(part, segment)
+            part.files = segment.files
+        part.compiled = {}
+        if bytecode.modules(part.files):
+            name = _bytecode_name(part, self.recipe, self.store)
+            with self.store.writing(name, part.owner, public=part.is_public) as segment:
+                bytecode.compile_modules(
+                    part.files, segment, self.python, self.recipe.python, work=self.work
+                )
+            part.compiled = segment.files
+
+    def _unpack(self, part: Part, segment: Destination) -> None:
+        package, is_omitted = part.package, omitting(part.omit)
+        if not package:
+            _add_own_files(segment)
+        elif part.source == "conda":
+            if system.is_sysroot(package):
+                segment = system.KeepingOneLocale(segment)
+            with self.downloader.conda(package) as (file, name):
+                metadata = conda_archive.unpack(
+                    file, name, segment, prefix=PREFIX, is_omitted=is_omitted
+                )
+            depends = io.BytesIO(" ".join(metadata.depends).encode())
+            segment.add_file(_DEPENDS, depends, executable=False)
+        else:
+            with self._wheel(package) as (file, name):
+                wheel_archive.unpack(file, name, segment, prefix=PREFIX, is_omitted=is_omitted)
+
+    @contextmanager
+    def _wheel(self, package: Package) -> Iterator[Download]:
+        if package.build != SOURCE:
+            with self.downloader.pypi(package) as download:
+                yield download
+            return
+        with paths.temporary_with_locks("source") as folder:
+            wheel = source_builds.build_wheel(package, self.downloader, self.python, folder)
+            with wheel.open("rb") as file, downloads.reading(package):
+                yield Download(file, wheel.name)
+
+
+def _add_own_files(segment: Destination) -> None:
+    places = {file: file.relative_to(_ROOTFS) for file in source_files(_ROOTFS)}
+    for name in SHIPPED:
+        for file in source_files(paths.PACKAGE / name):
+            places[file] = Path(SITE_PACKAGES, file.relative_to(paths.PACKAGE.parent))
+    for file, place in places.items():
+        with file.open("rb") as stream:
+            # Installers do not all keep the file modes of tfcontainer's wheel.
+            segment.add_file(str(place), stream, executable=place.parent.name == "bin")

@@ -1,0 +1,122 @@
+"""Proves, without a GPU, as much of a finished image as can be proved."""
+
+import functools
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tfcontainer.diagnosis.versions import numbers
+from tfcontainer.host import progress
+from tfcontainer.host.errors import Error
+from tfcontainer.image import import_check, mounting
+from tfcontainer.image.import_check import Execute
+from tfcontainer.image.layout.tree import PREFIX
+from tfcontainer.runtime import apptainer, labels
+from tfcontainer.runtime.labels import Description
+
+_FIX = "if you added packages, leave out the one named above. If not, report it as a bug."
+
+
+@dataclass(frozen=True)
+class Verification:
+    proved: list[str]
+    """Empty for an image whose programs cannot run on this machine."""
+    mount_error: str | None = None
+    """Why the SIF could not be mounted, if its unpacked tree had to stand in for it."""
+    warnings: list[str] = field(default_factory=list)
+    """About the user's packages that do not import."""
+    forced: bool = False
+    """Whether only `force` let the image pass."""
+
+
+def verify_file(
+    image: Path, *, work: Path, imports: Sequence[str] = (), force: bool = False
+) -> Verification:
+    """Verifies a SIF or a folder image."""
+    description = labels.read(image)
+    if not description.is_ours:
+        raise _failure("it has lost its labels", [])
+    if description.own["arch"] != "x86_64":
+        return Verification([])
+    with mounting.startable(image, work) as (runtime, root, mount_error):
+        execute = functools.partial(apptainer.execute, runtime, root, work=work)
+        verification = verify(execute, description, imports, force=force)
+    return replace(verification, mount_error=mount_error)
+
+
+def verify(
+    execute: Execute, image: Description, imports: Sequence[str] = (), *, force: bool = False
+) -> Verification:
+    """Verifies the image in which `execute` runs commands.
+
+    `imports` are the user's packages. With `force`, one that does not import is only a warning.
+    """
+    with progress.step("Verifying the image"), ThreadPoolExecutor(1) as pool:
+        compiled = pool.submit(import_check.of_python, execute)
+        # This check fails for want of a GPU, but its facts about the image hold.
+        quick = pool.submit(_check, execute, "--quick") if image.has_gpu else None
+        proved = [_require_computation(_check(execute, "--cpu"))]
+        if quick:
+            facts = quick.result()["facts"]
+            proved.append(_require_libraries(facts))
+            proved.append(_require_toolkit(facts["toolkit"], image.own["cuda"]))
+    python, packages = compiled.result(), import_check.of_packages(execute, imports)
+    failures = python.failures + packages.failures
+    if failures and not force:
+        raise Error(
+            "the new image was discarded, because an import fails in it.",
+            evidence="\n".join(failures),
+            fix="do as it says above; or add --force, to have the image as it is.",
+        )
+    proved += python.proved + packages.proved
+    return Verification(proved, warnings=failures + packages.warnings, forced=bool(failures))
+
+
+def _check(execute: Execute, option: str) -> dict[str, Any]:
+    """Runs the image's `check`, and returns its report from among the other output."""
+    output = execute(["check", "--json", option]).output
+    try:
+        return dict(json.JSONDecoder().raw_decode(output, output.index('{\n  "schema"'))[0])
+    except ValueError as error:
+        raise _failure("its check does not run", output.splitlines()[-20:]) from error
+
+
+def _require_computation(report: dict[str, Any]) -> str:
+    if not report["ok"]:
+        lines = [line for f in report["findings"] for line in (f["summary"], *f["evidence"])]
+        raise _failure("TensorFlow does not compute on the CPU", lines)
+    names = ", ".join(computation["name"] for computation in report["facts"]["run"]["computations"])
+    return f"TensorFlow computes correctly on the CPU: {names}"
+
+
+def _require_libraries(facts: dict[str, Any]) -> str:
+    libraries = facts["libraries"] or []
+    errors = [library["error"] for library in libraries if library["error"]]
+    # A library that crashes its probe leaves those after it untried.
+    errors += [f"{f['step']} {f['outcome']}" for f in facts["failures"]]
+    if errors or not libraries:
+        raise _failure("its GPU libraries do not all load", errors)
+    return f"all {len(libraries)} GPU libraries load"
+
+
+def _require_toolkit(toolkit: dict[str, Any] | None, version: str) -> str:
+    cuda = f"{PREFIX}/cuda"
+    has_ptxas = numbers(version) >= (11,)  # none is to be had for CUDA 10
+    tools = ["libdevice", "ptxas"] if has_ptxas else ["libdevice"]
+    if not (
+        toolkit
+        and toolkit["data_dir"] == cuda
+        and (toolkit["ptxas_version"] or not has_ptxas)
+        and all((toolkit[tool] or "").startswith(cuda) for tool in tools)
+    ):
+        raise _failure(f"XLA does not find {' and '.join(tools)} in {cuda}", [str(toolkit)])
+    ptxas = f"ptxas {toolkit['ptxas_version']} runs, and " if has_ptxas else ""
+    return f"{ptxas}libdevice is where XLA_FLAGS points"
+
+
+def _failure(reason: str, evidence: list[str]) -> Error:
+    summary = f"the new image was discarded, because {reason}."
+    return Error(summary, evidence="\n".join(evidence), fix=_FIX)

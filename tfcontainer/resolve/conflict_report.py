@@ -1,0 +1,232 @@
+"""Explains a failed search in the user's terms: which lines conflict, and what would resolve."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfcontainer.diagnosis.versions import numbers
+from tfcontainer.host.errors import Error
+from tfcontainer.packages import conda_names, core
+from tfcontainer.packages.unsolvable import BuildFailed, UnknownPackage, Unsolvable
+from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
+from tfcontainer.resolve import locks
+from tfcontainer.resolve.solvers.applicable import ApplicableRequirements
+from tfcontainer.resolve.stack import Stack
+from tfcontainer.resolve.stack_search import PYTHONS, Failure, Search, own_python
+
+_LINES_SHOWN = 6
+_CHANGES_TRIED = 3
+_MAX_FAILURES = 5  # enough to go from a stack's Python to the oldest
+
+
+class _RuledOut(Unsolvable):
+    """A conflict that we found without a solver, so its wording says nothing of who is in it."""
+
+    def __init__(self, reason: str, *packages: str, blames_python: bool = False) -> None:
+        super().__init__("", reason, blames_python=blames_python)
+        self._packages = packages
+
+    def mentions(self, name: str) -> bool:
+        return name in self._packages
+
+
+def explain(search: Search, stacks: Sequence[Stack], others: Sequence[Stack]) -> Error:
+    """Returns the Error for a search that failed on `stacks`.
+
+    `others` are the stacks that the user could name instead.
+    """
+    failure = _most_useful_failure(search) or _failure_without_probe(search, stacks)
+    applicable = search.applicable(failure.stack, failure.python)
+    lines = involved(applicable, failure.error)
+    evidence = _in_users_terms(failure, applicable)
+    is_unknown = isinstance(failure.error, UnknownPackage) and len(search.failures) == 1
+    if is_unknown and lines and not _conda_has_name(search, failure, lines[0], applicable):
+        fix = "correct its name, name the index that has it, or drop it."
+        if lines[0] in applicable.conda:
+            fix = "correct its name, name its channel, or move it under pip:."
+        summary = f"{quote(lines[0])}: no index or channel in use has such a package."
+        return Error(summary, evidence=evidence, fix=fix)
+    subject = " and ".join(map(quote, lines[:_LINES_SHOWN])) or "your requirements"
+    if isinstance(failure.error, BuildFailed):
+        summary = (
+            f"{subject}: a package has no wheel for this image, and its source does not build."
+        )
+    elif len(lines) == 1 and (is_unknown or _lacks_version(failure, lines[0])):
+        summary, evidence = f"{subject}: no index or channel in use has that version.", ""
+    elif len(stacks) == 1:
+        summary = f"{subject} cannot be met on stack {stacks[0].name}."
+    else:
+        summary = f"{subject} cannot be met on any stack."
+        if failure in search.failures:
+            evidence = f"On {failure.stack.name}, with Python {failure.python}:\n{evidence}"
+    fixes = []
+    if others and (solution := Search(search.requirements, search.solvers).run(others)):
+        fixes.append(f"build with --stack {solution.stack.name}")
+    places = " or ".join(dict.fromkeys(line.place for line in lines[:_LINES_SHOWN]))
+    fallback = f"correct, loosen or drop {places or 'a requirement named above'}"
+    fixes.append(_change_that_resolves(search, stacks, failure, lines) or fallback)
+    return Error(summary, evidence=evidence, fix="; or ".join(fixes) + ".")
+
+
+def involved(applicable: ApplicableRequirements, error: Unsolvable) -> list[UserRequirement]:
+    """Returns the user's lines that the solver's reasoning names."""
+    lines = [
+        line
+        for line in applicable.lines
+        if any(map(error.mentions, (line.name, *conda_names.pypi_names(line.name))))
+        and core.role(line.name) not in ("python", "tensorflow")
+    ]
+    if isinstance(error, BuildFailed):  # its log names anything, and its first line the package
+        return [line for line in lines if f"`{line.name}=" in error.evidence.partition("\n")[0]]
+    if error.mentions("tensorflow") or error.mentions("tensorflow-cpu"):
+        lines += [each.line for each in applicable.about("tensorflow") if each.specifier]
+    if error.blames_python:
+        lines += [requirement.line for requirement in applicable.about("python")]
+    return lines
+
+
+def quote(line: UserRequirement) -> str:
+    """Returns a line as messages name it: its file, its number and its text."""
+    return f"{line.place} ({line.text[:100]})"
+
+
+def _conda_has_name(
+    search: Search, failure: Failure, line: UserRequirement, applicable: ApplicableRequirements
+) -> bool:
+    """Returns whether a channel has the package at all. The solver's message does not tell."""
+    solvers, python = search.solvers, f"{failure.python}.99"
+    return line in applicable.conda and bool(
+        solvers.conda.nearest({line.name: "0"}, python, solvers.platform)
+    )
+
+
+def _lacks_version(failure: Failure, line: UserRequirement) -> bool:
+    """Returns whether uv's only complaint is that the index lacks the line's version."""
+    evidence = failure.error.evidence
+    name = "tensorflow" if core.role(line.name) == "tensorflow" else re.escape(line.name)
+    lack = rf"Because (there is no version of|only|there are no versions of) {name}\b"
+    return bool(re.match(lack, evidence)) and "depend" not in evidence and "\n" not in evidence
+
+
+def _most_useful_failure(search: Search) -> Failure | None:
+    """Returns the first failure that another Python would not mend, or else the first of all."""
+    failures = search.failures
+    if search.saw_cuda_torch:  # the first pass may have failed only for torch's CUDA
+        failures = [f for f in failures if "nvidia-" not in f.error.evidence] or failures
+    return min(
+        failures,
+        key=lambda f: f.error.blames_python and not isinstance(f.error, BuildFailed),
+        default=None,
+    )
+
+
+def _failure_without_probe(search: Search, stacks: Sequence[Stack]) -> Failure:
+    """Returns a failure to show where the probes ruled out every stack without one."""
+    for stack in stacks:
+        for python in search.pythons(stack):
+            tensorflow = core.versions(locks.current(stack))["tensorflow"]
+            try:
+                search.resolve_on(stack, python, tensorflow)
+            except Unsolvable as error:
+                return Failure(stack, python, error)
+            reason = "Your packages need an older TensorFlow, or another patch of it."
+            return Failure(stack, python, _RuledOut(reason))
+    stack = stacks[0]
+    if len(stacks) == 1:
+        versions = core.versions(locks.current(stack))
+        reason = f"The stack has tensorflow {versions['tensorflow']}"
+        reason += f" and Python {versions['python']}." if stack.is_users_own else "."
+    else:
+        oldest, *_, newest = sorted((s.name for s in stacks), key=numbers)
+        reason = (
+            f"The stacks have tensorflow {oldest} to {newest}, with Python {PYTHONS[-1]} or later."
+        )
+    applicable = search.applicable(stack, own_python(stack))
+    own = [own_python(stack)] if stack.is_users_own else PYTHONS
+    no_python = not any(applicable.allows("python", python) for python in own)
+    ruled_out = _RuledOut(reason, "tensorflow", blames_python=no_python)
+    return Failure(stack, own_python(stack), ruled_out)
+
+
+def _in_users_terms(failure: Failure, applicable: ApplicableRequirements) -> str:
+    """Returns uv's reasoning, with each "you require" replaced by whose requirement it is."""
+    if isinstance(failure.error, BuildFailed):
+        return failure.error.evidence
+    places = {line.name: line.place for line in reversed(applicable.lines)}
+    for requirement in applicable.about("tensorflow"):
+        places["tensorflow"] = requirement.line.place
+
+    def with_place(match: re.Match[str]) -> str:
+        return f"{places.get(match[1]) or 'the stack'} requires {match[1]}"
+
+    text = re.sub(r"conclude that you require", "conclude that you need", failure.error.evidence)
+    text = re.sub(r"you require (nvidia-[\w-]+)<0", r"\1 is not of the stack's CUDA", text)
+    text = re.sub(r"(nvidia-[\w-]+)<0", r"no \1, which is not of the stack's CUDA", text)
+    text = text.replace(", which does not allow any versions", ".")
+    text = re.sub(r"you require ([\w.-]+)", with_place, text)
+    text = text.replace("your requirements are unsatisfiable", "no versions fit")
+    lines = text.splitlines()
+    if len(lines) > 26:
+        lines = [*lines[:4], "...", *lines[-8:]]
+    return "\n".join(line if len(line) < 500 else f"{line[:500]} ..." for line in lines)
+
+
+def _change_that_resolves(
+    search: Search, stacks: Sequence[Stack], failure: Failure, lines: Sequence[UserRequirement]
+) -> str | None:
+    """Tries each line without its version, or dropped, and returns the first change that works."""
+    depended_on = re.findall(r"depends? on ([\w.-]+)", failure.error.evidence)
+
+    def disruption(line: UserRequirement) -> tuple[bool, bool, bool]:
+        """Ranks changes: a dependency's version first, and TensorFlow's or Python's later."""
+        is_core = core.role(line.name) is not None
+        return _without_version(line) == line.text, is_core, line.name not in depended_on
+
+    changes: list[tuple[UserRequirement, UserRequirement | None]] = []
+    for line in sorted(lines, key=disruption):
+        if len(lines) == 1 and (patch := re.fullmatch(r"(.*=\d+\.\d+)\.\d+", line.text)):
+            changes.append((line, replace(line, text=f"{patch[1]}.*")))
+        if _without_version(line) != line.text:
+            changes.append((line, replace(line, text=_without_version(line))))
+        if not core.role(line.name) or _without_version(line) == line.text:
+            changes.append((line, None))
+    for line, replacement in changes[:_CHANGES_TRIED]:
+        try:
+            changed = _with_line_replaced(search.requirements, line, replacement)
+            solution = Search(changed, search.solvers, max_failures=_MAX_FAILURES).run(stacks)
+        except Error:
+            return None
+        if solution and replacement:
+            role = core.role(line.name) or ""
+            names = (line.name, *conda_names.pypi_names(line.name))
+            version = solution.lock.version(*names) or core.versions(solution.lock).get(role)
+            changes_stack = role == "tensorflow" and len(stacks) > 1
+            if version and changes_stack and replacement.text == line.name:
+                return f"loosen {line.place}, which resolves with TensorFlow {version}"
+            if version:
+                return f"change {line.place} to allow {line.name} {version}, which resolves"
+        if solution:
+            return f"drop {line.place}; the rest resolves"
+    return None
+
+
+def _without_version(line: UserRequirement) -> str:
+    return line.name or line.text
+
+
+def _with_line_replaced(
+    requirements: UserRequirements, old: UserRequirement, new: UserRequirement | None
+) -> UserRequirements:
+    def swapped(lines: list[UserRequirement]) -> list[UserRequirement]:
+        changed = (
+            new if (line.place, line.name) == (old.place, old.name) else line for line in lines
+        )
+        return [line for line in changed if line]
+
+    return replace(
+        requirements,
+        pypi=swapped(requirements.pypi),
+        constraints=swapped(requirements.constraints),
+        conda=swapped(requirements.conda),
+        hashes={name: hashes for name, hashes in requirements.hashes.items() if name != old.name},
+    )

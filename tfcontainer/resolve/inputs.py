@@ -1,0 +1,174 @@
+"""The options that decide a lock. The lock keeps them, so that a bare `build` can repeat them."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tfcontainer.host import tomlfile
+from tfcontainer.node.catalogue import NIGHTLY
+from tfcontainer.packages import addresses
+from tfcontainer.resolve import stack
+from tfcontainer.resolve.request import Request
+
+_KEYS = {
+    **dict.fromkeys(("stack", "arch", "base", "project", "environment"), str),
+    **dict.fromkeys(("requirements", "extras", "groups"), list),
+    **dict.fromkeys(("install-project", "plain-http"), bool),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """Paths are from the working folder here, and from the lock's own folder in its file."""
+
+    stack: str = ""
+    """A name or a stack file, if one was asked for."""
+    arch: str = ""
+    base: str = ""
+    plain_http: bool = False
+    project: str = ""
+    environment: str = ""
+    requirements: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    install_project: bool = False
+
+    @classmethod
+    def of(cls, request: Request) -> "Inputs":
+        named = request.stack
+        is_file = named and named.is_users_own and named.name != NIGHTLY
+        inputs = cls(
+            stack=str(named.path if is_file else named.name) if named else "",
+            arch=request.arch if request.arch != stack.ARCHES[0] else "",
+            base=request.base or "",
+            plain_http=request.plain_http,
+            project=str(request.project or ""),
+            environment=str(request.environment or ""),
+            requirements=tuple(map(str, request.requirements)),
+            extras=tuple(request.extras),
+            groups=tuple(request.groups),
+            install_project=request.install_project,
+        )
+        return inputs._with_paths(lambda path: _relative(Path(path), Path()))
+
+    @classmethod
+    def parse(cls, table: dict[str, Any], lock: Path) -> "Inputs":
+        known = {key: value for key, value in table.items() if key in _KEYS}
+        tomlfile.check_keys(known, _KEYS, lock)
+        fields: dict[str, Any] = {}
+        for key, value in known.items():
+            fields[key.replace("-", "_")] = tuple(value) if isinstance(value, list) else value
+        return cls(**fields)._with_paths(lambda path: _relative(lock.parent / path, Path()))
+
+    def text(self, lock: Path) -> str:
+        """Returns the TOML table for a lock at this path."""
+        stored = self._with_paths(lambda path: _relative(Path(path), lock.parent))
+        lines = ["[inputs]"]
+        for name, value in asdict(stored).items():
+            if value:
+                lines.append(f"{tomlfile.plain(name)} = {json.dumps(value, ensure_ascii=False)}")
+        return "\n".join(lines) + "\n"
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.project or self.environment or self.requirements)
+
+    @property
+    def has_stack_file(self) -> bool:
+        return "/" in self.stack or self.stack.endswith(".toml")
+
+    def covers(self, earlier: "Inputs") -> bool:
+        """Whether these name each file and list of packages that the earlier ones did."""
+        return (
+            earlier.project in ("", self.project)
+            and earlier.environment in ("", self.environment, *self.requirements)
+            and set(earlier.requirements) <= {*self.requirements, self.environment}
+            and set(earlier.extras) <= set(self.extras)
+            and set(earlier.groups) <= set(self.groups)
+            and earlier.install_project <= self.install_project
+            and (not earlier.has_stack_file or earlier.stack == self.stack)
+        )
+
+    def added_to(self, earlier: "Inputs") -> "Inputs":
+        """Returns these inputs, with the earlier ones wherever they say nothing else."""
+        return Inputs(
+            stack=self.stack or earlier.stack,
+            arch=self.arch or earlier.arch,
+            base=self.base or earlier.base,
+            plain_http=self.plain_http or earlier.plain_http,
+            project=self.project or earlier.project,
+            environment=self.environment or earlier.environment,
+            requirements=tuple(dict.fromkeys(earlier.requirements + self.requirements)),
+            extras=tuple(dict.fromkeys(earlier.extras + self.extras)),
+            groups=tuple(dict.fromkeys(earlier.groups + self.groups)),
+            install_project=self.install_project or earlier.install_project,
+        )
+
+    def applied_to(self, request: Request) -> Request:
+        arch = self.arch or stack.ARCHES[0]
+        return replace(
+            request,
+            stack=stack.find(self.stack, arch) if self.stack else None,
+            arch=arch,
+            base=request.base or self.base or None,
+            plain_http=self.plain_http,
+            project=Path(self.project) if self.project else None,
+            environment=Path(self.environment) if self.environment else None,
+            requirements=self.requirements,
+            extras=self.extras,
+            groups=self.groups,
+            install_project=self.install_project,
+        )
+
+    def options(self) -> str:
+        """Returns them as they are typed."""
+        pairs = [
+            ("--stack", self.stack),
+            ("--arch", self.arch),
+            ("--base", self.base),
+            ("--project", self.project),
+            ("--environment", self.environment),
+            *(("-r", file) for file in self.requirements),
+            *(("--extra", name) for name in self.extras),
+            *(("--group", name) for name in self.groups),
+        ]
+        words = [word for pair in pairs if pair[1] for word in pair]
+        if self.install_project:
+            words.append("--install-project")
+        if self.plain_http:
+            words.append("--plain-http")
+        return shlex.join(words)
+
+    def _with_paths(self, move: Callable[[str], str]) -> "Inputs":
+        """Applies `move` to each path, and takes the credentials out of each address."""
+
+        def moved(text: str) -> str:
+            if "://" in text:
+                return addresses.public(text)
+            return move(text) if text else ""
+
+        named = self.stack
+        if self.has_stack_file:
+            named = moved(named)
+            if not named.endswith(".toml") and "/" not in named:
+                named = f"./{named}"
+        return replace(
+            self,
+            stack=named,
+            base=moved(self.base),
+            project=moved(self.project),
+            environment=moved(self.environment),
+            requirements=tuple(map(moved, self.requirements)),
+        )
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """Returns the way from `folder` to `path`; or the whole path, if they share only the root."""
+    real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    if os.path.commonpath([real, folder.resolve()]) == "/":
+        return str(real)
+    return os.path.relpath(real, folder.resolve())

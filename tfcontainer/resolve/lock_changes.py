@@ -1,0 +1,88 @@
+"""How a user's lock differs from its stack's and from the last one, and what the image lacks."""
+
+from dataclasses import replace
+
+from tfcontainer.host.wording import first_few
+from tfcontainer.packages import conda_names, core, cuda
+from tfcontainer.packages.lock import Lock
+from tfcontainer.resolve.stack import Stack, all_names, find
+
+_NAMES_SHOWN = 12
+
+
+def with_supported_gpus(stack: Stack, base: Lock, lock: Lock) -> Stack:
+    """Returns the stack, less the GPU generations that the lock's cuDNN has no code for."""
+    cudnn = core.versions(lock).get("cudnn")
+    if not stack.gpu or not cudnn or cudnn == core.versions(base).get("cudnn"):
+        return stack
+    dropped = cuda.generations_dropped(cudnn)
+    generations = tuple(name for name in stack.gpu.generations if name not in dropped)
+    return replace(stack, gpu=replace(stack.gpu, generations=generations))
+
+
+def added(base: Lock, lock: Lock) -> Lock:
+    """Returns the packages of `lock` that `base` lacks, or has in another version or build."""
+    conda = tuple(package for package in lock.conda if package not in base.conda)
+    return Lock(lock.pins, conda, tuple(p for p in lock.pypi if p not in base.pypi))
+
+
+def stacks_lock(lock: Lock) -> Lock | None:
+    """Returns the lock of the stack that a user's lock was resolved from, if that is shipped."""
+    return find(lock.stack).lock() if lock.stack in all_names() else None
+
+
+def dropped(earlier: Lock, base: Lock, lock: Lock) -> list[str]:
+    """Returns the packages that `earlier` added to its stack `base`, and that `lock` lacks."""
+    remaining = _names(base) | _names(lock)
+    return sorted(name for name in _names(earlier) - remaining if not core.is_protected(name))
+
+
+def _names(lock: Lock) -> set[str]:
+    """Returns pip's names, so that a package is the same whether conda or pip gives it."""
+    return {conda_names.pypi_names(p.name)[0] for p in lock.conda} | {p.name for p in lock.pypi}
+
+
+def version_changes(base: Lock, lock: Lock, source: str) -> list[str]:
+    """Returns a note on the packages that have another version than in `base`, if any do."""
+    of_core: list[str] = []
+    of_others: list[str] = []
+    for before, after in ((base.pypi, lock.pypi), (base.conda, lock.conda)):
+        versions = {package.name: package.version for package in before}
+        for package in after:
+            if versions.get(package.name, package.version) != package.version:
+                changes = of_core if core.role(package.name) else of_others
+                changes.append(f"{package.name} {versions[package.name]} -> {package.version}")
+    if not (of_core or of_others):
+        return []
+    return [f"Moved from {source}: {first_few(of_core + of_others, _NAMES_SHOWN)}."]
+
+
+def limitations(stack: Stack, base: Lock, lock: Lock) -> list[str]:
+    """Returns notes on what this image lacks or cannot use, though the user may expect it."""
+    notes = []
+    missing = [
+        name for name in stack.pins.optional if base.version(name) and not lock.version(name)
+    ]
+    if missing:
+        notes.append(f"The image lacks {', '.join(missing)}: no build fits your conda packages.")
+    if lock.version("_x86_64-microarch-level") == "3":
+        notes.append("Some of conda's packages need AVX2, which processors before Haswell lack.")
+    if not stack.gpu:
+        return notes
+    supported = with_supported_gpus(stack, base, lock).gpu or stack.gpu
+    if lost := [name for name in stack.gpu.generations if name not in supported.generations]:
+        notes.append(
+            f"cuDNN {core.versions(lock)['cudnn']} drops {' and '.join(lost)} GPUs. To keep them, "
+            f"allow the stack's cuDNN {core.versions(base)['cudnn']}."
+        )
+    if base.version("tensorrt") and not lock.version("tensorrt"):
+        notes.append("The image has no TensorRT: the stack's is for another Python.")
+    if (lock.version("torch") or "").endswith("+cpu"):
+        notes.append("torch computes on the CPU only: one of your indexes has its CPU build.")
+    major = cuda.major(lock)
+    jaxlib = lock.version("jaxlib") or ""
+    has_plugin = lock.version(f"jax-cuda{major}-plugin") or "+cuda" in jaxlib
+    if lock.version("jax") and not base.version("jax") and not has_plugin:
+        how = f" For the GPU, ask pip for jax[cuda{major}]." if major == "12" else ""
+        notes.append(f"JAX computes on the CPU only.{how}")
+    return notes

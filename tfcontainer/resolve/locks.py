@@ -1,0 +1,80 @@
+"""Reads, writes and renews lock files: the committed ones, and those made on first use."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfcontainer.host import paths, progress
+from tfcontainer.host.errors import Error
+from tfcontainer.node import catalogue
+from tfcontainer.packages import core
+from tfcontainer.packages.lock import HEADER, Lock, Pins
+from tfcontainer.resolve import stack
+from tfcontainer.resolve.solvers.pins import resolve
+from tfcontainer.runtime import apptainer
+
+
+def pins_by_lock(stacks: Sequence[str] = ()) -> dict[Path, Pins]:
+    """Returns the pins for each lock file: of the named stacks, or of all and of Apptainer."""
+    chosen = {each.lock_path: each.pins for each in map(stack.find, stacks or stack.names())}
+    return chosen if stacks else {**chosen, apptainer.LOCK: Pins.read(apptainer.PINS)}
+
+
+def renew(stacks: Sequence[str] = ()) -> None:
+    """Resolves the committed locks again, as `./inv lock` does, and rewrites the catalogue."""
+    # A committed lock must not name a file that only this site's own indexes have.
+    os.environ.update(PIP_CONFIG_FILE=os.devnull, PIP_FIND_LINKS="", PIP_EXTRA_INDEX_URL="")
+    for path, pins in pins_by_lock(stacks).items():
+        with progress.step(f"Resolving {path.name}"):
+            path.write_text(resolve(pins).text(), encoding="utf-8")
+    catalogue.PATH.write_text(catalogue_text(), encoding="utf-8")
+
+
+def catalogue_text() -> str:
+    """Returns the JSON table of stacks that ships in images, where `check` reads it."""
+    names = [*stack.names(), catalogue.NIGHTLY]
+    rows = (json.dumps({"name": name, **stack.find(name).summary()}) for name in names)
+    return "[\n" + ",\n".join(rows) + "\n]\n"
+
+
+def current(chosen: stack.Stack) -> Lock:
+    """Returns the stack's lock. One that is not shipped is resolved on first use or a change."""
+    if chosen.comes_locked:
+        return chosen.lock()
+    require_own(chosen.lock_path)
+    earlier = Lock.read(chosen.lock_path) if chosen.lock_path.exists() else None
+    if not (earlier and earlier.pins == chosen.pins.digest):
+        with progress.step(f"Resolving {chosen.path.name}"):
+            lock = resolve(chosen.pins)
+        versions = core.versions(lock)
+        if "tensorflow" not in versions:
+            fix = 'add "tensorflow" to its pypi list, or start from a copy of a shipped stack.'
+            raise Error(f"{chosen.path} needs TensorFlow, and has none.", fix=fix)
+        if chosen.gpu and "cuda" not in versions:
+            fix = 'pin "tensorflow[and-cuda]", or remove the table.'
+            raise Error(f"{chosen.path} has a [gpu] table, but no CUDA.", fix=fix)
+        if "cuda" in versions and not chosen.gpu:
+            fix = "copy that table from the shipped stack with the same CUDA."
+            raise Error(f"{chosen.path} has CUDA, but no [gpu] table.", fix=fix)
+        write(chosen.lock_path, lock.text())
+    return chosen.lock()
+
+
+def require_own(path: Path) -> None:
+    """Fails if another tool's file is where a lock is to go, since those are named .lock too."""
+    if path.exists() and not is_own(path):
+        raise Error(
+            f"{path} is not a lock of tfcontainer's.", fix="move it, or choose another name."
+        )
+
+
+def is_own(path: Path) -> bool:
+    """Returns whether tfcontainer wrote the file, even if an editor has saved it as UTF-16."""
+    return path.is_file() and HEADER.encode() in path.read_bytes()[:200].replace(b"\0", b"")
+
+
+def write(path: Path, text: str) -> None:
+    require_own(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    paths.write(path, os.fsencode(text))

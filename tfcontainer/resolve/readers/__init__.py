@@ -1,0 +1,138 @@
+"""Turns the files that projects have into UserRequirements. `formats` lists the readers."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfcontainer.host import progress
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.packages.addresses import local_path, public
+from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
+from tfcontainer.resolve.readers import (
+    conda_specs,
+    formats,
+    metadata,
+    pyproject,
+    python_project,
+    remote,
+    requirements,
+)
+from tfcontainer.resolve.readers.find_files import candidates
+from tfcontainer.resolve.readers.reading import Reading
+
+
+def read(
+    files: Sequence[str | Path],
+    environment: Path | None = None,
+    *,
+    project: Path | None = None,
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    install_project: bool = False,
+) -> UserRequirements:
+    """Reads the project's own file and all that are given, and prints the notes on them."""
+    if install_project and not project:
+        raise UsageError("--install-project needs a project.", fix="add --project DIR.")
+    reading = Reading(extras=_split_names(extras), groups=_split_names(groups))
+    if project:
+        reading = _read_project(project, reading)
+        _handle_own_code(project, reading, install=install_project)
+        reading.project = None
+    result = reading.requirements
+    if environment:
+        formats.ENVIRONMENT.read(environment, reading)
+        result.files.append(str(environment))
+    for file in files:
+        if isinstance(file, str) and remote.is_url(file):
+            requirements.read(file, reading)
+        else:
+            formats.of_given_file(Path(file)).read(Path(file), reading)
+        result.files.append(public(str(file)))
+    _add_sources_of_local_packages(reading)
+    if (extras or groups) and not reading.took_extras:
+        raise UsageError(
+            "--extra and --group choose from a project's lists, and none of your files has such.",
+            fix="give its pyproject.toml, setup.py or lock file with -r.",
+        )
+    if result.files and not result:
+        reading.note("Your files name no package, so none is added.")
+    for note in dict.fromkeys(result.notes):
+        progress.note(note)
+    return result
+
+
+def _add_sources_of_local_packages(reading: Reading) -> None:
+    """Follows the local packages, whose dependencies may be held to sources, local ones too."""
+    result, seen = reading.requirements, set()
+    while texts := [text for text in result.pip_texts if "file://" in text and text not in seen]:
+        seen.update(texts)
+        for text in texts:
+            address = re.search(r"(?<!git\+)file://[^\s\[#]+", text)
+            folder = local_path(address[0]) if address else None
+            if folder and os.path.isfile(file := folder / "pyproject.toml"):
+                extras = re.findall(r"[\w.-]+", "".join(re.findall(r"\[.*?\]", text)))
+                metadata.add_sources_of(pyproject.parse(file), extras, reading)
+
+
+def _split_names(values: Sequence[str]) -> list[str]:
+    """Returns the names in options such as `--extra a,b --extra c`."""
+    return [name for value in values for name in value.replace(",", " ").split()]
+
+
+def _read_project(folder: Path, choices: Reading) -> Reading:
+    """Reads the project's likeliest file, or the next one if that names no package."""
+    files = candidates(folder)
+    if choices.extras or choices.groups:
+        files.sort(key=lambda candidate: not candidate[1].has_extras)
+    for path, file_format in files:
+        reading = Reading(extras=choices.extras, groups=choices.groups, project=folder)
+        others = [str(other) for other, _ in files if other != path]
+        listed = ", ".join(others[:8]) + (", ..." if len(others) > 8 else "")
+        choice = f"For another file, put -r FILE in place of --project: {listed}"
+        try:
+            file_format.read(path, reading)
+        except Error as error:
+            if others:
+                error.fix += f" {choice}"
+            raise
+        if _names_a_package(reading):
+            result = reading.requirements
+            result.files.append(str(path))
+            result.notes.insert(0, f"Using {path}. {choice}" if others else f"Using {path}.")
+            return reading
+    summary = f"{folder} has no file that lists packages."
+    if files:
+        summary += f" These list none: {', '.join(path.name for path, _ in files)}"
+    raise Error(summary, fix="write a requirements.txt there; or give a file elsewhere with -r.")
+
+
+def _names_a_package(reading: Reading) -> bool:
+    if reading.requirements.pypi or reading.own_extras is not None:
+        return True
+    return any(line.name != "python" for line in reading.requirements.conda)
+
+
+def _handle_own_code(folder: Path, reading: Reading, *, install: bool) -> None:
+    """Adds what the project's own package needs, and its code only with --install-project.
+
+    A copy of the code in the image would hide the user's later edits.
+    """
+    result = reading.requirements
+    if reading.own_extras is not None and (own := python_project.in_folder(folder)):
+        metadata.add_dependencies(own, reading.own_extras, (), reading)
+    has_python = any(requirement.name == "python" for requirement in result.conda)
+    if not has_python and (python := python_project.python_in(folder)):
+        conda_specs.add_python(python.text, python.place, reading)
+    is_package = python_project.is_installable(folder)
+    if install and not is_package:
+        fix = "leave out --install-project, and run its programs from its folder."
+        raise UsageError(f"{folder} has no pyproject.toml or setup.py to install it by.", fix=fix)
+    if install:
+        result.pypi.append(UserRequirement("", folder.resolve().as_uri(), "--install-project"))
+    elif is_package:
+        code = folder.resolve() / "src" if (folder / "src").is_dir() else folder.resolve()
+        reading.note(
+            f"The project's own code stays out of the image. Give jobs --env PYTHONPATH={code} "
+            "to import it as you edit it, or build with --install-project."
+        )

@@ -1,0 +1,75 @@
+"""Chooses which of a recipe's or an environment's variables are set in the image.
+
+An image is shared and published, and sets up its own paths. So only plain settings are taken.
+"""
+
+import re
+
+from tfcontainer.packages.addresses import public
+from tfcontainer.resolve.readers.reading import Reading, quoted
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SET_ELSEWHERE = re.compile(
+    # By the image
+    r"PATH|LD_.*|PYTHON(HOME|PATH|USERBASE|NOUSERSITE)|CUDA_(HOME|PATH|ROOT|DIR|VERSION)|"
+    r"LANG(UAGE)?|LC_.*|VIRTUAL_ENV|TFCONTAINER_.*|"
+    # By the job, the runtime or the site
+    r"CUDA_VISIBLE_DEVICES|NVIDIA_.*|TF_CONFIG|SLURM_.*|(APPTAINER|SINGULARITY).*|"
+    r"HOME|USER|LOGNAME|HOSTNAME|SHELL|PWD|TMPDIR|IFS|ENV|BASH_ENV|.*_PROXY",
+    re.IGNORECASE,
+)
+_FOR_INSTALLING = re.compile(r"(PIP|PIPENV|UV|POETRY|CONDA|MAMBA|DEBIAN|DEBCONF)_.*")
+_SECRET_NAME = re.compile(
+    r"(TOKEN|KEYS?|PASS)(?![A-Z])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|COOKIE|"
+    r"(?<![A-Z])(AUTH|AUTHORIZATION|CREDS?|PAT|PWD?|DSN)(?![A-Z])",
+    re.IGNORECASE,
+)
+# Issued keys are long runs of letters and digits.
+_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]*([0-9]|[a-z][A-Z]))[A-Za-z0-9]{20}")
+_PATH = re.compile(r"(^|[\s=:,;])(~|/(?!/))|file:/")
+_ASSIGNMENT = re.compile(r"""([\w-]+)=("[^"]*"?|'[^']*'?|\S*)""")
+
+
+def add(name: str, value: str, place: str, reading: Reading, *, written: str = "") -> None:
+    """Sets the variable in the image, or notes why not. `written` is its value before expansion."""
+    variables = reading.requirements.variables
+    variables.pop(name, None)
+    if reason := _reason_to_leave_out(name, value, written):
+        reading.note(f"{place}: {quoted(name)} is not set in the image: {reason}.")
+    else:
+        variables[name] = value
+
+
+def without_secret_values(command: str) -> str:
+    """Returns a line of a recipe as a note may show it."""
+
+    def hidden(setting: re.Match[str]) -> str:
+        return f"{setting[1]}=***" if _is_secret(setting[1], setting[2]) else setting[0]
+
+    return _ASSIGNMENT.sub(hidden, command[:2000])
+
+
+def _reason_to_leave_out(name: str, value: str, written: str) -> str | None:
+    if not (_NAME.fullmatch(name) and value.isprintable()):
+        return "a shell cannot set it"
+    if _SET_ELSEWHERE.fullmatch(name):
+        return "the image or the job sets it"
+    if _FOR_INSTALLING.fullmatch(name):
+        return "it is only for installing"
+    filled_from = re.findall(r"\$\{?(\w+)", written)
+    if _is_secret(name, value) or any(map(_SECRET_NAME.search, filled_from)):
+        return f"it may be a secret. Give it to a job with --env {name}"
+    if _PATH.search(value):
+        return f"it names a path outside the image. Give it to a job with --env {name}=..."
+    if re.search(r"[$`]|\{\{", value):
+        return f"its value is not known. Give it to a job with --env {name}=..."
+    return None
+
+
+def _is_secret(name: str, value: str) -> bool:
+    has_login = "://" in value and public(value) != value
+    # As in WANDB_API_KEY=..., but not TOKENIZERS_PARALLELISM=false or USE_AUTH=0.
+    is_switch = value.lower() in ("", "0", "1", "true", "false")
+    inside = (setting[0] for setting in _ASSIGNMENT.findall(value[:2000]))
+    is_named_so = any(map(_SECRET_NAME.search, (name, *inside))) and not is_switch
+    return has_login or is_named_so or bool(_RANDOM.search(value[:2000]))

@@ -1,0 +1,426 @@
+"""Chooses versions and files of Python packages, through uv."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import uv
+from packaging import pylock
+from packaging.utils import canonicalize_name
+
+from tfcontainer.host import process
+from tfcontainer.host.errors import Error
+from tfcontainer.packages import addresses, core, git_logins, indexes, ptxas, settings
+from tfcontainer.packages.lock import Package, Platform
+from tfcontainer.packages.unsolvable import (
+    BuildFailed,
+    UnknownPackage,
+    Unsolvable,
+    fix_for_full_disk,
+)
+from tfcontainer.packages.user_requirements import UserRequirements
+from tfcontainer.resolve.solvers import uv_result
+from tfcontainer.resolve.solvers.held import HeldPackages
+
+_SUMMARY = "cannot resolve the Python packages."
+_GLIBCS = (17, 28, *range(31, 41))  # those that uv has a name for
+# These take long to compile, and seldom compile for a Python that came after them.
+_WHEELS_ONLY = (
+    *("numpy", "scipy", "pandas", "h5py", "grpcio", "matplotlib", "pillow", "numba", "llvmlite"),
+    *("scikit-learn", "scikit-image", "statsmodels", "pyarrow", "tables", "netcdf4", "onnx"),
+    *("opencv-python", "opencv-python-headless", "opencv-contrib-python", "ml-dtypes", "gensim"),
+    *("tokenizers", "sentencepiece", "spacy", "dm-tree", "pyzmq", "lxml", "tensorflow-gpu"),
+)
+_FOREIGN_VERSIONS = 5  # how many to pass over, of a package that is held to another source
+_NETWORK = re.compile(r"Request failed|error sending request|Failed to (fetch|download) ?[:`]")
+_ABOUT_PYTHON = re.compile(r"Python ABI tag|Python (version|implementation)|no usable wheels")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolveRequest:
+    python: str
+    """The image's whole version, such as 3.12.15."""
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    """Beside the user's own, which hold in every request."""
+    exclude: Sequence[str] = ()
+    provided: Mapping[str, str] = field(default_factory=dict)
+    """Versions that the image gets in another way. They count as installed, and need nothing."""
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    preferred_files: Collection[str] = ()
+    """Their hashes."""
+    locked: Sequence[Package] = ()
+    """Packages that are known to fit each other. If none has to move, no index is asked of them."""
+    hashes: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For some packages, the only files that will do."""
+    source: Sequence[str] | None = None
+    """The only packages that may be built from source. None allows any."""
+    is_probe: bool = False
+    """Whether the result only guides a search, so that it need not keep every preferred version."""
+
+
+class PypiResolver:
+    """Resolves for one platform and one set of indexes. Its cache is in `folder`, and goes with it.
+
+    uv needs an interpreter only to ask a source package for its requirements. Ours is tried
+    first; `interpreter` gives one of the image's version, which takes some seconds to install.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        platform: Platform,
+        requirements: UserRequirements,
+        interpreter: Callable[[str], Path],
+    ) -> None:
+        self._folder, self._platform, self._users = folder, platform, requirements
+        self._options = requirements.options
+        self._indexes = indexes.configured(self._options)
+        self._held_by_python: dict[str, HeldPackages] = {}
+        self._interpreter = interpreter
+        self._interpreters = {"{}.{}".format(*sys.version_info): Path(sys.executable)}
+        self._failed_builds: dict[str, list[str]] = {}
+        """By `name==version`, the Pythons that it did not build with."""
+        self._build_logs: dict[str, str] = {}
+
+    def resolve(self, request: ResolveRequest) -> tuple[Package, ...]:
+        """Returns the packages that meet the request.
+
+        Raises Unsolvable if no versions fit, and a plain Error if that cannot be found out.
+        """
+        wheels = self._resolve_beside_locked(request) or self._resolve_on_all_indexes(request)
+        return ptxas.with_sound_ptxas(wheels)
+
+    def may_keep_file(self, package: Package, python: str) -> bool:
+        """Returns whether a stack's file will do, though the user's indexes may have another."""
+        hides_pypi = f"--index-strategy {indexes.FIRST_INDEX}" in self._options
+        is_held = package.name in self._held(python).sources
+        return not (hides_pypi or is_held or package.origin or package.name in self._users.hashes)
+
+    def _held(self, python: str) -> HeldPackages:
+        if python not in self._held_by_python:
+            folder = self._folder / "held" / python
+            held = HeldPackages(self._users, python, self._platform.arch, folder)
+            self._held_by_python[python] = held
+        return self._held_by_python[python]
+
+    def _resolve_beside_locked(self, request: ResolveRequest) -> tuple[Package, ...] | None:
+        """Resolves without moving a locked package. Returns None if the rest do not fit those.
+
+        The rest are first resolved alone, or uv would go back through their releases to fit.
+        """
+        locked = {package.name: package.version for package in request.locked}
+        lines = [*request.requirements, *request.constraints]
+        if (
+            not locked
+            or not all(self.may_keep_file(package, request.python) for package in request.locked)
+            or any(_name(line) in locked for line in self._overrides(request))
+            or any(request.preferred.get(name) != version for name, version in locked.items())
+            or any(" @ " in line and _name(line) in locked for line in lines)
+        ):
+            return None
+        try:
+            rest = self._resolve_on_all_indexes(
+                replace(request, exclude=[*request.exclude, *locked])
+            )
+        except Unsolvable:
+            return None
+        pins = [f"{package.name}=={package.version}" for package in rest if not package.origin]
+        check = self._compile(
+            replace(
+                request,
+                constraints=[*request.constraints, *pins],
+                provided={**request.provided, **locked},
+            ),
+            quiet=False,
+        )
+        # A stand-in has no extras. TensorFlow's for CUDA is the stack's to meet.
+        extras = set(re.findall(r"does not have an extra named `(.*?)`", check.output))
+        if check.status or extras - {"and-cuda"}:
+            return None
+        return tuple(sorted([*request.locked, *rest], key=lambda package: package.name))
+
+    def _resolve_on_all_indexes(self, request: ResolveRequest) -> tuple[Package, ...]:
+        """Resolves as pip would, where there are several indexes.
+
+        uv looks for a preferred version only in the first index that lists it. If that is a site's
+        wheelhouse with a wheel for another Python, uv rules the version out, as pip would not.
+        """
+        if len(self._indexes.urls) < 2:
+            return self._resolve(request)
+        try:
+            packages = self._resolve(request)
+        except Unsolvable as error:
+            suspects = re.findall(r"([\w.-]+)[=<>]\S+ has no (?:usable )?wheels", error.evidence)
+            rest = {name: v for name, v in request.preferred.items() if name not in suspects}
+            if rest == request.preferred:
+                raise
+            return self._resolve_on_all_indexes(replace(request, preferred=rest))
+        return packages if request.is_probe else self._with_preferred_restored(request, packages)
+
+    def _resolve(self, request: ResolveRequest) -> tuple[Package, ...]:
+        """Resolves until each package that is held to a source has a file of that source.
+
+        uv also looks in --find-links for such a package, and with some strategies in any index.
+        """
+        held = self._held(request.python)
+        for _ in range(_FOREIGN_VERSIONS + 1):
+            entries = self._run_uv(request)
+            if self._hold_to_hashes(request, entries):
+                return self._resolve(request)
+            foreign = {
+                entry.name: entry.version
+                for entry in entries
+                if entry.name in held.sources
+                and (hashes := uv_result.hashes_of(entry))
+                and hashes.isdisjoint(held.hashes(entry.name))
+            }
+            if not foreign:
+                return tuple(self._package(request, entry) for entry in entries)
+            held.require_found(foreign)
+            ruled_out = [f"{n}!={v}" for n, v in foreign.items() if n not in request.preferred]
+            preferred = {n: v for n, v in request.preferred.items() if n not in foreign}
+            constraints = [*request.constraints, *ruled_out]
+            request = replace(request, constraints=constraints, preferred=preferred)
+        source = held.sources[min(foreign)]
+        reason = f"{source.name} is held to a source by {source.place}, and no version there fits."
+        raise Unsolvable(_SUMMARY, reason)
+
+    def _hold_to_hashes(self, request: ResolveRequest, entries: list[pylock.Package]) -> bool:
+        """Holds the packages whose listed hashes uv has missed. Returns whether it held any.
+
+        Unlike pip, uv takes a version from one index, though another has the file that is meant.
+        """
+        held, has_held = self._held(request.python), False
+        for entry in entries:
+            listed, found = request.hashes.get(entry.name), uv_result.hashes_of(entry)
+            if listed and found and found.isdisjoint(listed) and entry.name not in held.sources:
+                has_held |= held.hold_to_hashes(entry.name, listed)
+        return has_held
+
+    def _package(self, request: ResolveRequest, entry: pylock.Package) -> Package:
+        hashes = set(request.hashes.get(entry.name, ())) or None
+        held = self._held(request.python)
+        if entry.name in held.sources and not entry.archive:
+            hashes = held.hashes(entry.name) & (hashes or uv_result.hashes_of(entry))
+        return uv_result.to_package(
+            entry,
+            self._folder,
+            written=[*request.requirements, *self._users.pip_texts],
+            hashes=hashes,
+            preferred=request.preferred_files,
+        )
+
+    def _run_uv(self, request: ResolveRequest) -> list[pylock.Package]:
+        """Runs uv, and again after each source package that fails to build.
+
+        The first failure is retried with the image's Python. After that, only its wheels count.
+        """
+        python = core.series(request.python)
+        while (result := self._compile(request)).status:
+            failed = re.search(r"Failed to (?:download and )?build `(\S+==\S+)`", result.output)
+            if not failed or _NETWORK.search(result.output):
+                raise self._failure(request, result)
+            if python not in self._interpreters and failed[1] not in self._failed_builds:
+                self._interpreters[python] = self._interpreter(python)
+                continue
+            if python in self._failed_builds.setdefault(failed[1], []):
+                raise self._failure(request, result)
+            self._failed_builds[failed[1]].append(python)  # now only its wheels are considered
+            log = addresses.without_values(result.output)
+            self._build_logs.setdefault(failed[1].partition("==")[0], log)
+        entries = uv_result.read(self._folder / "pylock.toml")
+        return [entry for entry in entries if entry.name not in request.provided]
+
+    def _with_preferred_restored(
+        self, request: ResolveRequest, packages: tuple[Package, ...]
+    ) -> tuple[Package, ...]:
+        """Puts compiled packages back to their preferred versions, where the rest allows it."""
+        moved = {
+            p.name: request.preferred[p.name]
+            for p in packages
+            if request.preferred.get(p.name, p.version) != p.version
+            and not (p.origin or p.build.endswith("-none-any") or core.is_protected(p.name))
+        }
+        chosen = {p.name: p.version for p in packages if not p.origin}
+        for text in (*request.requirements, *request.constraints):
+            if pinned := re.match(r"([\w.-]+)==[^*]*$", text):
+                moved.pop(pinned[1], None)
+        while moved:
+            pins = [f"{name}=={version}" for name, version in (chosen | moved).items()]
+            pinned_request = replace(
+                request, constraints=[*request.constraints, *pins], preferred={}
+            )
+            try:
+                return self._resolve(pinned_request)
+            except Unsolvable as error:
+                rest = {name: v for name, v in moved.items() if not error.mentions(name)}
+                moved = rest if rest != moved else {}
+        return packages
+
+    def _compile(self, request: ResolveRequest, *, quiet: bool = True) -> process.Result:
+        """Runs `uv pip compile` once. It writes its result to pylock.toml in our folder."""
+        stand_ins = [self._stand_in(name, version) for name, version in request.provided.items()]
+        rows = (f'{{name="{name}", version="{v}"}}' for name, v in request.preferred.items())
+        lists = {
+            "requirements.in": [*settings.file_options(self._options), *request.requirements],
+            "constraints.in": [*request.constraints, *stand_ins],
+            "overrides.in": self._overrides(request),
+        }
+        lines = (addresses.expand(line) for part in lists.values() for line in part)
+        with_git = [line for line in lines if "git+" in line]
+        files = {
+            **{name: "\n".join(map(_for_uv, part)) for name, part in lists.items()},
+            "excludes.in": "\n".join(request.exclude),
+            "uv.toml": self._cache_settings(),
+            # uv keeps the versions that its output file has already.
+            "pylock.toml": f'lock-version="1.0"\ncreated-by="uv"\npackages=[{",".join(rows)}]',
+        }
+        for name, text in files.items():
+            (self._folder / name).write_text(text, encoding="utf-8")
+        python = self._interpreters.get(core.series(request.python), sys.executable)
+        # Wheels are chosen for the image's glibc, whatever the host has.
+        glibc = max(minor for minor in _GLIBCS if minor <= self._platform.glibc)
+        command = [uv.find_uv_bin(), "pip", "compile", "requirements.in"]
+        command += ["--output-file=pylock.toml", "--constraint=constraints.in"]
+        command += ["--overrides=overrides.in", "--excludes=excludes.in", "--no-sources"]
+        command += [f"--python={python}", f"--python-version={request.python}"]
+        command += [f"--python-platform={self._platform.arch}-manylinux_2_{glibc}"]
+        command += ["--system-certs", "--color=never", *self._build_options(request)]
+        if quiet:
+            command.append("--quiet")
+        held = self._held(request.python)
+        if not (self._indexes.urls or held.sources):
+            command.append("--no-index")
+        # Or uv might run the setup.py of another index's package of that name.
+        command += [f"--only-binary={name}" for name in held.without_sdists()]
+        env = self._environment(held) | git_logins.environment(with_git)
+        return process.run(command, env=env, cwd=self._folder)
+
+    def _overrides(self, request: ResolveRequest) -> list[str]:
+        """Returns the overrides, and with them the stack's pins that they would replace."""
+        overrides = [*(line.text for line in self._users.overrides), *request.overrides]
+        names, users = set(map(_name, overrides)), {line.text for line in self._users.pypi}
+        pins = [line for line in request.requirements if _name(line) in names and line not in users]
+        return overrides + pins
+
+    def _cache_settings(self) -> str:
+        """Returns a uv.toml that has uv ask for each page and file once, however often it runs.
+
+        If a mirror sends no cache headers, uv would build every source package anew each time.
+        These entries add no index, as they are explicit.
+        """
+        urls = map(addresses.without_login, self._indexes.urls)
+        control = '{api = "max-age=86400", files = "max-age=86400"}'
+        return "".join(
+            f'[[index]]\nname = "tfcontainer-{number}"\nurl = {json.dumps(url)}\n'
+            f"explicit = true\ncache-control = {control}\n"
+            for number, url in enumerate(urls)
+            if url.startswith("http")
+        )
+
+    def _build_options(self, request: ResolveRequest) -> list[str]:
+        """Returns uv's options for which packages may be built from source."""
+        if request.source is not None:
+            return ["--only-binary=:all:", *(f"--no-binary={name}" for name in request.source)]
+        python = core.series(request.python)
+        # What has failed for two Pythons is not tried for a third.
+        failed = (
+            pin.partition("==")[0]
+            for pin, pythons in self._failed_builds.items()
+            if python in pythons or len(pythons) > 1
+        )
+        from_source = " ".join(line for line in self._options if line.startswith("--no-binary"))
+        names = set(map(canonicalize_name, re.split(r"[\s,]", from_source)))
+        wheels_only = [] if ":all:" in names else [n for n in _WHEELS_ONLY if n not in names]
+        return [f"--only-binary={name}" for name in (*wheels_only, *failed)]
+
+    def _environment(self, held: HeldPackages) -> dict[str, str]:
+        known = self._indexes
+        if held.sources:
+            # The held packages' index must come before the others, whatever the strategy.
+            may_hide = known.strategy == indexes.FIRST_INDEX or len(known.urls) < 2
+            strategy = indexes.FIRST_INDEX if may_hide else indexes.FIRST_MATCH
+            urls = [held.url, *known.urls]
+            known = replace(known, main=known.main or held.url, urls=urls, strategy=strategy)
+        # uv asks the interpreter about itself, and a host module's PYTHONHOME would answer instead.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        env |= settings.for_uv(self._options) | known.for_uv() | self._out_of_tree()
+        env |= {"UV_CACHE_DIR": str(self._folder / "uv"), "UV_NO_WRAP": "1"}
+        return {name: value for name, value in env.items() if value or not name.startswith("UV_")}
+
+    def _out_of_tree(self) -> dict[str, str]:
+        """Returns the variables that keep a build backend from writing in the user's folders."""
+        if not any("file://" in text for text in self._users.pip_texts):
+            return {}
+        egg_base, config = self._folder / "egg-info", self._folder / "setuptools.cfg"
+        egg_base.mkdir(exist_ok=True)
+        escaped = str(egg_base).replace("%", "%%")
+        config.write_text(f"[egg_info]\negg_base = {escaped}\n", encoding="utf-8")
+        return {"DIST_EXTRA_CONFIG": str(config), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    def _stand_in(self, name: str, version: str) -> str:
+        """Writes an empty project, and returns the constraint that makes uv take it.
+
+        For a wheel, uv would need a file lock, which some file systems lack.
+        """
+        folder = self._folder / "provided" / f"{name}-{version}"
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            project = f'[project]\nname = "{name}"\nversion = "{version}"\ndependencies = []'
+            (folder / "pyproject.toml").write_text(project, encoding="utf-8")
+        return f"{name} @ {folder.as_uri()}"
+
+    def _failure(self, request: ResolveRequest, result: process.Result) -> Error:
+        """Returns the Error for a failed run of uv, with the fix that suits its cause."""
+        output = addresses.without_values(result.output.strip())
+        if "No solution found" in output:
+            reasoning = _reasoning(output)
+            held = self._held(request.python)
+            held.require_found(filter(Unsolvable(_SUMMARY, reasoning).mentions, held.sources))
+            for name, log in self._build_logs.items():
+                if f"building from source is disabled for `{name}`" in output:
+                    return BuildFailed(_SUMMARY, _shortened(log), blames_python=True)
+            if "not found in the package registry" in reasoning:
+                # An index that refuses the login looks empty, and uv says so in a hint.
+                hints = re.findall(r"^hint: (.*index.*)", output, re.MULTILINE)
+                return UnknownPackage(_SUMMARY, "\n".join([reasoning, *hints]))
+            return Unsolvable(_SUMMARY, reasoning, blames_python=bool(_ABOUT_PYTHON.search(output)))
+        fix = "correct or drop the requirement named above."
+        if re.search(r"\b40[13] (Unauthorized|Forbidden)", output):
+            fix = "check the user name and password for the address named above."
+        elif re.search(r"\b404 Not Found|Git operation failed|file://", output):
+            fix = "check the address or path named above."
+        elif _NETWORK.search(output):
+            fix = "check the network and https_proxy; run again."
+        return Error(_SUMMARY, evidence=_shortened(output), fix=fix_for_full_disk(output) or fix)
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
+
+
+def _for_uv(line: str) -> str:
+    """Returns a line with its variables filled in, and without a login that uv would give git."""
+    for address in re.findall(r"https?://\S+", line):
+        addresses.require_variables(address)
+    expanded = addresses.expand(line)
+    return git_logins.removed(expanded) if "git+" in expanded else expanded
+
+
+def _reasoning(output: str) -> str:
+    """Returns uv's reasoning, a step to a line, without markers or hints on its options."""
+    text = output.partition("cause:")[2].partition("\nhint:")[0] or output
+    text = re.sub(r"\{[^{}]*\}", "", " ".join(text.split()))
+    return re.sub(r" (?=(And because|Because) )", "\n", text)
+
+
+def _shortened(output: str) -> str:
+    """Returns a build log's first line, which names the package, and its end, with the cause."""
+    lines = [line for line in output.splitlines() if line.strip()]
+    return "\n".join(lines[:1] + lines[1:][-20:])
