@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tfcontainer.diagnosis.causes import BY_SYMPTOM
+from tfcontainer.diagnosis.causes import Cause, Kind
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """\
@@ -17,10 +17,11 @@ name a cause from this page, and `check` often prints a more exact fix. No fix h
 
 def render() -> str:
     lines = [INTRODUCTION]
-    for symptom, causes in BY_SYMPTOM.items():
-        lines += [f"## {symptom}", "", "| Cause | What it means | Fix |", "|---|---|---|"]
-        for name, cause in causes.items():
-            lines.append(f"| `{name}` | {_cell(cause.title)} | {_cell(cause.fix)} |")
+    for kind in Kind:
+        lines += [f"## {kind.value}", "", "| Cause | What it means | Fix |", "|---|---|---|"]
+        for cause in Cause:
+            if cause.entry.kind is kind:
+                lines.append(f"| `{cause}` | {_cell(cause.summary)} | {_cell(cause.fix)} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -14,6 +14,7 @@ import urllib.parse
 import urllib.request
 from typing import Iterable
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.node.facts import Request
 from tfcontainer.node.gather import gather
 from tfcontainer.node.probes import host
@@ -38,7 +39,7 @@ _METADATA_TIMEOUT_SECONDS = 3.0
 class GpuUnavailableError(AssertionError, RuntimeError):
     """TensorFlow has no usable GPU. `cause` is the id of the reason, as `check` gives it."""
 
-    cause = "unknown"
+    cause = Cause.UNKNOWN
 
 
 def list_available_gpus() -> list[str]:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Iterable, TypeVar
 
-from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.causes import CAUSES, Cause, Setting
 
 if TYPE_CHECKING:  # Python 3.7 has no Literal
     from typing import Literal
 
     Severity = Literal["error", "warning", "info"]
+
+T = TypeVar("T")
 
 SCHEMA = 1
 """The version of the JSON output."""
@@ -30,48 +32,74 @@ _URL_SECRETS = re.compile(
 class Finding:
     """One thing that is wrong, or worth knowing, and what to do about it."""
 
-    cause: str
-    """An id from causes.py."""
+    cause: Cause
     severity: Severity
     summary: str
     fix: str
     evidence: list[str]
 
+    def __post_init__(self) -> None:
+        # JSON gives an id, and a newer image may give one that is not known here.
+        self.cause = CAUSES.get(self.cause, Cause.UNKNOWN)
+        self.summary = self.summary or self.cause.summary
+        self.fix = self.fix or self.cause.fix
+
+    @property
+    def has_usual_fix(self) -> bool:
+        """Whether the fix is the cause's own, and not a more exact one that a rule composed."""
+        return self.fix == self.cause.fix
+
+    def in_setting(self, setting: Setting) -> Finding:
+        """Returns the finding with its cause's fix for this setting, unless it has a better one."""
+        return replace(self, fix=self.cause.fix_in(setting)) if self.has_usual_fix else self
+
     def __str__(self) -> str:
         lines = [f"{self.severity}: {self.summary} [{self.cause}]", *self.evidence]
-        if self.cause != "harmless":
+        if self.cause is not Cause.HARMLESS:
             lines.append(f"Fix: {self.fix}")
         return "\n  ".join(lines)
 
 
 def finding(
-    severity: Severity, cause: str, *evidence: str, summary: str = "", fix: str = ""
+    severity: Severity, cause: Cause, *evidence: str, summary: str = "", fix: str = ""
 ) -> Finding:
     """Makes a finding, with the summary and the fix that causes.py has for `cause`.
 
     Pass `summary` or `fix` where the facts allow a more exact one.
     """
-    known = CAUSES[cause]
     # Evidence quotes other programs, and is pasted into tickets.
     quoted = [without_secrets(line) for line in evidence]
-    return Finding(cause, severity, summary or known.title, fix or known.fix, quoted)
+    return Finding(cause, severity, summary, fix, quoted)
 
 
-def error(cause: str, *evidence: str, summary: str = "", fix: str = "") -> Finding:
+def error(cause: Cause, *evidence: str, summary: str = "", fix: str = "") -> Finding:
     return finding("error", cause, *evidence, summary=summary, fix=fix)
 
 
-def warning(cause: str, *evidence: str, summary: str = "", fix: str = "") -> Finding:
+def warning(cause: Cause, *evidence: str, summary: str = "", fix: str = "") -> Finding:
     return finding("warning", cause, *evidence, summary=summary, fix=fix)
 
 
-def info(cause: str, *evidence: str, summary: str = "", fix: str = "") -> Finding:
+def info(cause: Cause, *evidence: str, summary: str = "", fix: str = "") -> Finding:
     return finding("info", cause, *evidence, summary=summary, fix=fix)
 
 
 def without_secrets(text: str) -> str:
     """Hides the passwords, conda tokens and queries of URLs."""
     return _URL_SECRETS.sub("***", text)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Puts a space for each character that could steer a terminal, except those in `keep`."""
+    return "".join(each if each.isprintable() or each in keep else " " for each in text)
+
+
+def by_cause(found: Iterable[tuple[T, Finding]]) -> list[list[tuple[T, Finding]]]:
+    """Groups findings by severity and cause, worst first. Each comes with where it was found."""
+    groups: dict[tuple[Severity, Cause], list[tuple[T, Finding]]] = {}
+    for place, each in sorted(found, key=lambda pair: SEVERITIES.index(pair[1].severity)):
+        groups.setdefault((each.severity, each.cause), []).append((place, each))
+    return list(groups.values())
 
 
 def worst_first(findings: list[Finding]) -> list[Finding]:

@@ -8,6 +8,7 @@ from enum import Enum
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error, finding, warning, worst_first
 from tfcontainer.diagnosis.recording import Ending, GpuSample, Recording, Sample, mean
 from tfcontainer.diagnosis.units import duration, size
@@ -88,13 +89,13 @@ def is_idle(run: Recording, sample: Sample) -> bool:
 
 def idle_finding(severity: Severity, seconds: float, *evidence: str) -> Finding:
     summary = f"No GPU of this task has done any work for {duration(seconds)}."
-    return finding(severity, "gpu-idle", *evidence, summary=summary)
+    return finding(severity, Cause.GPU_IDLE, *evidence, summary=summary)
 
 
 def hung_finding(severity: Severity, seconds: float) -> Finding:
     return finding(
         severity,
-        "program-hung",
+        Cause.PROGRAM_HUNG,
         f"For {duration(seconds)} it used no processor or GPU, and read and wrote nothing.",
         summary="The program has stopped making progress.",
         fix="See where it waits: a Python program's stacks are in the log. Look for a worker or "
@@ -130,14 +131,14 @@ def _failure(run: Recording) -> list[Finding]:
         return []
     memory = f"Memory: {memory_use(run)}."
     if is_memory_kill(run):
-        return [error("slurm-oom-kill", memory)]
+        return [error(Cause.SLURM_OOM_KILL, memory)]
     if _got_sigkill(ending):
         summary = (
             "SIGKILL ended the program. Most often that is the kernel, when the job or the node "
             "runs out of memory, but no sample shows it."
         )
         fix = "If nobody killed it, raise --mem, or shrink shuffle and prefetch buffers."
-        return [error("slurm-oom-kill", memory, summary=summary, fix=fix)]
+        return [error(Cause.SLURM_OOM_KILL, memory, summary=summary, fix=fix)]
     was_ended = ending.status in (None, 128 + signal.SIGTERM)
     if run.hung_for and was_ended and not ending.failure:
         return [hung_finding("error", run.hung_for)]
@@ -165,11 +166,11 @@ def _never_seen(run: Recording) -> list[Finding]:
     why = "The driver showed no GPU, even before the program started."
     fix = "Remove what sets CUDA_VISIBLE_DEVICES before the program, or run it with --check quick."
     if ending.tensorflow_gpus == [0, 0]:
-        return [error("gpu-never-used", why, "TensorFlow found none either.", fix=fix)]
+        return [error(Cause.GPU_NEVER_USED, why, "TensorFlow found none either.", fix=fix)]
     # A program that uses Sessions leaves no word of its devices.
     may_have_one = ending.tensorflow_gpus or ending.changed_mask is not None
     if _is_judged(run) and not may_have_one:
-        return [warning("gpu-never-used", why, fix=fix)]
+        return [warning(Cause.GPU_NEVER_USED, why, fix=fix)]
     return []
 
 
@@ -187,14 +188,14 @@ def _never_used(run: Recording) -> list[Finding]:
     measured = f"The GPU was 0% busy over {duration(run.seconds)}."
     if not run.ending:
         summary = "The job holds a GPU, and its program has not used it yet."
-        return [warning("gpu-never-used", measured, summary=summary)]
+        return [warning(Cause.GPU_NEVER_USED, measured, summary=summary)]
     if opened or visible:
         if opened < JUDGED_AFTER and not ending.stopped_for_idling:
             return []
         is_sure = opened >= _SURELY_IDLE or ending.stopped_for_idling
         why = "The program opened the GPU, but gave it no work that could be measured."
-        return [finding("error" if is_sure else "warning", "gpu-never-used", measured, why)]
-    never = error("gpu-never-used", measured, "The program never opened the GPU.")
+        return [finding("error" if is_sure else "warning", Cause.GPU_NEVER_USED, measured, why)]
+    never = error(Cause.GPU_NEVER_USED, measured, "The program never opened the GPU.")
     if ending.changed_mask is not None and not listed:
         why = f"The program set CUDA_VISIBLE_DEVICES={ending.changed_mask!r}."
         fix = "Remove the line that sets CUDA_VISIBLE_DEVICES. The job has already set it."
@@ -239,7 +240,7 @@ def _unused(run: Recording) -> list[Finding]:
     elif visible < listed:
         evidence.append(f"The program let TensorFlow see only {visible} of {listed}.")
     summary = f"The program used {used} of its {run.start.gpus} GPUs."
-    return [warning("gpus-unused", *evidence, summary=summary)]
+    return [warning(Cause.GPUS_UNUSED, *evidence, summary=summary)]
 
 
 def _underused(run: Recording) -> list[Finding]:
@@ -279,4 +280,4 @@ def _underused(run: Recording) -> list[Finding]:
         f"For {duration(low_seconds)} the GPU was {busy:.0f}% busy, "
         f"while the program used {cores:.1f} of {given} core(s)."
     )
-    return [warning("gpu-underused", measured, why, fix=fix)]
+    return [warning(Cause.GPU_UNDERUSED, measured, why, fix=fix)]

@@ -12,40 +12,32 @@ import signal
 import sys
 from dataclasses import asdict
 from functools import partial
-from typing import Callable, Sequence
+from typing import Sequence
 
-from tfcontainer.diagnosis.findings import Finding, as_json, passed
+from tfcontainer.diagnosis.findings import as_json, passed
 from tfcontainer.node import report
 from tfcontainer.node.facts import Host, Request
 from tfcontainer.node.gather import TIMEOUT_SECONDS, gather
 from tfcontainer.node.probes import host
 from tfcontainer.node.rules import diagnose
 
-InImage = Callable[[str], str]
-"""Takes an image, and returns the command line that runs `check` in it, for use in messages."""
 
-
-def main(
-    arguments: Sequence[str],
-    prog: str = "check",
-    in_image: InImage = "tfcontainer run {} -- check".format,
-    reword: Callable[[Finding], Finding] = lambda finding: finding,
-) -> int:
+def main(arguments: Sequence[str], prog: str = "check", tfcheck: str | None = None) -> int:
     """Runs the check, prints its report, and returns the exit status.
 
-    tfcheck.pyz passes `in_image` and `reword`, since its users have no tfcontainer command.
+    `tfcheck` is the command that starts tfcheck.pyz, whose users have no tfcontainer command.
     """
-    parser = _parser(prog, in_image)
+    parser = _parser(prog, tfcheck)
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
-        parser.error(_unrecognised_message(unknown, in_image))
+        parser.error(_unrecognised_message(unknown, tfcheck))
     node = host.probe()
     request = _request(options, node)
     try:
         facts = gather(request, node, timeout=options.timeout)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    findings = [reword(finding) for finding in diagnose(facts)]
+    findings = diagnose(facts, tfcheck)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # paths need not be valid text
     print(as_json(findings, asdict(facts)) if options.json else report.as_text(facts, findings))
@@ -77,7 +69,7 @@ def _default_python() -> str:
     return shutil.which("python") or shutil.which("python3") or sys.executable
 
 
-def _parser(prog: str, in_image: InImage) -> argparse.ArgumentParser:
+def _parser(prog: str, tfcheck: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=prog,
         description="Computes with TensorFlow on every GPU, or names the cause and the fix. "
@@ -90,7 +82,7 @@ def _parser(prog: str, in_image: InImage) -> argparse.ArgumentParser:
     target = parser.add_mutually_exclusive_group()
     target.add_argument(
         "--python",
-        type=partial(_python_path, in_image=in_image),
+        type=partial(_python_path, tfcheck=tfcheck),
         metavar="PATH",
         help="check this Python, or this environment's",
     )
@@ -109,14 +101,21 @@ def _parser(prog: str, in_image: InImage) -> argparse.ArgumentParser:
     return parser
 
 
-def _unrecognised_message(words: list[str], in_image: InImage) -> str:
+def _in_image(image: str, tfcheck: str | None) -> str:
+    """Returns the command line that runs `check` in an image."""
+    if tfcheck:
+        return f"apptainer exec --nv {image} {tfcheck} check"
+    return f"tfcontainer run {image} -- check"
+
+
+def _unrecognised_message(words: list[str], tfcheck: str | None) -> str:
     for word in words:
         if word.endswith(".sif") or os.path.isdir(os.path.join(word, ".singularity.d")):
-            return f"to check an image: {in_image(shlex.quote(word))}"
+            return f"to check an image: {_in_image(shlex.quote(word), tfcheck)}"
     return f"unrecognized arguments: {' '.join(words)}"
 
 
-def _python_path(text: str, in_image: InImage) -> str:
+def _python_path(text: str, tfcheck: str | None) -> str:
     """Returns the Python that --python means: a program, or an environment's folder."""
     python = shutil.which(os.path.join(text, "bin", "python")) or shutil.which(text)
     if not python:
@@ -124,7 +123,8 @@ def _python_path(text: str, in_image: InImage) -> str:
             if os.path.islink(link) and not os.path.exists(link):
                 raise argparse.ArgumentTypeError(
                     f"{link} leads to {os.path.realpath(link)}, which is not here. If it was made "
-                    f"in an image, check it there: {in_image('IMAGE')} --python {shlex.quote(text)}"
+                    f"in an image, check it there: {_in_image('IMAGE', tfcheck)} "
+                    f"--python {shlex.quote(text)}"
                 )
         raise argparse.ArgumentTypeError(
             f"{text} is neither a program nor a folder with bin/python"

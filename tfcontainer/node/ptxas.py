@@ -9,6 +9,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.versions import capability, numbers
 from tfcontainer.node.facts import Build, Driver, Toolkit
 
@@ -27,7 +28,7 @@ class Effect(Enum):
 
 
 class Problem(NamedTuple):
-    cause: str
+    cause: Cause
     summary: str
     effect: Effect
 
@@ -51,7 +52,7 @@ def is_refused(version: str, tensorflow: str | None) -> bool:
 def problem(toolkit: Toolkit, build: Build, driver: Driver | None) -> Problem | None:
     """Returns the worst that is wrong with the toolkit's ptxas, or None if it is sound."""
     if not toolkit.ptxas_version:
-        return Problem("ptxas-missing", "XLA will find no ptxas that runs.", Effect.XLA_FAILS)
+        return Problem(Cause.PTXAS_MISSING, "XLA will find no ptxas that runs.", Effect.XLA_FAILS)
     version, name = numbers(toolkit.ptxas_version), f"{toolkit.ptxas} ({toolkit.ptxas_version})"
     cuda = numbers(build.cuda)
     gpus = [gpu.capability for gpu in driver.gpus if gpu.capability] if driver else []
@@ -65,23 +66,25 @@ def problem(toolkit: Toolkit, build: Build, driver: Driver | None) -> Problem | 
 
     if toolkit.ptxas_version == _REFUSED:
         summary = f"XLA refuses {name}, which has a known bug."
-        return Problem("ptxas-buggy", summary, Effect.XLA_FAILS)
+        return Problem(Cause.PTXAS_BUGGY, summary, Effect.XLA_FAILS)
     if is_refused(toolkit.ptxas_version, build.version):
-        return Problem("ptxas-too-old", older, Effect.XLA_FAILS)
+        return Problem(Cause.PTXAS_TOO_OLD, older, Effect.XLA_FAILS)
     if miscompiles_for_hopper(toolkit.ptxas_version) and max(compiled_for, default=0) >= _HOPPER:
         summary = f"{name} can miscompile for Hopper and later GPUs."
-        return Problem("ptxas-buggy", summary, Effect.WRONG_RESULTS)
+        return Problem(Cause.PTXAS_BUGGY, summary, Effect.WRONG_RESULTS)
     if version < _FIRST_SOUND and cuda >= (11,) and compiled_for:
-        return Problem("ptxas-buggy", f"{name} can miscompile XLA's code.", Effect.WRONG_RESULTS)
+        return Problem(
+            Cause.PTXAS_BUGGY, f"{name} can miscompile XLA's code.", Effect.WRONG_RESULTS
+        )
     if unsupported:
         # CUDA 13's is too new for a V100, though XLA calls it too old.
         oldest = min(unsupported)
         summary = f"{name} cannot compile for compute capability {capability(oldest)}."
         effect = Effect.XLA_FAILS if oldest < listed[0] else Effect.XLA_MAY_FAIL
-        return Problem("ptxas-too-old", summary, effect)
+        return Problem(Cause.PTXAS_TOO_OLD, summary, effect)
     if version[:1] < cuda[:1]:
-        return Problem("ptxas-too-old", older, Effect.XLA_MAY_FAIL)
+        return Problem(Cause.PTXAS_TOO_OLD, older, Effect.XLA_MAY_FAIL)
     if driver and driver.cuda and version[:1] > max(numbers(driver.cuda), cuda)[:1]:
         summary = f"{name} is too new for a CUDA {driver.cuda} driver."
-        return Problem("ptxas-too-old", summary, Effect.XLA_MAY_FAIL)
+        return Problem(Cause.PTXAS_TOO_OLD, summary, Effect.XLA_MAY_FAIL)
     return None

@@ -6,6 +6,7 @@ from typing import Iterator
 
 from tfcontainer.diagnosis.allocation import Allocation, Scheduler
 from tfcontainer.diagnosis.findings import Finding, passed
+from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.versions import capability
 from tfcontainer.node.facts import Facts
 from tfcontainer.node.rules.results import is_right
@@ -113,7 +114,7 @@ def _verdict(facts: Facts, findings: list[Finding]) -> str:
     if not passed(findings):
         return f"FAILED: {findings[0].summary}"
     if facts.run:
-        return f"OK: TensorFlow computes correctly on {', '.join(facts.run.devices)}."
+        return f"{marks.COMPUTES_ON} {', '.join(facts.run.devices)}."
     if facts.driver:
-        return f"OK: {len(facts.driver.gpus)} GPU(s) ready. A quick check computes nothing."
-    return "OK: TensorFlow is installed. A quick CPU check computes nothing."
+        return f"OK: {len(facts.driver.gpus)} {marks.GPUS_READY}"
+    return f"OK: TensorFlow is installed. {marks.CPU_READY}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Dict, Iterator, List, NamedTuple, Sequence
 
+from tfcontainer.diagnosis.causes import WASTE, Cause
 from tfcontainer.diagnosis.logs.lines import Line
-from tfcontainer.diagnosis.logs.relations import WASTE
 from tfcontainer.diagnosis.logs.scan import Log
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.logs.signatures.cluster import REQUEUED
@@ -121,7 +121,7 @@ def _stops_of_earlier_runs(candidates: list[tuple[Stop, Log | None]], kills: Hit
 
 def _is_a_reason(stop: Stop) -> bool:
     """Whether a stop says why, and is not only an exit status or an effect of another failure."""
-    return stop.kind is not Kind.STATUS and (not stop.is_echo or stop.cause == "job-cancelled")
+    return stop.kind is not Kind.STATUS and (not stop.is_echo or stop.cause is Cause.JOB_CANCELLED)
 
 
 def _ends_with_report(log: Log, ending: Ending) -> bool:
@@ -129,7 +129,7 @@ def _ends_with_report(log: Log, ending: Ending) -> bool:
     errors = [
         line.number
         for line, finding in log.reports
-        if finding.severity == "error" and finding.cause not in (*WASTE, "gpu-never-used")
+        if finding.severity == "error" and finding.cause not in (*WASTE, Cause.GPU_NEVER_USED)
     ]
     if not errors or log.structure.progress > max(errors):
         return False
@@ -198,6 +198,6 @@ def _follows_from_kill(stop: Stop, log: Log, kills: Hits) -> bool:
         return False
     here = [lines[-1].number for signature, lines in kills.items() if signature in log.hits]
     is_before = stop.lines[-1].number < min(filter(None, here), default=log.lines + 1)
-    is_crash = stop.kind is Kind.SIGNAL and stop.cause == "program-crashed"
+    is_crash = stop.kind is Kind.SIGNAL and stop.cause is Cause.PROGRAM_CRASHED
     is_failure = stop.kind is Kind.FATAL or is_crash
     return not (is_before and is_failure and not stop.is_echo)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.message_hints import by_wording
 from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
@@ -22,17 +23,19 @@ _NOT_THE_PROGRAMS = re.compile(
 _LIBRARY_STATUS = re.compile(
     r"\bINTERNAL: |CUDA_ERROR_|CU[A-Z]+_STATUS_|\b(?:cuDNN|NCCL)[ \w]* error|nccl\w+ failed"
 )
-_NO_SUCH_PROGRAM = shows("command-not-found")
-_OUT_OF_MEMORY = shows("slurm-oom-kill")
-_OUT_OF_GPU_MEMORY = shows("gpu-out-of-memory")
+_NO_SUCH_PROGRAM = shows(Cause.COMMAND_NOT_FOUND)
+_OUT_OF_MEMORY = shows(Cause.SLURM_OOM_KILL)
+_OUT_OF_GPU_MEMORY = shows(Cause.GPU_OUT_OF_MEMORY)
 _TWO_INSTALLATIONS = suggests(
-    "user-site-leak",
+    [Cause.USER_SITE_LEAK],
     note="The failed import mixes packages from ~/.local with those of another installation.",
     weight=5,
 )
-_NO_GPU_TO_INDEX = suggests("no-gpu-requested cuda-library-missing cpu-only-build", weight=1)
+_NO_GPU_TO_INDEX = suggests(
+    [Cause.NO_GPU_REQUESTED, Cause.CUDA_LIBRARY_MISSING, Cause.CPU_ONLY_BUILD], weight=1
+)
 _BROKEN_IMPORT = suggests(
-    "package-version-mismatch",
+    [Cause.PACKAGE_VERSION_MISMATCH],
     note="An installed package failed while it was being imported.",
     weight=0.5,
 )
@@ -40,13 +43,13 @@ _LACKS_A_NAME = re.compile(
     r"AttributeError: (?:module '|'module' )|ImportError: cannot import name "
 )
 _MISSING_NAME = suggests(
-    "package-version-mismatch",
+    [Cause.PACKAGE_VERSION_MISMATCH],
     note="An installed package uses a name that another one does not have.",
     weight=2,
 )
 _OBJECT_LACKS_A_NAME = re.compile(r"AttributeError: '(?!NoneType)[A-Z_]\w+' object has no attr")
 _OTHER_OBJECT = suggests(
-    "package-version-mismatch program-error",
+    [Cause.PACKAGE_VERSION_MISMATCH, Cause.PROGRAM_ERROR],
     note="An installed package was given an object that it does not know, as from another version.",
     weight=0.5,
 )
@@ -59,17 +62,17 @@ _OF_A_COMMON_PACKAGE = re.compile(
     r"(?:module|from) '(?:scipy|pandas|sklearn|skimage|matplotlib|PIL|cv2|h5py|torch\w*|gym)\b"
 )
 _OTHER_ARGUMENTS = suggests(
-    "package-version-mismatch program-error",
+    [Cause.PACKAGE_VERSION_MISMATCH, Cause.PROGRAM_ERROR],
     note="A function refused an argument, which another version of its package may take.",
     weight=2,
 )
 _OTHER_H5PY = suggests(
-    "package-version-mismatch",
+    [Cause.PACKAGE_VERSION_MISMATCH],
     note="Keras before TensorFlow 2.4 expects bytes where h5py 3 gives text.",
     fix="pip install 'h5py<3'",
 )
 _OTHER_SAVER = suggests(
-    "package-version-mismatch program-error",
+    [Cause.PACKAGE_VERSION_MISMATCH, Cause.PROGRAM_ERROR],
     note="Keras could not rebuild a saved model, as when another version of it saved the file.",
     weight=2,
     fix="Load it with the TensorFlow that saved it. Or build the model from its code, and call "
@@ -77,15 +80,15 @@ _OTHER_SAVER = suggests(
 )
 _OWN_OBJECT = re.compile(r"Unknown \w[\w ]*: '?(?!Functional)\w|Could not locate class")
 _OTHER_OPS = suggests(
-    "package-version-mismatch",
+    [Cause.PACKAGE_VERSION_MISMATCH],
     note="A library of ops failed to load, as when it was built for another TensorFlow.",
     weight=0.5,
 )
 _OTHER_PROTOBUF = suggests(
-    "protobuf-mismatch", note="Code that protoc generated failed while it was being imported."
+    [Cause.PROTOBUF_MISMATCH], note="Code that protoc generated failed while it was being imported."
 )
 _BOTH_KERASES = suggests(
-    "keras3-mismatch",
+    [Cause.KERAS3_MISMATCH],
     note="The failed call passed through both tf_keras, which is Keras 2, and Keras 3.",
     weight=3,
     fix="Use one Keras throughout: tf_keras with TF_USE_LEGACY_KERAS=1, or keras without it.",
@@ -94,7 +97,7 @@ _BOTH_KERASES = suggests(
 _RESTORES = ("restore", "load_weights", "load_state_dict", "set_weights", "from_state_dict")
 _SAYS_MISFIT = re.compile(r"(?i)shape|mismatch|do(?:es)? not match|incompatible")
 _MISFIT = suggests(
-    "weights-mismatch", note="Shapes or names differed while weights were restored.", weight=2
+    [Cause.WEIGHTS_MISMATCH], note="Shapes or names differed while weights were restored.", weight=2
 )
 
 
@@ -109,18 +112,18 @@ class Frame(NamedTuple):
         return not _LIBRARY.search(self.path)
 
 
-def cause_of(name: str, message: str, frames: list[Frame]) -> str:
+def cause_of(name: str, message: str, frames: list[Frame]) -> Cause:
     """Returns the cause to give for an exception if no signature names a better one."""
     if name == "KeyboardInterrupt":
-        return "job-cancelled"
+        return Cause.JOB_CANCELLED
     in_library = bool(frames) and not frames[-1].is_own
     if name == "ImportError" and not frames:
-        return "unknown"
+        return Cause.UNKNOWN
     if _NOT_THE_PROGRAMS.search(name) or _LIBRARY_STATUS.search(message):
-        return "unknown"
+        return Cause.UNKNOWN
     if in_library and name in ("ImportError", "SyntaxError"):
-        return "unknown"
-    return "program-error"
+        return Cause.UNKNOWN
+    return Cause.PROGRAM_ERROR
 
 
 def signature_of(name: str, message: str, frames: list[Frame], code: str) -> Signature | None:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Callable, Iterator
 
-from tfcontainer.diagnosis.causes import NO_GPU
+from tfcontainer.diagnosis.causes import NO_GPU, Cause
 from tfcontainer.diagnosis.findings import Finding, passed
 from tfcontainer.diagnosis.logs.ending import Outcome
 from tfcontainer.diagnosis.logs.rank import judge
@@ -51,13 +51,16 @@ class Explanation:
 
     @classmethod
     def of_log(
-        cls, path: str, blocks: Callable[[io.BufferedReader], Iterator[bytes]]
+        cls,
+        path: str,
+        blocks: Callable[[io.BufferedReader], Iterator[bytes]],
+        tfcheck: str | None = None,
     ) -> Explanation:
         """Explains one log, or standard input if `path` is -. `blocks` decompresses it."""
         explanation, is_stdin = cls(), path == "-"
         with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
             log = explanation.read(blocks(file), "standard input" if is_stdin else path)
-        outcome, explanation.findings = judge([log])
+        outcome, explanation.findings = judge([log], tfcheck=tfcheck)
         explanation.outcomes[outcome] = 1
         return explanation
 
@@ -90,7 +93,7 @@ class Explanation:
             "\n".join([self._headline, *read, *unread, *from_slurm]),
             *map(str, self.findings),
         ]
-        if passed(self.findings) and all(f.cause != "job-pending" for f in self.findings):
+        if passed(self.findings) and all(f.cause is not Cause.JOB_PENDING for f in self.findings):
             blocks.append(
                 "No known cause of failure was found. That does not prove a GPU was used."
             )

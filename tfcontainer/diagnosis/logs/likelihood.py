@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, Collection, Iterable
 
-from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.causes import Cause, Setting
 from tfcontainer.diagnosis.findings import Finding, finding
 from tfcontainer.diagnosis.logs.ending import Hits
 from tfcontainer.diagnosis.logs.lines import Line
@@ -20,7 +20,12 @@ _MOST_QUOTED = 4
 
 
 def by_likelihood(
-    severity: Severity, hits: Hits, *, support: Hits | None = None, ruled_out: Collection[str] = ()
+    severity: Severity,
+    hits: Hits,
+    setting: Setting,
+    *,
+    support: Hits | None = None,
+    ruled_out: Collection[Cause] = (),
 ) -> list[Finding]:
     """Returns a finding for each cause that `hits` name, except those `ruled_out`.
 
@@ -32,8 +37,8 @@ def by_likelihood(
     certain = {signature.causes[0] for signature in hits if signature.is_conclusive} - set(
         ruled_out
     )
-    scores: dict[str, float] = defaultdict(float)
-    signatures_of: dict[str, list[Signature]] = defaultdict(list)
+    scores: dict[Cause, float] = defaultdict(float)
+    signatures_of: dict[Cause, list[Signature]] = defaultdict(list)
     for signature in sorted(hits, key=lambda signature: min(hits[signature])):
         possible = [c for c in signature.causes if c in named and c not in ruled_out]
         # Where another line proves one of a message's candidates, the rest drop out.
@@ -50,8 +55,8 @@ def by_likelihood(
         fix = next((s.fix for s in signatures if s.fix and s.causes[0] == cause), "")
         summary = ""
         if cause not in certain:
-            summary = f"Possible cause: {CAUSES[cause].title}"
-            evidence.append(signatures[0].note)
+            summary = f"Possible cause: {cause.summary}"
+            evidence.append(setting.fill(signatures[0].note))
         findings.append(finding(severity, cause, *evidence, summary=summary, fix=fix))
     return findings
 

@@ -7,6 +7,8 @@ import itertools
 import re
 from typing import Iterable, Iterator, NamedTuple
 
+from tfcontainer.diagnosis.findings import printable
+
 BLOCK = 1 << 18
 OVERLAP = 4096
 """Of a line longer than a block, this much is read twice, so no message is cut in two."""
@@ -42,15 +44,15 @@ def excerpt(line: str, at: int = 0) -> str:
     """Returns a short, printable part of a line around the index `at`."""
     start = max(0, min(at - _EXCERPT // 4, len(line) - _EXCERPT))
     part = line[start : start + _EXCERPT]
-    part = "".join(character if character.isprintable() else " " for character in part).strip()
+    part = printable(part).strip()
     return ("..." if start else "") + part + ("..." if start + _EXCERPT < len(line) else "")
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Converts the text if it is UTF-16, which PowerShell's > writes."""
+    """Converts a log that has UTF-16's byte-order mark, as PowerShell's > writes it."""
     first = next(blocks, b"")
     blocks = itertools.chain([first], blocks)
-    if not re.match(rb"\xff\xfe([^\0]\0){2}|\xfe\xff(\0[^\0]){2}", first):
+    if not first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return blocks
     return (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
 

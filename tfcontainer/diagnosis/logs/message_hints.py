@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.signatures.kinds import Signature, suggests
 
 _SAYS_OTHER_VERSION = re.compile(
@@ -15,7 +16,7 @@ _SAYS_OTHER_VERSION = re.compile(
     r"|\brequires? [\w -]{1,30}(?:version|[<>]=? ?\d+\.\d)|\bplease (?:up|down)grade\b"
 )
 _OTHER_VERSION = suggests(
-    "package-version-mismatch",
+    [Cause.PACKAGE_VERSION_MISMATCH],
     note="The message speaks of another version, or of something that was removed.",
     weight=0.5,
 )
@@ -24,7 +25,7 @@ _SAYS_DAMAGED = re.compile(
     r"|\bcorrupt(?:ed)?\b|\b(?:file|data) (?:is|was) truncated|\bmagic (?:number|bytes|string)"
 )
 _DAMAGED = suggests(
-    "file-damaged", note="A reader refused a file's contents, or its format.", weight=0.5
+    [Cause.FILE_DAMAGED], note="A reader refused a file's contents, or its format.", weight=0.5
 )
 _A_FILE = r"\b(?:file|directory|dir|folder|path|checkpoint)s?\b"
 _SAYS_MISSING_FILE = re.compile(
@@ -32,7 +33,7 @@ _SAYS_MISSING_FILE = re.compile(
     rf"|\b(?:no|(?:cannot|can't|could not|couldn't|unable to) find)(?: \w+){{0,2}} {_A_FILE}"
 )
 _MISSING_FILE = suggests(
-    "file-not-found path-not-bound",
+    [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
     note="If that path exists outside the container, it needs --bind.",
     weight=0.5,
 )

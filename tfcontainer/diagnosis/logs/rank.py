@@ -5,7 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Iterable, NamedTuple, Sequence
 
-from tfcontainer.diagnosis.causes import NO_GPU
+from tfcontainer.diagnosis.causes import (
+    CHECKED,
+    KILLS,
+    NO_GPU,
+    NONE_THERE,
+    SYMPTOMS,
+    Cause,
+    Setting,
+)
 from tfcontainer.diagnosis.findings import Finding, error, info, warning, worst_first
 from tfcontainer.diagnosis.logs import advice, ending, relations
 from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome, Record
@@ -31,9 +39,12 @@ class Verdict(NamedTuple):
     findings: list[Finding]
 
 
-def judge(logs: Sequence[Log], record: Record | None = None) -> Verdict:
-    """Returns the verdict on one run, from its logs and any record of how it ended."""
-    run = _Run(logs, record)
+def judge(logs: Sequence[Log], record: Record | None = None, tfcheck: str | None = None) -> Verdict:
+    """Returns the verdict on one run, from its logs and any record of how it ended.
+
+    `tfcheck` is the command that starts tfcheck.pyz, if that is what asks.
+    """
+    run = _Run(logs, record, tfcheck)
     failure, lost_gpu, kills = run.failure(), run.lost_gpu(), run.kills()
     reported = [finding for finding in run.reported if finding.severity == "error"]
     if run.stopped_for_lack_of_gpu() and lost_gpu:
@@ -41,12 +52,10 @@ def judge(logs: Sequence[Log], record: Record | None = None) -> Verdict:
     errors = relations.causes_first([*reported, *failure, *lost_gpu, *kills])
     findings = _one_for_each_cause([*errors, *run.reported, *run.survived()]) + run.notes()
     outcome = _outcome(run.end, errors, failed=bool(failure))
-    return Verdict(
-        outcome, [advice.with_fitting_fix(finding, run.clues, run.reported) for finding in findings]
-    )
+    return Verdict(outcome, [run.with_fitting_fix(finding) for finding in findings])
 
 
-def certain_cause(output: Iterable[str], suspect: str | None = None) -> str | None:
+def certain_cause(output: Iterable[str], suspect: Cause | None = None) -> Cause | None:
     """Returns the cause that a failed program's output leaves no doubt of, or None.
 
     For the `suspect`, a cause that other facts point to, a hint in the output is enough.
@@ -75,20 +84,20 @@ def without_noise(output: Iterable[str]) -> list[str]:
 def _outcome(end: Ending, errors: list[Finding], *, failed: bool) -> Outcome:
     causes = {finding.cause for finding in errors if finding.severity == "error"}
     # Without a scheduler's word, a kill shows as a signal from outside, or in a report of ours.
-    is_reported = end.stopped_by_report and causes & relations.KILLS
-    if end.kills or is_reported or (end.stop and end.stop.cause == "job-cancelled"):
+    is_reported = end.stopped_by_report and causes & KILLS
+    if end.kills or is_reported or (end.stop and end.stop.cause is Cause.JOB_CANCELLED):
         return Outcome.KILLED
     if end.stop or failed or end.stopped_by_report:
         return Outcome.FAILED
     if not end.finish:
         return Outcome.UNKNOWN
-    lost_gpu = causes & {*NO_GPU, "gpu-too-old", "gpu-never-used"}
+    lost_gpu = causes & {*NO_GPU, Cause.GPU_TOO_OLD, Cause.GPU_NEVER_USED}
     on_cpu = lost_gpu or any(finding.summary == _ON_CPU for finding in errors)
     return Outcome.FINISHED_ON_CPU if on_cpu else Outcome.FINISHED
 
 
 def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
-    first: dict[str, Finding] = {}
+    first: dict[Cause, Finding] = {}
     for finding in worst_first(findings):
         first.setdefault(finding.cause, finding)
     return list(first.values())
@@ -97,11 +106,12 @@ def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
 class _Run:
     """The evidence on one run. Each public method answers one question about it."""
 
-    def __init__(self, logs: Sequence[Log], record: Record | None) -> None:
+    def __init__(self, logs: Sequence[Log], record: Record | None, tfcheck: str | None) -> None:
         self.logs = logs
         self.end = ending.find(logs, record)
         self.succeeded = bool(record and record.succeeded)
         self.clues = {clue for log in logs for clue in log.clues}
+        self.setting = advice.setting_of(self.clues, tfcheck)
         self.reported = [
             replace(finding, evidence=[str(line), *finding.evidence])
             for log in logs
@@ -112,7 +122,7 @@ class _Run:
             for signature, lines in log.hits.items():
                 self.hits.setdefault(signature, []).extend(lines)
         # What `check` warned of, it did not rule out.
-        checked = relations.CHECKED if Clue.CHECK_PASSED in self.clues else set()
+        checked = CHECKED if Clue.CHECK_PASSED in self.clues else set()
         self.ruled_out = checked - {finding.cause for finding in self.reported}
 
     def failure(self) -> list[Finding]:
@@ -120,14 +130,18 @@ class _Run:
         stop = self.end.stop
         blamed = self._blamed()
         support = self._hits_with(Effect.SURVIVABLE, Effect.WARNS)
-        findings = by_likelihood("error", blamed, support=support, ruled_out=self.ruled_out)
+        findings = by_likelihood(
+            "error", blamed, self.setting, support=support, ruled_out=self.ruled_out
+        )
         if not stop:
             lines = [line for lines in blamed.values() for line in lines]
-            return findings if findings or not lines else [error("unknown", *quote(lines))]
-        gives_no_reason = stop.cause in ("unknown", "program-exited") or stop.is_failed_check
+            return findings if findings or not lines else [error(Cause.UNKNOWN, *quote(lines))]
+        gives_no_reason = (
+            stop.cause in (Cause.UNKNOWN, Cause.PROGRAM_EXITED) or stop.is_failed_check
+        )
         if gives_no_reason and not findings:
             suspects = self._since_last_progress(Effect.SURVIVABLE)
-            findings = by_likelihood("error", suspects, ruled_out=self.ruled_out)
+            findings = by_likelihood("error", suspects, self.setting, ruled_out=self.ruled_out)
         if self._needs_no_own_finding(stop, findings):
             return findings
         lines = stop.lines
@@ -144,11 +158,15 @@ class _Run:
         in_doubt = needed and self._may_be_a_cpu_job(hits)
         severity: Severity = "error" if needed and not in_doubt else "warning"
         support = self._hits_with(Effect.SURVIVABLE)
-        findings = by_likelihood(severity, hits, support=support, ruled_out=self.ruled_out)
+        findings = by_likelihood(
+            severity, hits, self.setting, support=support, ruled_out=self.ruled_out
+        )
         telling = [line for s, lines in hits.items() if s.weight >= TELLING for line in lines]
         if telling and not findings:
             note = "check passed, so the program has another Python or other settings than it had."
-            findings = [replace(error("gpu-never-used", *quote(telling), note), severity=severity)]
+            findings = [
+                replace(error(Cause.GPU_NEVER_USED, *quote(telling), note), severity=severity)
+            ]
         if findings and in_doubt:
             first = findings[0]
             findings[0] = replace(first, summary=_ON_CPU, evidence=[first.summary, *first.evidence])
@@ -156,16 +174,16 @@ class _Run:
 
     def kills(self) -> list[Finding]:
         """Returns why the scheduler ended the job, if it did."""
-        findings = by_likelihood("error", self.end.kills)
+        findings = by_likelihood("error", self.end.kills, self.setting)
         # Slurm also says "cancelled" of a job that it ends for a reason.
-        return [kill for kill in findings if kill.cause != "job-cancelled"] or findings
+        return [kill for kill in findings if kill.cause is not Cause.JOB_CANCELLED] or findings
 
     def survived(self) -> list[Finding]:
         """Returns warnings of what went wrong without ending the run."""
         hits = self._hits_with(Effect.STOPS, Effect.SURVIVABLE, Effect.WARNS)
         blamed = self._blamed()
         telling = {s: lines for s, lines in hits.items() if s.weight >= TELLING and s not in blamed}
-        findings = by_likelihood("warning", telling, ruled_out=self.ruled_out)
+        findings = by_likelihood("warning", telling, self.setting, ruled_out=self.ruled_out)
         quoted = {line.number for lines in telling.values() for line in lines}
         for stop in self.end.outlived:
             is_serious = stop.kind in (Kind.FATAL, Kind.SIGNAL, Kind.CAUGHT)
@@ -181,7 +199,13 @@ class _Run:
         if self._had_gpu_or_wanted_none() and not self._was_reported(NO_GPU):
             notes += [(lines, _NO_LOSS) for lines in self._hits_with(Effect.LOSES_GPU).values()]
         notes += [(log.structure.ignored, _IGNORED) for log in self.logs if log.structure.ignored]
-        return [info("harmless", *quote(lines), summary=why) for lines, why in sorted(notes)]
+        return [info(Cause.HARMLESS, *quote(lines), summary=why) for lines, why in sorted(notes)]
+
+    def with_fitting_fix(self, finding: Finding) -> Finding:
+        if finding in self.reported:  # its fix was chosen on the node
+            return finding.in_setting(Setting(tfcheck=self.setting.tfcheck))
+        in_our_image = Clue.OUR_IMAGE in self.clues
+        return advice.with_fitting_fix(finding, self.setting, in_our_image=in_our_image)
 
     def stopped_for_lack_of_gpu(self) -> bool:
         """Whether the stop itself says only that there is no GPU."""
@@ -232,7 +256,7 @@ class _Run:
         before = self._since_last_progress(Effect.STOPS)
         if not stop:
             return {s: lines for s, lines in before.items() if self._is_last_word(s)}
-        if log and stop.cause == "program-error":
+        if log and stop.cause is Cause.PROGRAM_ERROR:
             # The program's own exception stands, unless a plain fault comes just before it.
             near = {
                 s for s, lines in log.hits.items() if lines[-1].number >= stop.start - FEW_LINES
@@ -243,7 +267,7 @@ class _Run:
             blamed = {s: lines for s, lines in blamed.items() if s.effect is not Effect.LOSES_GPU}
         causes = {signature.causes[0] for signature in blamed} or {stop.cause}
         for signature, lines in self._hits_with(Effect.SURVIVABLE).items():
-            if any(relations.leads_to(signature.causes[0], cause) for cause in causes):
+            if any(signature.causes[0].leads_to(cause) for cause in causes):
                 blamed[signature] = lines
         return blamed
 
@@ -259,15 +283,15 @@ class _Run:
 
     def _ran_until_cancelled(self, log: Log, message: Line) -> bool:
         """Whether the program went on after a message, and someone then cancelled the job."""
-        cancelled = {kill.causes[0] for kill in self.end.kills} == {"job-cancelled"}
+        cancelled = {kill.causes[0] for kill in self.end.kills} == {Cause.JOB_CANCELLED}
         return cancelled and log.structure.ran > message.number
 
     def _needs_no_own_finding(self, stop: Stop, findings: list[Finding]) -> bool:
         """Whether other findings explain the stop, so that it needs none of its own."""
-        if any(f.cause not in relations.SYMPTOMS for f in findings):
+        if any(f.cause not in SYMPTOMS for f in findings):
             return True
         explained = {line.number for lines in self._at_stop().values() for line in lines}
-        is_own = stop.cause == "program-error" and stop.lines[-1].number not in explained
+        is_own = stop.cause is Cause.PROGRAM_ERROR and stop.lines[-1].number not in explained
         if findings and (stop.is_echo or not is_own):
             return True
         return self.end.stopped_by_report
@@ -304,7 +328,7 @@ class _Run:
         if self.clues & {Clue.CHECK_PASSED, Clue.GPU_EXPECTED}:
             return True
         return NO_KERNEL_DRIVER not in losses and not all(
-            relations.NONE_THERE.intersection(s.causes) for s in losses.keys() - ON_IMPORT
+            NONE_THERE.intersection(s.causes) for s in losses.keys() - ON_IMPORT
         )
 
     def _may_be_a_cpu_job(self, losses: Hits) -> bool:
@@ -314,7 +338,7 @@ class _Run:
         """
         if self.end.stop or self.end.kills or self._shows_a_gpu(losses):
             return False
-        if not any("no-gpu-on-node" in signature.causes for signature in losses):
+        if not any(Cause.NO_GPU_ON_NODE in signature.causes for signature in losses):
             return False
         structures = [log.structure for log in self.logs]
         if self.end.finish or any(structure.progress for structure in structures):
@@ -324,5 +348,5 @@ class _Run:
         went_on = any(s.lines_after(max(last, s.start)) > 0 for s in structures)
         return went_on and not set(losses) <= set(ON_IMPORT)
 
-    def _was_reported(self, causes: set[str]) -> bool:
+    def _was_reported(self, causes: set[Cause]) -> bool:
         return any(f.severity == "error" and f.cause in causes for f in self.reported)

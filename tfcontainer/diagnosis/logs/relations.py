@@ -1,50 +1,12 @@
-"""How causes bear on each other: which lead to which, and which a passed check rules out."""
+"""Puts findings in order, by which cause leads to which."""
 
 from __future__ import annotations
 
-from tfcontainer.diagnosis.causes import NO_GPU
+from tfcontainer.diagnosis.causes import KILLS, NO_GPU, SYMPTOMS, WASTE, Cause
 from tfcontainer.diagnosis.findings import Finding
 
-KILLS = {"slurm-oom-kill", "slurm-time-limit", "job-interrupted", "job-cancelled"}
-WASTE = {"gpus-unused", "gpu-underused", "gpu-idle"}
-"""A run can finish on the GPU with these."""
-NONE_THERE = {"no-gpu-on-node", "no-gpu-requested"}
-"""Nothing is broken with these, if the job wanted no GPU."""
-SYMPTOMS = {"worker-unreachable", "task-failed", "program-crashed", "program-hung"}
-"""These follow from almost any other failure."""
-_VAGUE = ("unknown", "program-exited", "task-failed")
+_VAGUE = (Cause.UNKNOWN, Cause.PROGRAM_EXITED, Cause.TASK_FAILED)
 """Each gives way to any other reason for the failure, the vaguest first."""
-
-CHECKED = {
-    *NO_GPU,
-    *("gpu-too-old", "gpu-too-new", "gpu-arch-not-built", "cudnn-version-mismatch", "cpu-no-avx"),
-    *("libdevice-not-found", "ptxas-missing", "ptxas-too-old"),
-} - {"visible-devices-wrong", "cuda-after-fork", "too-few-gpus", "nv-glibc-mismatch"}
-"""What `check` would have found. The exceptions are what a program can bring about afterwards.
-
-So is `ptxas-buggy`: a script may change XLA_FLAGS, and nothing else would show the wrong results.
-"""
-
-_WRONG_ENVIRONMENT = {
-    *("tensorflow-missing", "package-missing", "command-not-found", "runtime-missing"),
-    *("cuda-library-missing", "system-library-missing"),
-    *("package-version-mismatch", "numpy-abi-mismatch"),
-}
-_EFFECTS = {
-    "conda-not-initialised": _WRONG_ENVIRONMENT,
-    "environment-not-found": _WRONG_ENVIRONMENT,
-    "module-not-found": _WRONG_ENVIRONMENT,
-    "module-load-failed": _WRONG_ENVIRONMENT,
-    "crlf-script": {*_WRONG_ENVIRONMENT, "file-not-found", "module-not-found"},
-    "user-site-leak": {"package-missing", "package-version-mismatch"},
-    "slurm-oom-kill": {*SYMPTOMS, "slurm-time-limit", "program-error", "unknown"},
-    "job-interrupted": SYMPTOMS,
-    **{cause: {"gpu-never-used"} for cause in NO_GPU},
-}
-
-
-def leads_to(cause: str, effect: str) -> bool:
-    return effect in _EFFECTS.get(cause, ())
 
 
 def causes_first(findings: list[Finding]) -> list[Finding]:
@@ -61,7 +23,7 @@ def causes_first(findings: list[Finding]) -> list[Finding]:
 
 def _is_failure(finding: Finding) -> bool:
     """Whether a finding can be why a program failed. A missing GPU cannot: it runs without one."""
-    not_failures = {*NO_GPU, *WASTE, *KILLS, "gpu-never-used"} - {"slurm-oom-kill"}
+    not_failures = {*NO_GPU, *WASTE, *KILLS, Cause.GPU_NEVER_USED} - {Cause.SLURM_OOM_KILL}
     return finding.severity == "error" and finding.cause not in not_failures
 
 
@@ -69,4 +31,4 @@ def _explains(finding: Finding, other: Finding) -> bool:
     """Whether `other` is an effect of `finding`."""
     if other.cause in SYMPTOMS and finding.cause not in SYMPTOMS and _is_failure(finding):
         return True
-    return finding.severity == "error" and leads_to(finding.cause, other.cause)
+    return finding.severity == "error" and finding.cause.leads_to(other.cause)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from tfcontainer.diagnosis.causes import CAUSES
-from tfcontainer.diagnosis.findings import Finding, finding, without_secrets
+from tfcontainer.diagnosis.causes import CAUSES, Cause
+from tfcontainer.diagnosis.findings import Finding, finding, printable, without_secrets
 from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Reports:
     """The first report of each cause and severity, with its own summary, evidence and fix."""
 
     def __init__(self, log: str) -> None:
-        self.first: dict[tuple[str, Severity], Report] = {}
+        self.first: dict[tuple[Cause, Severity], Report] = {}
         self._log = log
         self._unfinished: dict[str, Finding] = {}  # by the task's label
 
@@ -53,7 +53,7 @@ class Reports:
         """Adds a line to the report that it belongs to, and returns whether there is one."""
         heading = _HEADING.fullmatch(line) if line.endswith("]") else None
         if heading and heading["cause"] in CAUSES:
-            cause, summary = heading.group("cause", "summary")
+            cause, summary = CAUSES[heading["cause"]], heading["summary"]
             severity = cast("Severity", heading["severity"])
             report = finding(severity, cause, summary=without_secrets(excerpt(summary)))
             quoted = Line(number, f"{severity}: {report.summary}", self._log)
@@ -68,9 +68,7 @@ class Reports:
         if not current or not content.startswith("  "):
             return False
         if content.startswith("  Fix: "):
-            current.fix = without_secrets(
-                "".join(filter(str.isprintable, content[len("  Fix: ") :]))
-            )
+            current.fix = without_secrets(printable(content[len("  Fix: ") :]))
         elif len(current.evidence) < _MOST_EVIDENCE:
             current.evidence.append(without_secrets(excerpt(content)))
             self._unfinished[label] = current

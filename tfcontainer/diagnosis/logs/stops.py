@@ -10,6 +10,7 @@ import sys
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.lines import Line, excerpt
 from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
 
@@ -55,7 +56,7 @@ class Stop:
     kind: Kind
     lines: list[Line]
     """What to quote. The last is the line that ended it."""
-    cause: str = "unknown"
+    cause: Cause = Cause.UNKNOWN
     """The cause to give if no signature names a better one."""
     summary: str = ""
     start: int = 0
@@ -73,9 +74,9 @@ class Stop:
         self.start = self.start or self.lines[0].number
 
 
-_ILLEGAL_INSTRUCTION = suggests("cpu-no-avx")
+_ILLEGAL_INSTRUCTION = suggests([Cause.CPU_NO_AVX])
 _SIGKILL = suggests(
-    "slurm-oom-kill",
+    [Cause.SLURM_OOM_KILL],
     note="SIGKILL with no reason given is most often the kernel's, when memory runs out.",
     weight=3,
 )
@@ -84,8 +85,8 @@ _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGU
 _BY_SIGNAL = {
     signal.SIGILL: _ILLEGAL_INSTRUCTION,
     signal.SIGKILL: _SIGKILL,
-    signal.SIGXCPU: shows("slurm-time-limit"),
-    signal.SIGXFSZ: shows("disk-quota"),
+    signal.SIGXCPU: shows(Cause.SLURM_TIME_LIMIT),
+    signal.SIGXFSZ: shows(Cause.DISK_QUOTA),
 }
 # As strsignal words them, for shells, srun and Python's faulthandler.
 _SIGNALS = {
@@ -152,84 +153,92 @@ _FAILED_CHECK = re.compile("Check failed: ")
 _TOLD_TO_END = r"(?i)(?<!TensorBoard )\b(?:received|caught|got) (?:signal:? )?SIGTERM\b"
 _SHAPES = [
     # absl and glog, in the old form and the new; LLVM; C++; glibc; Python; the dynamic loader.
-    (Kind.FATAL, "unknown", r"^F \S+:\d+\] |:\d\d\.\d+: F \S|\bF\d{4} [\d:.]+ +\d+ \S+:\d+\] "),
-    (Kind.FATAL, "unknown", r"^LLVM ERROR: |^Fatal Python error: "),
-    (Kind.FATAL, "program-crashed", r"terminate called (?:after|without)|^what\(\):  "),
-    (Kind.FATAL, "program-crashed", r"^(?:double free or|(?:free|malloc|munmap_chunk)\(\): )"),
-    (Kind.FATAL, "program-crashed", r"^corrupted (?:size|double-linked)|^\*\*\* Error in `"),
-    (Kind.FATAL, "unknown", r"^OMP: Error #\d+: "),
-    (Kind.FATAL, "unknown", r": error while loading shared libraries: "),
-    (Kind.FATAL, "unknown", r": (?:symbol lookup|relocation) error: "),
-    (Kind.FATAL, "unknown", r"^\S+: \S+: version `\S+' not found \(required by "),
-    (Kind.FATAL, "unknown", r"^\S*python[\d.]*: (?:can't open file|No module named)"),
+    (Kind.FATAL, Cause.UNKNOWN, r"^F \S+:\d+\] |:\d\d\.\d+: F \S|\bF\d{4} [\d:.]+ +\d+ \S+:\d+\] "),
+    (Kind.FATAL, Cause.UNKNOWN, r"^LLVM ERROR: |^Fatal Python error: "),
+    (Kind.FATAL, Cause.PROGRAM_CRASHED, r"terminate called (?:after|without)|^what\(\):  "),
+    (Kind.FATAL, Cause.PROGRAM_CRASHED, r"^(?:double free or|(?:free|malloc|munmap_chunk)\(\): )"),
+    (Kind.FATAL, Cause.PROGRAM_CRASHED, r"^corrupted (?:size|double-linked)|^\*\*\* Error in `"),
+    (Kind.FATAL, Cause.UNKNOWN, r"^OMP: Error #\d+: "),
+    (Kind.FATAL, Cause.UNKNOWN, r": error while loading shared libraries: "),
+    (Kind.FATAL, Cause.UNKNOWN, r": (?:symbol lookup|relocation) error: "),
+    (Kind.FATAL, Cause.UNKNOWN, r"^\S+: \S+: version `\S+' not found \(required by "),
+    (Kind.FATAL, Cause.UNKNOWN, r"^\S*python[\d.]*: (?:can't open file|No module named)"),
     # C's assert; Java, R, Rust and Fortran.
-    (Kind.FATAL, "program-crashed", r"^\S+: \S+:\d+: .*: Assertion [`'].*' failed\.$"),
-    (Kind.FATAL, "program-error", r'^Exception in thread "main" |^Execution halted$'),
-    (Kind.FATAL, "program-error", r"^thread 'main' .*panicked at |^Fortran runtime error: "),
+    (Kind.FATAL, Cause.PROGRAM_CRASHED, r"^\S+: \S+:\d+: .*: Assertion [`'].*' failed\.$"),
+    (Kind.FATAL, Cause.PROGRAM_ERROR, r'^Exception in thread "main" |^Execution halted$'),
+    (Kind.FATAL, Cause.PROGRAM_ERROR, r"^thread 'main' .*panicked at |^Fortran runtime error: "),
     # Apptainer and Singularity pad the level to a fixed width. Then pyxis, enroot and Docker.
-    (Kind.FATAL, "container-start-failed", r"^(?:FATAL:   |ERROR  : |ABORT  : )\S"),
-    (Kind.FATAL, "container-start-failed", r"^FATAL +\[U=\d+,P=\d+\]|container creation failed: "),
-    (Kind.FATAL, "container-start-failed", r"^Error for command .(?:run|exec|shell).: "),
-    (Kind.FATAL, "container-start-failed", r"error: pyxis: (?:couldn't start|container start)"),
-    (Kind.FATAL, "container-start-failed", r"^enroot-\w+: |^\[ERROR\] \S*/enroot/"),
-    (Kind.FATAL, "container-start-failed", r"^(?:docker: )?Error response from daemon: "),
-    (Kind.FATAL, "unknown", r"^s(?:batch|alloc): error: |^srun: (?:fatal:|error: Unable to )"),
-    (Kind.FATAL, "program-error", r"^\S+\.py: error: |^FATAL Flags parsing error: "),
-    (Kind.FATAL, "unknown", rf"^{_SHELL}line \d+: (?:syntax error|\S+ unbound variable)"),
+    (Kind.FATAL, Cause.CONTAINER_START_FAILED, r"^(?:FATAL:   |ERROR  : |ABORT  : )\S"),
+    (
+        Kind.FATAL,
+        Cause.CONTAINER_START_FAILED,
+        r"^FATAL +\[U=\d+,P=\d+\]|container creation failed: ",
+    ),
+    (Kind.FATAL, Cause.CONTAINER_START_FAILED, r"^Error for command .(?:run|exec|shell).: "),
+    (Kind.FATAL, Cause.CONTAINER_START_FAILED, r"error: pyxis: (?:couldn't start|container start)"),
+    (Kind.FATAL, Cause.CONTAINER_START_FAILED, r"^enroot-\w+: |^\[ERROR\] \S*/enroot/"),
+    (Kind.FATAL, Cause.CONTAINER_START_FAILED, r"^(?:docker: )?Error response from daemon: "),
+    (Kind.FATAL, Cause.UNKNOWN, r"^s(?:batch|alloc): error: |^srun: (?:fatal:|error: Unable to )"),
+    (Kind.FATAL, Cause.PROGRAM_ERROR, r"^\S+\.py: error: |^FATAL Flags parsing error: "),
+    (Kind.FATAL, Cause.UNKNOWN, rf"^{_SHELL}line \d+: (?:syntax error|\S+ unbound variable)"),
     # dash ends a script that it cannot read, or that sources such a file.
-    (Kind.FATAL, "file-not-found", rf"^{_SHELL}\d+: (?:\.: )?(?:Can't|cannot) open "),
-    (Kind.STATUS, "program-exited", r"^parallel: This job failed:"),
+    (Kind.FATAL, Cause.FILE_NOT_FOUND, rf"^{_SHELL}\d+: (?:\.: )?(?:Can't|cannot) open "),
+    (Kind.STATUS, Cause.PROGRAM_EXITED, r"^parallel: This job failed:"),
     # Nextflow, Snakemake and `conda run`.
-    (Kind.STATUS, "program-exited", r"\bError executing process > "),
-    (Kind.STATUS, "program-exited", r"^Exiting because a job execution failed"),
-    (Kind.STATUS, "program-exited", r" failed\. \(See above for error\)$"),
-    (Kind.STATUS, "unknown", r"\*\*\* STEP \S+ ON \S+ FAILED"),
-    (Kind.STATUS, "program-crashed", r"^Process finished with exit code -\d"),
-    (Kind.STATUS, "unknown", r"^srun: error: (?:\S+ tasks? \d|(?:Task|Application) launch )"),
-    (Kind.STATUS, "unknown", r"^(?:mpirun|mpiexec|prterun)\S* (?:detected|noticed) that "),
-    (Kind.STATUS, "unknown", r"^MPI_ABORT was invoked|BAD TERMINATION OF ONE OF YOUR"),
-    (Kind.SETUP_COMPLAINT, "module-load-failed", r"^Lmod has detected the following error"),
-    (Kind.SETUP_COMPLAINT, "module-load-failed", r"^(?:ModuleCmd_\w+\.c|\S+)\(\d+\):ERROR:\d+: "),
+    (Kind.STATUS, Cause.PROGRAM_EXITED, r"\bError executing process > "),
+    (Kind.STATUS, Cause.PROGRAM_EXITED, r"^Exiting because a job execution failed"),
+    (Kind.STATUS, Cause.PROGRAM_EXITED, r" failed\. \(See above for error\)$"),
+    (Kind.STATUS, Cause.UNKNOWN, r"\*\*\* STEP \S+ ON \S+ FAILED"),
+    (Kind.STATUS, Cause.PROGRAM_CRASHED, r"^Process finished with exit code -\d"),
+    (Kind.STATUS, Cause.UNKNOWN, r"^srun: error: (?:\S+ tasks? \d|(?:Task|Application) launch )"),
+    (Kind.STATUS, Cause.UNKNOWN, r"^(?:mpirun|mpiexec|prterun)\S* (?:detected|noticed) that "),
+    (Kind.STATUS, Cause.UNKNOWN, r"^MPI_ABORT was invoked|BAD TERMINATION OF ONE OF YOUR"),
+    (Kind.SETUP_COMPLAINT, Cause.MODULE_LOAD_FAILED, r"^Lmod has detected the following error"),
     (
         Kind.SETUP_COMPLAINT,
-        "unknown",
+        Cause.MODULE_LOAD_FAILED,
+        r"^(?:ModuleCmd_\w+\.c|\S+)\(\d+\):ERROR:\d+: ",
+    ),
+    (
+        Kind.SETUP_COMPLAINT,
+        Cause.UNKNOWN,
         r"^(?:Conda\w*|CommandNotFound)Error: (?!.*'conda deactivate')|^Environment\w+NotFound: ",
     ),
     (
         Kind.SETUP_COMPLAINT,
-        "module-load-failed",
+        Cause.MODULE_LOAD_FAILED,
         r"^(?:ERROR|WARNING): .*(?:a modulefile for|cannot be loaded due)",
     ),
-    (Kind.SETUP_COMPLAINT, "unknown", r"^critical libmamba "),
-    (Kind.SETUP_COMPLAINT, "unknown", r"^conda: error: |^Could not find conda environment: "),
-    (Kind.SETUP_COMPLAINT, "unknown", rf"^{_SHELL}.*{_SETUP}(?:command )?(?:{_CANNOT_RUN})"),
+    (Kind.SETUP_COMPLAINT, Cause.UNKNOWN, r"^critical libmamba "),
+    (Kind.SETUP_COMPLAINT, Cause.UNKNOWN, r"^conda: error: |^Could not find conda environment: "),
+    (Kind.SETUP_COMPLAINT, Cause.UNKNOWN, rf"^{_SHELL}.*{_SETUP}(?:command )?(?:{_CANNOT_RUN})"),
     (
         Kind.COMPLAINT,
-        "program-error",
+        Cause.PROGRAM_ERROR,
         r"^\S[^:]*: error: (?:argument|unrecognized arg|the following arg)",
     ),
-    (Kind.COMPLAINT, "unknown", rf"^{_SHELL}(?=.*(?:{_ESSENTIAL})).*(?:{_CANNOT_RUN})"),
+    (Kind.COMPLAINT, Cause.UNKNOWN, rf"^{_SHELL}(?=.*(?:{_ESSENTIAL})).*(?:{_CANNOT_RUN})"),
     (
         Kind.CHILD_COMPLAINT,
-        "unknown",
+        Cause.UNKNOWN,
         r"^(?:/bin/)?sh: (?:(?:line )?1: )?\S+: (?:command )?not found",
     ),
-    (Kind.MINOR_COMPLAINT, "unknown", rf"^{_SHELL}.*(?:{_CANNOT_RUN})"),
-    (Kind.MESSAGE, "unknown", r"errors_impl\.(?!OutOfRange)\w+Error: "),
-    (Kind.MESSAGE, "unknown", r"OP_REQUIRES failed at (?!.*(?i:out.of.range|cancelled))"),
-    (Kind.MESSAGE, "unknown", r"::StartAbort (?!(?i:out.of.range|cancelled))"),
+    (Kind.MINOR_COMPLAINT, Cause.UNKNOWN, rf"^{_SHELL}.*(?:{_CANNOT_RUN})"),
+    (Kind.MESSAGE, Cause.UNKNOWN, r"errors_impl\.(?!OutOfRange)\w+Error: "),
+    (Kind.MESSAGE, Cause.UNKNOWN, r"OP_REQUIRES failed at (?!.*(?i:out.of.range|cancelled))"),
+    (Kind.MESSAGE, Cause.UNKNOWN, r"::StartAbort (?!(?i:out.of.range|cancelled))"),
     # TensorFlow 1's form of the same.
-    (Kind.MESSAGE, "unknown", r"op_kernel\.cc:\d+\] (?:Data loss|Internal|Invalid argument): "),
-    (Kind.MESSAGE, "job-cancelled", _TOLD_TO_END),
-    (Kind.MESSAGE, "unknown", r"\] .*CUDA_ERROR_(?:ILLEGAL|LAUNCH_FAILED|MISALIGNED)"),
-    (Kind.MESSAGE, "program-error", r"^Error in [\w.]+\(.*\) :"),  # R's
-    (Kind.MESSAGE, "program-exited", r"^Command .* returned non-zero exit status"),
-    (Kind.MESSAGE, "program-error", r"^(?:Try|Run|See) .\S+ --help. for more"),
+    (Kind.MESSAGE, Cause.UNKNOWN, r"op_kernel\.cc:\d+\] (?:Data loss|Internal|Invalid argument): "),
+    (Kind.MESSAGE, Cause.JOB_CANCELLED, _TOLD_TO_END),
+    (Kind.MESSAGE, Cause.UNKNOWN, r"\] .*CUDA_ERROR_(?:ILLEGAL|LAUNCH_FAILED|MISALIGNED)"),
+    (Kind.MESSAGE, Cause.PROGRAM_ERROR, r"^Error in [\w.]+\(.*\) :"),  # R's
+    (Kind.MESSAGE, Cause.PROGRAM_EXITED, r"^Command .* returned non-zero exit status"),
+    (Kind.MESSAGE, Cause.PROGRAM_ERROR, r"^(?:Try|Run|See) .\S+ --help. for more"),
     # A program's own, bare or through Python's logging. "Error: 0.25" is a measurement.
-    (Kind.LAST_WORDS, "unknown", r"^(?:\[ERROR\]|(?:ERROR|Error|error|FATAL):) (?!-?\d+\.\d)"),
+    (Kind.LAST_WORDS, Cause.UNKNOWN, r"^(?:\[ERROR\]|(?:ERROR|Error|error|FATAL):) (?!-?\d+\.\d)"),
     (
         Kind.LAST_WORDS,
-        "unknown",
+        Cause.UNKNOWN,
         r"^(?:\[?\d{4}-[-\d :,.T]+[] |[-]+)?(?:ERROR|CRITICAL)(?::root|\]| +[-|])",
     ),
 ]
@@ -294,11 +303,13 @@ def stop_at(line: Line) -> Stop | None:
         return by_status(int(status[1]), quoted(status)) if int(status[1]) else None
     cancelled = _STEP_CANCELLED.search(text)
     if cancelled:  # by the user, unless one of its tasks failed
-        return Stop(Kind.STATUS, [quoted(cancelled)], "job-cancelled", is_echo=True)
+        return Stop(Kind.STATUS, [quoted(cancelled)], Cause.JOB_CANCELLED, is_echo=True)
     check = _FAILED_CHECK.search(text)
     if check:
         summary = "A library aborted the program, because a check of its own failed."
-        return Stop(Kind.FATAL, [quoted(check)], "program-crashed", summary, is_failed_check=True)
+        return Stop(
+            Kind.FATAL, [quoted(check)], Cause.PROGRAM_CRASHED, summary, is_failed_check=True
+        )
     for kind, cause, pattern in _COMPILED:
         match = pattern.search(text)
         if match:
@@ -326,8 +337,10 @@ def by_signal(number: int, line: Line) -> Stop:
     """Returns the stop for a program that this signal ended."""
     known = next((known for known in signal.Signals if known == number), None)
     if not known:
-        return Stop(Kind.SIGNAL, [line], "program-crashed", f"Signal {number} ended the program.")
-    cause = "job-cancelled" if known.name in _SENT_FROM_OUTSIDE else "program-crashed"
+        return Stop(
+            Kind.SIGNAL, [line], Cause.PROGRAM_CRASHED, f"Signal {number} ended the program."
+        )
+    cause = Cause.JOB_CANCELLED if known.name in _SENT_FROM_OUTSIDE else Cause.PROGRAM_CRASHED
     summary = f"{known.name} (signal {number}) ended the program."
     return Stop(Kind.SIGNAL, [line], cause, summary, shows=_BY_SIGNAL.get(known))
 
@@ -341,5 +354,7 @@ def by_status(status: int, line: Line) -> Stop:
         return by_signal(status - 128, line)
     if status == 127:
         summary = "The job exited with status 127, as a shell does when it cannot find a command."
-        return Stop(Kind.STATUS, [line], "command-not-found", summary)
-    return Stop(Kind.STATUS, [line], "program-exited", f"The program exited with status {status}.")
+        return Stop(Kind.STATUS, [line], Cause.COMMAND_NOT_FOUND, summary)
+    return Stop(
+        Kind.STATUS, [line], Cause.PROGRAM_EXITED, f"The program exited with status {status}."
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.exceptions import Frame, cause_of, signature_of
 from tfcontainer.diagnosis.logs.lines import Line, excerpt
 from tfcontainer.diagnosis.logs.stops import FILE_BUFFER, PIPE_BUFFER, Kind, Stop
@@ -143,7 +144,7 @@ class Tracebacks:
         if previous and in_background and not frames and previous.lines[-1].text == line.text:
             return  # threads that fail together print their tracebacks through each other
         cause = cause_of(name, line.text, frames)
-        own = [frame for frame in frames if frame.is_own and cause == "program-error"]
+        own = [frame for frame in frames if frame.is_own and cause is Cause.PROGRAM_ERROR]
         start = (traceback.heading or (frames[0].line if frames else line)).number
         if previous and _CHAINED.search(traceback.preface):
             start = previous.start

@@ -12,6 +12,7 @@ import sys
 from typing import Any, Callable, Mapping, NamedTuple
 
 from tfcontainer.diagnosis import allocation
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, warning
 from tfcontainer.node.collectives import rehearsal
 from tfcontainer.node.collectives.meeting import Meeting, NotMet, Workers, meet
@@ -79,7 +80,7 @@ def choose(
             "If the job is slow: have every worker call training.strategy() first of all, on "
             "nodes of one kind."
         )
-        report = warning("nccl-slow-transport", f"Because {error}.", summary=summary, fix=fix)
+        report = warning(Cause.NCCL_SLOW_TRANSPORT, f"Because {error}.", summary=summary, fix=fix)
         return Choice(False, SOCKETS, report)
 
 
@@ -98,19 +99,19 @@ def _choose(meeting: Meeting, rehearse: Rehearse, has_fabric: bool) -> Choice:
     evidence, network = rehearse_together({})
     if not evidence and has_fabric and network == "Socket":
         summary = "NCCL works, but uses plain sockets between nodes that have a faster network."
-        return Choice(True, {}, warning("nccl-slow-transport", summary=summary))
+        return Choice(True, {}, warning(Cause.NCCL_SLOW_TRANSPORT, summary=summary))
     if not evidence:
         where = f", on its network {network}" if network else ""
         return Choice(True, {}, f"NCCL passed a rehearsal among the workers{where}.")
     if has_fabric and not rehearse_together(SOCKETS)[0]:
         summary = "NCCL failed a rehearsal on the fast network, so it uses plain sockets."
         fix = "The job goes on more slowly. Send this to your cluster's support."
-        report = warning("nccl-slow-transport", *evidence, summary=summary, fix=fix)
+        report = warning(Cause.NCCL_SLOW_TRANSPORT, *evidence, summary=summary, fix=fix)
         return Choice(True, SOCKETS, report)
     summary = "NCCL failed a rehearsal, so training.strategy() sends gradients over gRPC."
     fix = (
         "The job goes on more slowly. Send this to your cluster's support. To skip the "
         "rehearsal: export TFCONTAINER_COMMUNICATION=ring"
     )
-    report = warning("nccl-network-failure", *evidence, summary=summary, fix=fix)
+    report = warning(Cause.NCCL_NETWORK_FAILURE, *evidence, summary=summary, fix=fix)
     return Choice(False, SOCKETS, report)

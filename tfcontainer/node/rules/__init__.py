@@ -1,15 +1,13 @@
 """Turns facts into findings, with no I/O.
 
-Each module has a function `findings(facts)`, whose rules name root causes and not their
-consequences.
+Each module has a function `findings`, whose rules name root causes and not their consequences.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from tfcontainer.diagnosis import fixes
-from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.causes import Cause, Setting
 from tfcontainer.diagnosis.findings import Finding, worst_first
 from tfcontainer.node import catalogue
 from tfcontainer.node.facts import Facts
@@ -20,53 +18,60 @@ from tfcontainer.node.rules import (
     gpu_code,
     gpus,
     installation,
+    job,
     libraries,
     results,
     surroundings,
     toolkit,
 )
 
-# Among findings of one severity, this is the order from root cause to consequence.
-_RULES = (installation, driver, gpus, gpu_code, libraries, toolkit, results, surroundings, fabric)
 _CAUSES_THAT_ANOTHER_STACK_FIXES = (
-    "driver-too-old",
-    "gpu-too-old",
-    "gpu-too-new",
-    "gpu-arch-not-built",
-    "gpu-feature-missing",
+    Cause.DRIVER_TOO_OLD,
+    Cause.GPU_TOO_OLD,
+    Cause.GPU_TOO_NEW,
+    Cause.GPU_ARCH_NOT_BUILT,
+    Cause.GPU_FEATURE_MISSING,
 )
 
 
-def diagnose(facts: Facts) -> list[Finding]:
-    """Returns all that is wrong, worst first."""
-    findings = [finding for rules in _RULES for finding in rules.findings(facts)]
-    return worst_first(
-        [replace(finding, fix=_fix_for_this_machine(finding, facts)) for finding in findings]
-    )
+def diagnose(facts: Facts, tfcheck: str | None = None) -> list[Finding]:
+    """Returns all that is wrong, worst first.
+
+    `tfcheck` is the command that starts tfcheck.pyz, if that is what asks.
+    """
+    setting = job.setting_of(facts, tfcheck)
+    # Among findings of one severity, this is the order from root cause to consequence.
+    findings = [
+        *installation.findings(facts),
+        *driver.findings(facts),
+        *gpus.findings(facts),
+        *gpu_code.findings(facts, setting),
+        *libraries.findings(facts),
+        *toolkit.findings(facts),
+        *results.findings(facts),
+        *surroundings.findings(facts),
+        *fabric.findings(facts, setting),
+    ]
+    return worst_first([_with_fitting_fix(finding, facts, setting) for finding in findings])
 
 
-def _fix_for_this_machine(finding: Finding, facts: Facts) -> str:
-    """Returns the finding's fix for this scheduler, container runtime and node."""
-    fix = finding.fix
-    has_usual_fix = fix == CAUSES[finding.cause].fix
-    if finding.cause in _CAUSES_THAT_ANOTHER_STACK_FIXES and has_usual_fix:
-        suggestion = _suggest_stack(finding, facts)
-        if suggestion:
-            return suggestion if finding.cause == "gpu-too-new" else f"{fix} {suggestion}"
-        if (finding.cause, finding.severity) == ("gpu-too-new", "warning"):
-            return "Run a full check on this GPU first, and allow for compiling in the time limit."
-    job = facts.host.allocation
-    setting = fixes.Setting(
-        scheduler=job.scheduler if job else None,
-        runtime=facts.host.container,
-        nightly=bool(facts.build and "dev" in (facts.build.version or "")),
-    )
-    fix = fixes.in_terms_of(setting, finding.cause, fix)
-    node = facts.host.hostname.split(".")[0]
-    return fix.replace("--exclude=NODE", f"--exclude={node}")
+def _with_fitting_fix(finding: Finding, facts: Facts, setting: Setting) -> Finding:
+    """Returns the finding with the fix for this setting, and names a stack if one would help."""
+    fitting = finding.in_setting(setting)
+    if finding.cause not in _CAUSES_THAT_ANOTHER_STACK_FIXES or not finding.has_usual_fix:
+        return fitting
+    suggestion = _suggest_stack(finding, facts, setting)
+    if suggestion and finding.cause is Cause.GPU_TOO_NEW:
+        return replace(finding, fix=suggestion)
+    if suggestion:
+        return replace(finding, fix=f"{fitting.fix} {suggestion}")
+    if finding.cause is Cause.GPU_TOO_NEW and finding.severity == "warning":
+        fix = "Run a full check on this GPU first, and allow for compiling in the time limit."
+        return replace(finding, fix=fix)
+    return fitting
 
 
-def _suggest_stack(finding: Finding, facts: Facts) -> str | None:
+def _suggest_stack(finding: Finding, facts: Facts, setting: Setting) -> str | None:
     """Returns a sentence that names a stack for this node, if there is one."""
     if not (facts.driver and facts.driver.cuda):
         return None
@@ -78,9 +83,9 @@ def _suggest_stack(finding: Finding, facts: Facts) -> str | None:
     if not stacks or stacks[0]["name"] == facts.host.image.get("stack"):
         return None
     stack = stacks[0]
-    command = f"tfcontainer build --stack {stack['name']}"
     if all(catalogue.fit_of(stack, each) is Fit.HAS_CODE for each in capabilities):
-        return f"{fixes.STACK_FITS}{command}"
-    if finding.severity == "error":
+        return gpu_code.stack_fits(stack["name"], setting)
+    if finding.severity == "error" and not setting.tfcheck:
+        command = f"tfcontainer build --stack {stack['name']}"
         return f"Ask for an older type of GPU, or use a stack that compiles for this one: {command}"
     return None

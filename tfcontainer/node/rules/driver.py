@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error
 from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.node.facts import Driver, Facts, Host, Library, Status
@@ -35,14 +36,16 @@ def _unreachable(host: Host, library: Library) -> Finding:
     evidence = library.error or ""
     if library.name in host.bound_libraries:
         if "GLIBC_" in evidence:
-            return error("nv-glibc-mismatch", evidence)
+            return error(Cause.NV_GLIBC_MISMATCH, evidence)
         if "/.singularity.d/libs" not in host.environment.get("LD_LIBRARY_PATH", ""):
-            return error("nv-libs-off-path", evidence)
-        return error("unknown", evidence, summary="--nv brought a libcuda.so.1 that does not load.")
+            return error(Cause.NV_LIBS_OFF_PATH, evidence)
+        return error(
+            Cause.UNKNOWN, evidence, summary="--nv brought a libcuda.so.1 that does not load."
+        )
     if host.kernel_driver:
         summary = f"This node has NVIDIA driver {host.kernel_driver}, but libcuda.so.1 is not here."
         if not host.container:
-            return error("unknown", evidence, summary=summary)
+            return error(Cause.UNKNOWN, evidence, summary=summary)
         return _without_nv(host, evidence, summary=summary)
     return _without_driver(host, evidence)
 
@@ -54,19 +57,19 @@ def _without_nv(host: Host, *evidence: str, summary: str = "") -> Finding:
     if job and (job.was_given_no_gpu(host.cpus) or (is_cpu_job and job.names_no_gpu)):
         also = [] if is_cpu_job else ["The container will need --nv too."]
         return no_gpu_requested(job, *evidence, *also)
-    return error("nv-flag-missing", *evidence, summary=summary)
+    return error(Cause.NV_FLAG_MISSING, *evidence, summary=summary)
 
 
 def _without_driver(host: Host, evidence: str) -> Finding:
     """Explains a node on which no driver is loaded."""
     if host.nvidia_cards:
-        return error("driver-not-loaded", evidence)
+        return error(Cause.DRIVER_NOT_LOADED, evidence)
     summary = f"{host.hostname} has no NVIDIA GPU or driver."
     job = host.allocation
     if job and not job.gpus:
         return no_gpu_requested(job, summary)
     hints = [] if job else ["This is not inside a job, so it may be a login node."]
-    return error("no-gpu-on-node", evidence, *hints, summary=summary)
+    return error(Cause.NO_GPU_ON_NODE, evidence, *hints, summary=summary)
 
 
 def _not_starting(facts: Facts, driver: Driver, status: Status) -> Finding:
@@ -76,18 +79,18 @@ def _not_starting(facts: Facts, driver: Driver, status: Status) -> Finding:
     if status.code == _STUB or "/stubs/" in path:
         return _stub(host, evidence)
     if "/compat/" in path:
-        return error("compat-libcuda-unusable", evidence)
+        return error(Cause.COMPAT_LIBCUDA_UNUSABLE, evidence)
     nvml = facts.nvml.error.code if facts.nvml and facts.nvml.error else None
     if status.code in (_MISMATCH, _NO_FORWARD_COMPATIBILITY) or nvml == _NVML_MISMATCH:
         kernel = f"The kernel module is {host.kernel_driver or 'of unknown version'}."
-        return error("driver-kernel-mismatch", evidence, kernel)
+        return error(Cause.DRIVER_KERNEL_MISMATCH, evidence, kernel)
     if status.code == _NOT_READY:
-        return error("fabric-manager-down", evidence)
+        return error(Cause.FABRIC_MANAGER_DOWN, evidence)
     if status.code == _UNKNOWN and not host.has_uvm_device:
-        return error("nvidia-uvm-not-loaded", evidence, "/dev/nvidia-uvm is missing.")
+        return error(Cause.NVIDIA_UVM_NOT_LOADED, evidence, "/dev/nvidia-uvm is missing.")
     if status.code in (_NO_DEVICE, _INVALID_DEVICE):
         return _no_device(host, evidence)
-    return error("unknown", evidence, summary="The NVIDIA driver does not start.")
+    return error(Cause.UNKNOWN, evidence, summary="The NVIDIA driver does not start.")
 
 
 def _stub(host: Host, evidence: str) -> Finding:
@@ -96,7 +99,7 @@ def _stub(host: Host, evidence: str) -> Finding:
         return _without_driver(host, evidence)
     if host.container == "apptainer" and "libcuda.so.1" not in host.bound_libraries:
         return _without_nv(host, evidence, "That is a stub, and the driver is not here.")
-    return error("stub-libcuda", evidence)
+    return error(Cause.STUB_LIBCUDA, evidence)
 
 
 def _no_device(host: Host, evidence: str) -> Finding:
@@ -114,8 +117,8 @@ def _no_device(host: Host, evidence: str) -> Finding:
         if is_repeated or names[0] != "0":
             fault = "a GPU twice" if is_repeated else "no GPU that can be used here"
             summary = f"CUDA_VISIBLE_DEVICES is {visible_devices!r}, which names {fault}."
-            return error("visible-devices-wrong", evidence, summary=summary)
-    return error("unknown", evidence, summary="The NVIDIA driver offers no GPU.")
+            return error(Cause.VISIBLE_DEVICES_WRONG, evidence, summary=summary)
+    return error(Cause.UNKNOWN, evidence, summary="The NVIDIA driver offers no GPU.")
 
 
 def _unfit_for_build(facts: Facts, driver: Driver) -> Iterator[Finding]:
@@ -132,12 +135,12 @@ def _unfit_for_build(facts: Facts, driver: Driver) -> Iterator[Finding]:
         oldest = facts.host.image.get("oldest-driver")
         evidence = [f"This image needs driver {oldest} or later."] if oldest else []
         yield error(
-            "driver-too-old",
+            Cause.DRIVER_TOO_OLD,
             *evidence,
             summary=f"The driver stops at CUDA {driver.cuda}, and TensorFlow {build.version} "
             f"needs CUDA {dotted(needed)}.",
         )
     if nvml and (nvml.library.error or nvml.error) and numbers(build.version) >= (2, 21):
         mismatch = nvml.error and nvml.error.code == _NVML_MISMATCH
-        cause = "driver-kernel-mismatch" if mismatch else "nvml-missing"
+        cause = Cause.DRIVER_KERNEL_MISMATCH if mismatch else Cause.NVML_MISSING
         yield error(cause, str(nvml.library.error or nvml.error))

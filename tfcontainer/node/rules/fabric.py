@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Iterator, Mapping, NamedTuple
 
-from tfcontainer.diagnosis.causes import USE_ANOTHER_NODE
+from tfcontainer.diagnosis.causes import USE_ANOTHER_NODE, Cause, Setting
 from tfcontainer.diagnosis.findings import Finding, warning
 from tfcontainer.node.facts import Fabric, Facts, Port
 
@@ -21,7 +21,7 @@ class _Obstacle(NamedTuple):
     fix: str
 
 
-def findings(facts: Facts) -> Iterator[Finding]:
+def findings(facts: Facts, setting: Setting) -> Iterator[Finding]:
     fabric, env = facts.fabric, facts.host.environment
     if not fabric or not fabric.ports or not facts.has_several_nodes:
         return
@@ -31,25 +31,25 @@ def findings(facts: Facts) -> Iterator[Finding]:
         down = [port for port in fabric.ports if port.kind == "InfiniBand"]
         if down:
             evidence = f"No port is active: {', '.join(map(str, down))}."
-            yield _sockets_finding(down, evidence, USE_ANOTHER_NODE)
+            yield _sockets_finding(down, evidence, setting.fill(USE_ANOTHER_NODE))
         return
     limit = fabric.locked_memory_kib
     if limit is not None and limit < ENOUGH_LOCKED_KIB:
         effect = "NCCL uses plain sockets" if _is_infiniband_disabled(env) else "NCCL may fail"
         summary = f"The limit on locked memory is too low for {active[0].kind}, so {effect}."
-        yield warning("memlock-too-low", f"ulimit -l is {limit} KiB.", summary=summary)
+        yield warning(Cause.MEMLOCK_TOO_LOW, f"ulimit -l is {limit} KiB.", summary=summary)
         return
     obstacle = _obstacle(fabric, active, env)
     if obstacle:
         yield _sockets_finding(active, obstacle.evidence, obstacle.fix)
     elif fabric.plugin and fabric.plugin.error:
         summary = "NCCL's network plugin does not load, so NCCL goes on without it."
-        yield warning("nccl-plugin-unusable", fabric.plugin.error, summary=summary)
+        yield warning(Cause.NCCL_PLUGIN_UNUSABLE, fabric.plugin.error, summary=summary)
 
 
 def _sockets_finding(ports: list[Port], evidence: str, fix: str) -> Finding:
     summary = f"NCCL will use plain sockets between nodes, though this one has {ports[0].kind}."
-    return warning("nccl-slow-transport", evidence, summary=summary, fix=fix)
+    return warning(Cause.NCCL_SLOW_TRANSPORT, evidence, summary=summary, fix=fix)
 
 
 def _obstacle(fabric: Fabric, active: list[Port], env: Mapping[str, str]) -> _Obstacle | None:

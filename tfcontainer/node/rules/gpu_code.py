@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Iterator
 
-from tfcontainer.diagnosis import fixes
+from tfcontainer.diagnosis.causes import Cause, Setting
 from tfcontainer.diagnosis.findings import Finding, error, finding, warning
 from tfcontainer.diagnosis.versions import capability, numbers
 from tfcontainer.node import catalogue, fit
@@ -18,19 +18,26 @@ if TYPE_CHECKING:
 _MAX_CACHE_BYTES = 1 << 32  # the most that the driver accepts
 
 
-def findings(facts: Facts) -> Iterator[Finding]:
+def findings(facts: Facts, setting: Setting) -> Iterator[Finding]:
     build, gpus = facts.build, facts.gpus
     if not build:
         return
     first_of_each_type = {gpu.capability: gpu for gpu in reversed(gpus) if gpu.capability}
     for gpu in sorted(first_of_each_type.values(), key=lambda gpu: gpu.index):
-        yield from _for_gpu(facts, build, gpu, is_only_gpu=len(gpus) == 1)
+        if fit.is_too_new_for_cuda(build.cuda, gpu.capability):
+            yield _outdated_cuda_finding(facts, build, gpu, setting)
+        else:
+            yield from _for_gpu(facts, build, gpu)
 
 
-def _for_gpu(facts: Facts, build: Build, gpu: Gpu, *, is_only_gpu: bool) -> Iterator[Finding]:
-    if fit.is_too_new_for_cuda(build.cuda, gpu.capability):
-        yield _outdated_cuda_finding(facts, build, gpu)
-        return
+def stack_fits(stack: str, setting: Setting) -> str:
+    """Returns the sentence that recommends a stack."""
+    if setting.tfcheck:
+        return f"TensorFlow {stack} fits the node."
+    return f"This fits the node: tfcontainer build --stack {stack}"
+
+
+def _for_gpu(facts: Facts, build: Build, gpu: Gpu) -> Iterator[Finding]:
     libraries = _code_by_library(facts, build)
     fits = {code.library: fit.of_library(code, gpu.capability) for code in libraries}
     lacking = [code for code in libraries if fits[code.library] is Fit.CANNOT_WORK]
@@ -41,7 +48,7 @@ def _for_gpu(facts: Facts, build: Build, gpu: Gpu, *, is_only_gpu: bool) -> Iter
     tensorflow_compiles = fits.get(fit.TENSORFLOW) is Fit.COMPILES
     if tensorflow_compiles and fit.compiler_aborts(build.version, gpu.capability):
         evidence = "It compiles some kernels as it runs, and its compiler aborts on this GPU."
-        yield error("gpu-too-new", evidence, summary=_summary(facts, gpu, libraries[0]))
+        yield error(Cause.GPU_TOO_NEW, evidence, summary=_summary(facts, gpu, libraries[0]))
         return
     compiling = [
         code
@@ -51,11 +58,11 @@ def _for_gpu(facts: Facts, build: Build, gpu: Gpu, *, is_only_gpu: bool) -> Iter
     if compiling:
         yield _compiling_finding(facts, gpu, compiling)
     for code in lacking:
-        if not (code.library == "NCCL" and is_only_gpu):  # one GPU needs no NCCL
+        if not (code.library == "NCCL" and len(facts.gpus) == 1):  # one GPU needs no NCCL
             yield _no_code_finding("warning", facts, gpu, code)
 
 
-def _outdated_cuda_finding(facts: Facts, build: Build, gpu: Gpu) -> Finding:
+def _outdated_cuda_finding(facts: Facts, build: Build, gpu: Gpu, setting: Setting) -> Finding:
     """Names the oldest stack that fits, since code for CUDA 10 seldom runs on the newest."""
     ways_on = ["Ask for a GPU from before the A100, such as a V100 or a T4, or run on the CPU."]
     if numbers(build.version) < (2,):
@@ -63,10 +70,9 @@ def _outdated_cuda_finding(facts: Facts, build: Build, gpu: Gpu) -> Finding:
     driver_cuda = facts.driver.cuda if facts.driver else None
     stacks = catalogue.fitting(facts.capabilities, driver_cuda or "")
     if stacks:
-        command = f"tfcontainer build --stack {stacks[-1]['name']}"
-        ways_on.append(f"Or move to a later TensorFlow. {fixes.STACK_FITS}{command}")
+        ways_on.append(f"Or move to a later TensorFlow. {stack_fits(stacks[-1]['name'], setting)}")
     return error(
-        "gpu-too-new",
+        Cause.GPU_TOO_NEW,
         "The driver would compile the kernels for it, but they can fail or give wrong results.",
         summary=f"{_gpu_in_words(gpu)}, which CUDA {build.cuda} does not support.",
         fix=" ".join(ways_on),
@@ -87,17 +93,17 @@ def _code_by_library(facts: Facts, build: Build) -> list[GpuCode]:
 
 def _no_code_finding(severity: Severity, facts: Facts, gpu: Gpu, code: GpuCode) -> Finding:
     built_for = [fit.capability_of(target) for target in code.targets]
-    cause, fix = "gpu-arch-not-built", ""
+    cause, fix = Cause.GPU_ARCH_NOT_BUILT, ""
     if gpu.capability < min(built_for):
-        cause = "gpu-too-old"
+        cause = Cause.GPU_TOO_OLD
     elif gpu.capability > max(built_for):
-        cause = "gpu-too-new"
+        cause = Cause.GPU_TOO_NEW
     evidence = []
     if code.library != fit.TENSORFLOW:
         evidence.append(f"It was loaded from {code.path}.")
     if code.library not in fit.ESSENTIAL:
         evidence.append(f"Only the ops that use {code.library} will fail.")
-    if cause == "gpu-too-new":
+    if cause is Cause.GPU_TOO_NEW:
         ptx = [t for t in code.elementwise or code.targets if t.startswith("compute")]
         if ptx:
             target = ptx[-1].replace("compute", "sm")
@@ -106,7 +112,7 @@ def _no_code_finding(severity: Severity, facts: Facts, gpu: Gpu, code: GpuCode) 
             )
         else:
             evidence.append("It has no PTX for the driver to compile.")
-    if cause == "gpu-too-old" and code.library == "cuDNN" and facts.build:
+    if cause is Cause.GPU_TOO_OLD and code.library == "cuDNN" and facts.build:
         fix = replace_cudnn_fix(facts, facts.build, code.path)
     return finding(severity, cause, *evidence, summary=_summary(facts, gpu, code), fix=fix)
 
@@ -115,7 +121,7 @@ def _compiling_finding(facts: Facts, gpu: Gpu, libraries: list[GpuCode]) -> Find
     names = ", ".join(code.library for code in libraries)
     evidence = [f"The driver compiles the kernels of {names} at first use, which takes minutes."]
     evidence.extend(_cache_advice(facts))
-    return warning("gpu-too-new", *evidence, summary=_summary(facts, gpu, libraries[0]))
+    return warning(Cause.GPU_TOO_NEW, *evidence, summary=_summary(facts, gpu, libraries[0]))
 
 
 def _cache_advice(facts: Facts) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import Iterator
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error, finding, passed, warning
 from tfcontainer.diagnosis.versions import allows, numbers
 from tfcontainer.node.facts import Build, Facts
@@ -12,8 +13,8 @@ from tfcontainer.node.facts import Build, Facts
 REBUILD = "Rebuild the image, and remove any bind or --env that covers /opt/tf."
 
 _CHANGE_REQUIREMENTS = "Correct the versions in your requirements, and build the image again."
-_CAUSE_BY_ROUTE = {"PYTHONPATH": "pythonpath-leak", "~/.local": "user-site-leak"}
-_CAUSE_BY_PACKAGE = {"numpy": "numpy-abi-mismatch", "protobuf": "protobuf-mismatch"}
+_CAUSE_BY_ROUTE = {"PYTHONPATH": Cause.PYTHONPATH_LEAK, "~/.local": Cause.USER_SITE_LEAK}
+_CAUSE_BY_PACKAGE = {"numpy": Cause.NUMPY_ABI_MISMATCH, "protobuf": Cause.PROTOBUF_MISMATCH}
 
 
 def is_in_our_image(facts: Facts) -> bool:
@@ -31,18 +32,18 @@ def pip_install(facts: Facts, *requirements: str) -> str:
 def findings(facts: Facts) -> Iterator[Finding]:
     build = facts.build
     if not facts.host.has_avx:
-        yield error("cpu-no-avx")
+        yield error(Cause.CPU_NO_AVX)
     if not build:
         return
     if not build.path:
         summary = f"{facts.request.python} (Python {build.python}) has no TensorFlow."
-        yield error("tensorflow-missing", summary=summary)
+        yield error(Cause.TENSORFLOW_MISSING, summary=summary)
         return
     hidden = list(_hidden_packages(facts, build))
     yield from hidden
     if not facts.request.cpu and not build.has_cuda and passed(hidden):
         summary = f"This TensorFlow {build.version} was built without CUDA, so it uses no GPU."
-        yield error("cpu-only-build", f"It is in {build.path}.", summary=summary)
+        yield error(Cause.CPU_ONLY_BUILD, f"It is in {build.path}.", summary=summary)
     if build.version:
         yield from _mismatches(facts, build)
         yield from _unfit_add_ons(facts, build, build.version)
@@ -50,7 +51,7 @@ def findings(facts: Facts) -> Iterator[Finding]:
         yield from _overwritten_wheels(facts, build)
     legacy = facts.host.environment.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     if legacy and build.python and all(package.name != "tf_keras" for package in build.packages):
-        yield warning("tf-keras-missing", "TF_USE_LEGACY_KERAS is set.")
+        yield warning(Cause.TF_KERAS_MISSING, "TF_USE_LEGACY_KERAS is set.")
 
 
 def _hidden_packages(facts: Facts, build: Build) -> Iterator[Finding]:
@@ -104,7 +105,7 @@ def _unfit_add_ons(facts: Facts, build: Build, version: str) -> Iterator[Finding
             # With TensorFlow pinned, pip picks the release that fits it.
             install = pip_install(facts, "--upgrade", add_on.name, f"tensorflow=={version}")
             yield warning(
-                "package-version-mismatch",
+                Cause.PACKAGE_VERSION_MISMATCH,
                 summary=f"{add_on.name} {add_on.version} is for TensorFlow {add_on.wants[0]}, "
                 f"and this is {version}.",
                 fix=_CHANGE_REQUIREMENTS if is_in_our_image(facts) else install,
@@ -127,4 +128,4 @@ def _overwritten_wheels(facts: Facts, build: Build) -> Iterator[Finding]:
         restore = pip_install(facts, "--force-reinstall", "--no-deps", *own)
         fix = f"Move what needs the other CUDA to an environment of its own, then: {restore}"
     evidence = (f"{' and '.join(f.wheels)} each install {f.path}" for f in build.shared_files)
-    yield warning("cuda-wheel-conflict", *evidence, fix=fix)
+    yield warning(Cause.CUDA_WHEEL_CONFLICT, *evidence, fix=fix)

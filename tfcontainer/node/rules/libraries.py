@@ -7,6 +7,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING, Iterator
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error, finding
 from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.node.facts import Build, Facts, Library
@@ -38,12 +39,12 @@ def findings(facts: Facts) -> Iterator[Finding]:
         in_wheels = all(
             re.search(r"/nvidia/\w+/lib/", _copy_off_path(lib) or "") for lib in required
         )
-        cause = "pip-cuda-wheels-not-found" if in_wheels else "cuda-library-missing"
+        cause = Cause.PIP_CUDA_WHEELS_NOT_FOUND if in_wheels else Cause.CUDA_LIBRARY_MISSING
         yield _missing_finding(facts, build, required, "error", cause, "will not use the GPU")
     cupti = [library for library in failed if "cupti" in library.name]
     if cupti:
         yield _missing_finding(
-            facts, build, cupti, "info", "cupti-missing", "cannot profile the GPU"
+            facts, build, cupti, "info", Cause.CUPTI_MISSING, "cannot profile the GPU"
         )
     for library in libraries:
         if library.version:
@@ -55,7 +56,7 @@ def _missing_finding(
     build: Build,
     libraries: list[Library],
     severity: Severity,
-    cause: str,
+    cause: Cause,
     effect: str,
 ) -> Finding:
     names = dict.fromkeys(library.missing or library.name for library in libraries)
@@ -149,9 +150,9 @@ def _unfit_cudnn(facts: Facts, build: Build, cudnn: Library) -> Iterator[Finding
     version = numbers(cudnn.version)[:2]
     is_measured = any(code.library == "cuDNN" and code.targets for code in facts.gpu_code)
     if version < numbers(build.cudnn)[:2]:
-        cause, problem = "cudnn-version-mismatch", f"is older than TensorFlow's {build.cudnn}"
+        cause, problem = Cause.CUDNN_VERSION_MISMATCH, f"is older than TensorFlow's {build.cudnn}"
     elif not is_measured and version >= _CUDNN_WITHOUT_VOLTA and _has_gpu_before_turing(facts):
-        cause, problem = "gpu-too-old", "has no code for GPUs before Turing, such as this one"
+        cause, problem = Cause.GPU_TOO_OLD, "has no code for GPUs before Turing, such as this one"
     else:
         return
     summary, fix = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error
 from tfcontainer.diagnosis.logs.rank import certain_cause, without_noise
 from tfcontainer.node.facts import Computation, Facts, Run
@@ -25,7 +26,7 @@ def findings(facts: Facts) -> Iterator[Finding]:
         and sum(map(is_right, with_growth.computations)) >= len(run.computations)
     ):
         evidence = "Computing fails as it is, and passes when TensorFlow takes memory gradually."
-        yield error("cudnn-no-free-memory", evidence)
+        yield error(Cause.CUDNN_NO_FREE_MEMORY, evidence)
     elif run:
         yield from _missing_devices(facts, run)
         for device in run.devices:
@@ -33,7 +34,7 @@ def findings(facts: Facts) -> Iterator[Finding]:
     for failure in facts.failures:
         summary = f"While {failure.step}, the probe {failure.outcome}."
         finding = _from_output(facts, summary, failure.output)
-        if not facts.build and finding.cause == "unknown":
+        if not facts.build and finding.cause is Cause.UNKNOWN:
             finding.fix = (
                 "Name a working Python 3.7+ with --python, or a libtensorflow with --library."
             )
@@ -53,7 +54,7 @@ def _failed_computations(facts: Facts, device: str, run: Run) -> Iterator[Findin
     raised = [c for c in failed if c.error]
     if wrong:
         yield error(
-            "gpu-wrong-result" if device.startswith("GPU") else "unknown",
+            Cause.GPU_WRONG_RESULT if device.startswith("GPU") else Cause.UNKNOWN,
             *(f"{c.name} is off by {c.deviation:.2g}; the limit is {TOLERANCE:g}." for c in wrong),
             summary=f"{device} computes wrong results.",
         )
@@ -69,5 +70,5 @@ def _from_output(facts: Facts, summary: str, output: list[str]) -> Finding:
     if facts.build and facts.build.capabilities:
         newest_major = max(facts.build.capabilities) // 10
         too_new = any(gpu.capability // 10 > newest_major for gpu in facts.gpus)
-    cause = certain_cause([summary, *output], suspect="gpu-too-new" if too_new else None)
-    return error(cause or "unknown", *without_noise(output)[-6:], summary=summary)
+    cause = certain_cause([summary, *output], suspect=Cause.GPU_TOO_NEW if too_new else None)
+    return error(cause or Cause.UNKNOWN, *without_noise(output)[-6:], summary=summary)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, info, warning
 from tfcontainer.node.facts import Facts, Host, Surroundings
 from tfcontainer.node.rules.fabric import nccl_setting_allows
@@ -20,33 +21,35 @@ _SHM_FOR_NCCL_MIB = 256
 def findings(facts: Facts) -> Iterator[Finding]:
     host, surroundings = facts.host, facts.surroundings
     if host.container and host.environment.get("LD_PRELOAD"):
-        yield warning("ld-preload-leak", f"LD_PRELOAD is {host.environment['LD_PRELOAD']}")
+        yield warning(Cause.LD_PRELOAD_LEAK, f"LD_PRELOAD is {host.environment['LD_PRELOAD']}")
     if host.profiling_is_restricted and not facts.request.cpu:
-        yield info("cupti-no-permission")
+        yield info(Cause.CUPTI_NO_PERMISSION)
     if surroundings:
         yield from _files(host, surroundings)
         yield from _limits(facts, surroundings)
         yield from _network(host, surroundings)
         if surroundings.graphics_errors:
-            yield warning("nv-glibc-mismatch", surroundings.graphics_errors[0])
+            yield warning(Cause.NV_GLIBC_MISMATCH, surroundings.graphics_errors[0])
 
 
 def _files(host: Host, surroundings: Surroundings) -> Iterator[Finding]:
     for setting, name in surroundings.temporary_errors.items():
-        cause = "disk-quota" if name in _DISK_FULL_ERRORS else "tmpdir-not-bound"
+        cause = Cause.DISK_QUOTA if name in _DISK_FULL_ERRORS else Cause.TMPDIR_NOT_BOUND
         yield warning(cause, f"Writing to {setting} gives {name}.")
     folder = surroundings.folder
     writing = f"Writing to the working folder, {folder}, gives {surroundings.folder_error}."
     if surroundings.folder_error in _DISK_FULL_ERRORS:
-        yield warning("disk-quota", writing)
+        yield warning(Cause.DISK_QUOTA, writing)
     if surroundings.folder_error == "EROFS" and host.container:
-        yield warning("image-read-only", writing, summary="The working folder is read-only.")
+        yield warning(Cause.IMAGE_READ_ONLY, writing, summary="The working folder is read-only.")
     if surroundings.invisible and host.container:
         yield warning(
-            "path-not-bound", *(f"{path} is not here." for path in surroundings.invisible[:5])
+            Cause.PATH_NOT_BOUND, *(f"{path} is not here." for path in surroundings.invisible[:5])
         )
     if surroundings.lock_error and host.environment.get("HDF5_USE_FILE_LOCKING") != "FALSE":
-        yield warning("hdf5-file-locking", f"Locking in {folder} gives {surroundings.lock_error}.")
+        yield warning(
+            Cause.HDF5_FILE_LOCKING, f"Locking in {folder} gives {surroundings.lock_error}."
+        )
 
 
 def _limits(facts: Facts, surroundings: Surroundings) -> Iterator[Finding]:
@@ -54,7 +57,7 @@ def _limits(facts: Facts, surroundings: Surroundings) -> Iterator[Finding]:
     threads = _THREADS_PER_CORE * surroundings.cores + _OTHER_THREADS
     if limit and limit < threads and "TF_NUM_INTRAOP_THREADS" not in env:
         yield warning(
-            "thread-limit", f"The limit is {limit} threads, with {surroundings.cores} cores."
+            Cause.THREAD_LIMIT, f"The limit is {limit} threads, with {surroundings.cores} cores."
         )
     has_several_gpus = len(facts.gpus) > 1
     if (
@@ -63,7 +66,9 @@ def _limits(facts: Facts, surroundings: Surroundings) -> Iterator[Finding]:
         and shm < _SHM_FOR_NCCL_MIB
         and "NCCL_SHM_DISABLE" not in env
     ):
-        yield warning("shm-too-small", f"It has {shm} MiB free, and GPUs exchange data through it.")
+        yield warning(
+            Cause.SHM_TOO_SMALL, f"It has {shm} MiB free, and GPUs exchange data through it."
+        )
 
 
 def _network(host: Host, surroundings: Surroundings) -> Iterator[Finding]:
@@ -74,10 +79,12 @@ def _network(host: Host, surroundings: Surroundings) -> Iterator[Finding]:
         if not chosen or (chosen == {"lo"} and len(nodes) > 1):
             interfaces = ", ".join(surroundings.interfaces)
             evidence = f"NCCL_SOCKET_IFNAME is {setting}; there are {interfaces}."
-            yield warning("nccl-wrong-interface", evidence)
+            yield warning(Cause.NCCL_WRONG_INTERFACE, evidence)
     if surroundings.proxied_workers:
-        yield warning("grpc-proxy", f"no_proxy does not cover {surroundings.proxied_workers[0]}.")
+        yield warning(
+            Cause.GRPC_PROXY, f"no_proxy does not cover {surroundings.proxied_workers[0]}."
+        )
     if len(set(surroundings.workers)) < len(surroundings.workers):
-        yield warning("grpc-port-in-use", "TF_CONFIG gives two tasks the same address.")
+        yield warning(Cause.GRPC_PORT_IN_USE, "TF_CONFIG gives two tasks the same address.")
     elif surroundings.own_port_in_use:
-        yield warning("grpc-port-in-use", "Another process has this task's port in TF_CONFIG.")
+        yield warning(Cause.GRPC_PORT_IN_USE, "Another process has this task's port in TF_CONFIG.")

@@ -7,6 +7,7 @@ import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING, Iterator
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, finding
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import ptxas
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from tfcontainer.diagnosis.findings import Severity
 
 _NO_LIBDEVICE = Problem(
-    "libdevice-not-found", "XLA will not find libdevice.10.bc.", Effect.XLA_FAILS
+    Cause.LIBDEVICE_NOT_FOUND, "XLA will not find libdevice.10.bc.", Effect.XLA_FAILS
 )
 
 
@@ -30,7 +31,7 @@ def findings(facts: Facts) -> Iterator[Finding]:
     problem = ptxas.problem(toolkit, build, facts.driver)
     # Our CUDA 10 images have no ptxas, and the driver compiles in its place.
     needs_none = is_in_our_image(facts) and numbers(build.cuda) < (11,)
-    if problem and not (problem.cause == "ptxas-missing" and needs_none):
+    if problem and not (problem.cause is Cause.PTXAS_MISSING and needs_none):
         problems.append(problem)
     where = f"--xla_gpu_cuda_data_dir is {toolkit.data_dir or 'not in XLA_FLAGS'}."
     for cause, summary, effect in problems:

@@ -8,7 +8,6 @@ import os
 import shlex
 import signal
 import sys
-from functools import partial
 from typing import Sequence
 
 from tfcontainer import __version__
@@ -16,7 +15,6 @@ from tfcontainer.diagnosis import findings
 from tfcontainer.diagnosis.logs import compressed
 from tfcontainer.diagnosis.logs.explanation import Explanation
 from tfcontainer.node import check
-from tfcontainer.node.tfcheck.wording import reworded
 
 
 def main(archive: str, arguments: Sequence[str]) -> int:
@@ -25,12 +23,7 @@ def main(archive: str, arguments: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
     try:
         if arguments and arguments[0] == "check":
-            return check.main(
-                arguments[1:],
-                prog=f"{program} check",
-                in_image=lambda image: f"apptainer exec --nv {image} {program} check",
-                reword=partial(reworded, program=program),
-            )
+            return check.main(arguments[1:], prog=f"{program} check", tfcheck=program)
         options = _parser(program).parse_args(arguments)
         return _explain(options.log, as_json=options.json, program=program)
     except KeyboardInterrupt:
@@ -55,17 +48,16 @@ def _parser(program: str) -> argparse.ArgumentParser:
 
 
 def _explain(source: str, *, as_json: bool, program: str) -> int:
-    if source.replace("_", "").isdigit() and not os.path.exists(source):
+    if not os.path.exists(source) and os.path.exists(f"slurm-{source}.out"):
         source = f"slurm-{source}.out"
     try:
-        result = Explanation.of_log(source, compressed.blocks)
+        result = Explanation.of_log(source, compressed.blocks, tfcheck=program)
     except OSError as error:
         fix = "name the job's log file, or - for standard input."
         return _fail(f"cannot read {source}: {error.strerror}.", fix)
     if result.nothing_was_readable:
         fix = f"unpack the log, or pipe its text into: {program} explain -"
         return _fail(f"cannot read {result.unread[0]}.", fix)
-    result.findings = [reworded(finding, program) for finding in result.findings]
     print(findings.as_json(result.findings, result.facts) if as_json else result)
     return 0 if findings.passed(result.findings) else 1
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Iterable
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.logs import stops
 from tfcontainer.diagnosis.logs.ending import Record
@@ -20,7 +21,7 @@ from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.recording import Ending
 
 # The summary's first line already says these, or the scheduler does.
-_UNINFORMATIVE_CAUSES = ("unknown", "program-exited", "job-cancelled")
+_UNINFORMATIVE_CAUSES = (Cause.UNKNOWN, Cause.PROGRAM_EXITED, Cause.JOB_CANCELLED)
 _SOURCE = "The watcher"
 _CRASH_FIX = (
     "Start from the line at which it crashed: a Python program's stack is in the log. Compiled "
@@ -36,7 +37,7 @@ def explain(ending: Ending, output: bytes, clues: Iterable[Clue]) -> list[Findin
     else:
         stop = stops.by_status(ending.status or 0, line)
     lost_its_reader = ending.signal == signal.SIGPIPE or ending.status == 128 + signal.SIGPIPE
-    if stop.cause == "job-cancelled" or lost_its_reader:
+    if stop.cause is Cause.JOB_CANCELLED or lost_its_reader:
         return []
     log = scan([output])
     log.clues.update(clues)
@@ -47,7 +48,7 @@ def explain(ending: Ending, output: bytes, clues: Iterable[Clue]) -> list[Findin
         if finding.severity == "error" and finding.cause not in _UNINFORMATIVE_CAUSES
     ]
     return [
-        _with_crash_location(f, output) if f.cause == "program-crashed" else f for f in findings
+        _with_crash_location(f, output) if f.cause is Cause.PROGRAM_CRASHED else f for f in findings
     ]
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tfcontainer.diagnosis import allocation, recording, summary, verdict
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, without_secrets
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.diagnosis.recording import Ending, Recording, Sample, Start
@@ -121,7 +122,7 @@ class _Monitor:
                 self._save_at_end()
         else:
             self._save()
-        wasted = any(f.cause == "gpu-never-used" and f.severity == "error" for f in findings)
+        wasted = any(f.cause is Cause.GPU_NEVER_USED and f.severity == "error" for f in findings)
         went_well = ending.status == 0 or ending.saved_for_requeue
         return ending.stopped_for_idling or (self._settings.strict and wasted and went_well)
 

@@ -2,6 +2,8 @@
 
 from enum import Enum, auto
 
+from tfcontainer.diagnosis.logs import marks
+
 
 class Clue(Enum):
     GPU_FOUND = auto()
@@ -61,9 +63,9 @@ CLUES = {
         "diagnostic information for host: *gpu",
     ),
     Clue.KERAS_RAN: ("s/step", "s/epoch", "] - eta: "),
-    Clue.CPU_WANTED: ("ok: tensorflow computes correctly on cpu", "a quick cpu check computes"),
+    Clue.CPU_WANTED: (f"{marks.COMPUTES_ON} CPU".lower(), marks.CPU_READY.lower()),
     Clue.GPU_DECLINED: ("cuda_visible_devices is set to -1", 'cuda_visible_devices="-1"'),
-    Clue.CHECK_PASSED: ("ok: tensorflow computes correctly on gpu", "gpu(s) ready. a quick check"),
+    Clue.CHECK_PASSED: (f"{marks.COMPUTES_ON} GPU".lower(), marks.GPUS_READY.lower()),
     Clue.OUR_IMAGE: ("/opt/tf/lib/",),
     Clue.NIGHTLY: (
         "tf-nightly",

@@ -1,5 +1,6 @@
 """Messages of schedulers, module systems, conda, container runtimes and file systems."""
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.signatures.kinds import (
     KILLS,
     LOSES_GPU,
@@ -11,22 +12,22 @@ from tfcontainer.diagnosis.logs.signatures.kinds import (
 
 JOB_SCRIPTS = [
     shows(
-        "site-setup-failed",
+        Cause.SITE_SETUP_FAILED,
         "error: the set-up in the site profile failed",
         "error: the set-up on line * failed",
         "error: the site's bind-command failed",
         weight=20,
     ),
-    shows("runtime-missing", "error: this node has no *load its module first"),
-    shows("check-cannot-run", "error: check needs python"),
-    shows("task-failed", "error: rank * failed with exit status", weight=1),
+    shows(Cause.RUNTIME_MISSING, "error: this node has no *load its module first"),
+    shows(Cause.CHECK_CANNOT_RUN, "error: check needs python"),
+    shows(Cause.TASK_FAILED, "error: rank * failed with exit status", weight=1),
 ]
 
 REQUEUED = harmless(
     "The job was put back in the queue, to go on later.", "cancelled at * due to job requeue"
 )
 OUT_OF_MEMORY = shows(
-    "slurm-oom-kill",
+    Cause.SLURM_OOM_KILL,
     # Slurm
     "oom-kill event",
     "oom_kill event",
@@ -44,7 +45,7 @@ OUT_OF_MEMORY = shows(
     effect=KILLS,
 )
 TIME_LIMIT = shows(
-    "slurm-time-limit",
+    Cause.SLURM_TIME_LIMIT,
     "cancelled at * due to time limit",
     "slurmstepd*cancelled due to time limit",
     "state: timeout (exit code",
@@ -58,7 +59,7 @@ TIME_LIMIT = shows(
     effect=KILLS,
 )
 INTERRUPTED = shows(
-    "job-interrupted",
+    Cause.JOB_INTERRUPTED,
     "cancelled at * due to preemption",
     "cancelled at * due to node failure",
     "srun: error: node failure on",
@@ -68,7 +69,7 @@ INTERRUPTED = shows(
 )
 # A step is also cancelled when one of its tasks fails, so only the job's line counts.
 CANCELLED = shows(
-    "job-cancelled",
+    Cause.JOB_CANCELLED,
     " job * on * cancelled at ",
     "slurmstepd: * job * cancelled at ",
     " job * stepd terminated on ",
@@ -85,9 +86,9 @@ SCHEDULERS = [
     INTERRUPTED,
     CANCELLED,
     # Old versions of Slurm say so of jobs that only filled the page cache.
-    shows("slurm-oom-kill", "exceeded step memory limit at some point", effect=SURVIVABLE),
+    shows(Cause.SLURM_OOM_KILL, "exceeded step memory limit at some point", effect=SURVIVABLE),
     shows(
-        "wrong-partition",
+        Cause.WRONG_PARTITION,
         "requested node configuration is not available",
         "invalid generic resource (gres) specification",
         "error: *invalid partition",
@@ -100,35 +101,35 @@ SCHEDULERS = [
         "requested time limit is invalid",
     ),
     shows(
-        "job-refused",
+        Cause.JOB_REFUSED,
         "error: batch job submission failed: ",
         "error: unable to allocate resources: ",
         "error: job submit/allocate failed: ",
         weight=3,
     ),
-    shows("command-not-found", "error: execve(): *no such file or directory"),
+    shows(Cause.COMMAND_NOT_FOUND, "error: execve(): *no such file or directory"),
 ]
 
 # A script goes on after each of these, with the wrong programs.
 SHELL_SETUP = [
     shows(
-        "crlf-script",
+        Cause.CRLF_SCRIPT,
         "contains dos line breaks",
         "^m: bad interpreter",
         "\\r': no such file or directory",
         "\\r\u2019: no such file or directory",
         "unexpected token `$'*\\r''",
     ),
-    shows("crlf-script", "\\r': command not found", effect=SURVIVABLE),
+    shows(Cause.CRLF_SCRIPT, "\\r': command not found", effect=SURVIVABLE),
     shows(
-        "module-not-found",
+        Cause.MODULE_NOT_FOUND,
         "the following module(s) are unknown",
         "unable to locate a modulefile for",
         "the load_any function failed",
         effect=SURVIVABLE,
     ),
     shows(
-        "module-load-failed",
+        Cause.MODULE_LOAD_FAILED,
         "exist but cannot be loaded",
         'cannot load module "',
         "you can only have one * module loaded at a time",
@@ -143,7 +144,7 @@ SHELL_SETUP = [
         effect=SURVIVABLE,
     ),
     shows(
-        "conda-not-initialised",
+        Cause.CONDA_NOT_INITIALISED,
         "run 'conda init' before 'conda activate'",
         "has not been properly configured to use 'conda activate'",
         "conda: error: *invalid choice: 'activate'",
@@ -157,7 +158,7 @@ SHELL_SETUP = [
         effect=SURVIVABLE,
     ),
     shows(
-        "environment-not-found",
+        Cause.ENVIRONMENT_NOT_FOUND,
         "could not find conda environment: ",
         "not a conda environment: ",
         "cannot activate, prefix does not exist",
@@ -166,7 +167,7 @@ SHELL_SETUP = [
         effect=SURVIVABLE,
     ),
     shows(
-        "runtime-missing",
+        Cause.RUNTIME_MISSING,
         "singularity: command not found",
         "apptainer: command not found",
         effect=SURVIVABLE,
@@ -175,7 +176,7 @@ SHELL_SETUP = [
 
 CONTAINERS = [
     shows(
-        "bind-source-missing",
+        Cause.BIND_SOURCE_MISSING,
         "mount source * doesn't exist",
         "bind source path does not exist",
         "there was an error binding the path*no such file",
@@ -184,7 +185,7 @@ CONTAINERS = [
         "enroot-mount: failed to mount*no such file",
     ),
     shows(
-        "userns-disabled",
+        Cause.USERNS_DISABLED,
         "failed to create user namespace",
         "namespace requires privileges",
         "may need to enable user namespaces",
@@ -197,80 +198,82 @@ CONTAINERS = [
         "unshare failed: operation not permitted",
     ),
     suggests(
-        "image-wrong-arch",
+        [Cause.IMAGE_WRONG_ARCH],
         "exec format error",
         note="A script with no #! line gives the same message.",
         weight=2,
     ),
     shows(
-        "sif-not-mountable",
+        Cause.SIF_NOT_MOUNTABLE,
         "failed to open /dev/fuse",
         "fuse: device not found",
         "failed to find loop device",
     ),
     shows(
-        "image-wrong-arch",
+        Cause.IMAGE_WRONG_ARCH,
         "architecture*could not run on the host",
         "image targets *, cannot run on",
         "platform*does not match the detected host platform",
     ),
     shows(
-        "squashfs-compression",
+        Cause.SQUASHFS_COMPRESSION,
         "squashfs image was compressed with",
         "squashfs image uses * compression",
         "unknown compression algorithm",
         "filesystem uses * compression, this is unsupported",
     ),
     shows(
-        "sif-truncated",
+        Cause.SIF_TRUNCATED,
         "sif image * is corrupted",
         "wrong partition size",
         "failed to read sif partition*eof",
     ),
     suggests(
-        "sif-truncated squashfs-compression",
+        [Cause.SIF_TRUNCATED, Cause.SQUASHFS_COMPRESSION],
         "bad superblock",
         "image format not recognized",
         "something went wrong trying to read the squashfs image",
-        note="`tfcontainer inspect IMAGE` says whether the file is whole.",
+        note="If the file is smaller than its original, it was cut short.",
     ),
     suggests(
-        "sif-not-mountable",
+        [Cause.SIF_NOT_MOUNTABLE],
         "squashfuse* exited",
         "squashfuse* failed to mount",
         note="The rest of the line is from squashfuse, which mounts the image.",
     ),
     shows(
-        "command-not-found",
+        Cause.COMMAND_NOT_FOUND,
         "executable file not found in $path",
         "fatal:   stat *: no such file or directory",
         "exec: *: not found",
         "error: * is not a command.",
     ),
     suggests(
-        "command-not-found",
+        [Cause.COMMAND_NOT_FOUND],
         "fatal:   permission denied",
         note="A script that is not executable (chmod +x) gives this message.",
     ),
     suggests(
-        "no-gpu-on-node no-gpu-requested",
+        [Cause.NO_GPU_ON_NODE, Cause.NO_GPU_REQUESTED],
         "could not find any nv files on this host",
         "could not find any nv libraries on this host",
         "could not find any nv binaries on this host",
         weight=6,
         effect=LOSES_GPU,
     ),
-    suggests("nv-libs-off-path nv-flag-missing", "couldn't find libnvidia-ml.so"),
+    suggests([Cause.NV_LIBS_OFF_PATH, Cause.NV_FLAG_MISSING], "couldn't find libnvidia-ml.so"),
     suggests(
-        "nv-flag-missing no-gpu-on-node", "the nvidia driver was not detected", effect=LOSES_GPU
+        [Cause.NV_FLAG_MISSING, Cause.NO_GPU_ON_NODE],
+        "the nvidia driver was not detected",
+        effect=LOSES_GPU,
     ),
 ]
 
 _SITE_FOLDERS = ("scratch", "home", "work", "proj", "lustre", "gpfs", "cluster", "users", "mnt")
 FILES = [
-    shows("disk-quota", "disk quota exceeded"),
+    shows(Cause.DISK_QUOTA, "disk quota exceeded"),
     shows(
-        "shm-too-small",
+        Cause.SHM_TOO_SMALL,
         "/dev/shm*no space left",
         "error while creating shared memory segment",
         "failed to extend /dev/shm",
@@ -278,18 +281,20 @@ FILES = [
         "insufficient shared memory",
         "workers are out of shared memory",
     ),
-    shows("disk-quota", "no space left on device"),
+    shows(Cause.DISK_QUOTA, "no space left on device"),
     shows(
-        "file-system-error",
+        Cause.FILE_SYSTEM_ERROR,
         "stale file handle",
         "stale nfs file handle",
         "input/output error",
         "transport endpoint is not connected",
         "cannot send after transport endpoint shutdown",
     ),
-    shows("hdf5-file-locking", "unable to lock file", "file locking disabled on this file system"),
     shows(
-        "tmpdir-not-bound",
+        Cause.HDF5_FILE_LOCKING, "unable to lock file", "file locking disabled on this file system"
+    ),
+    shows(
+        Cause.TMPDIR_NOT_BOUND,
         "temp_directory_path",
         "no usable temporary directory",
         "mktemp: failed to create",
@@ -298,29 +303,29 @@ FILES = [
         "couldn't get temp cubin file name",
     ),
     shows(
-        "image-read-only",
+        Cause.IMAGE_READ_ONLY,
         "read-only file system: */opt/tf/",
         "/opt/tf/*read-only file system",
         "read-only file system: *-packages",
     ),
     shows(
-        "permission-denied",
+        Cause.PERMISSION_DENIED,
         "error: [errno 13] permission denied",
         "permissiondeniederror",
         "unable to open file*errno = 13,",
     ),
     suggests(
-        "path-not-bound image-read-only",
+        [Cause.PATH_NOT_BOUND, Cause.IMAGE_READ_ONLY],
         *(f"read-only file system: '/{top}" for top in _SITE_FOLDERS),
         note="If that path exists outside the container, it needs --bind.",
     ),
     suggests(
-        "image-read-only path-not-bound",
+        [Cause.IMAGE_READ_ONLY, Cause.PATH_NOT_BOUND],
         "read-only file system",
         note="If that path exists outside the container, it needs --bind.",
     ),
     suggests(
-        "path-not-bound",
+        [Cause.PATH_NOT_BOUND],
         "error changing the container working directory",
         "failed to set working directory*no such file",
         "could not chdir to",
@@ -329,12 +334,12 @@ FILES = [
         weight=1,
     ),
     shows(
-        "file-not-found",
+        Cause.FILE_NOT_FOUND,
         "could not open image*no such file or directory",
         "fatal:   *image*no such file or directory",
     ),
     suggests(
-        "file-not-found path-not-bound",
+        [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
         "can't open file*no such file or directory",
         "filenotfounderror",
         "error: [errno 2] ",
@@ -351,7 +356,7 @@ FILES = [
     ),
     # TensorFlow's checkpoints, records and images; HDF5; PyTorch; Python's own readers.
     shows(
-        "file-damaged",
+        Cause.FILE_DAMAGED,
         "datalosserror*: ",
         "op_kernel.cc*data loss: ",
         "op_kernel.cc*data_loss: ",

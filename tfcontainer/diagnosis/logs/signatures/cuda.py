@@ -1,5 +1,6 @@
 """Messages about the driver, the GPUs and CUDA's libraries."""
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.signatures.kinds import (
     LOSES_GPU,
     SURVIVABLE,
@@ -8,10 +9,10 @@ from tfcontainer.diagnosis.logs.signatures.kinds import (
     suggests,
 )
 
-_WHICH = "`tfcontainer check --python PYTHON` says which, and whether it is only off the path."
+_WHICH = "`{check} --python PYTHON` says which, and whether it is only off the path."
 
 SAYS_NO_DRIVER = suggests(
-    "cuda-library-missing no-gpu-on-node nv-flag-missing",
+    [Cause.CUDA_LIBRARY_MISSING, Cause.NO_GPU_ON_NODE, Cause.NV_FLAG_MISSING],
     "could not find cuda drivers on your machine",
     effect=LOSES_GPU,
     weight=0.5,
@@ -19,7 +20,7 @@ SAYS_NO_DRIVER = suggests(
 ON_IMPORT = [
     SAYS_NO_DRIVER,
     suggests(
-        "cuda-library-missing pip-cuda-wheels-not-found",
+        [Cause.CUDA_LIBRARY_MISSING, Cause.PIP_CUDA_WHEELS_NOT_FOUND],
         "could not load dynamic library 'libcudart",
         "could not load dynamic library 'cudart",
         note=_WHICH,
@@ -30,7 +31,7 @@ ON_IMPORT = [
 """TensorFlow says these when libcudart does not load, before it is asked to compute anything."""
 
 NO_KERNEL_DRIVER = suggests(
-    "no-gpu-on-node driver-not-loaded nv-flag-missing",
+    [Cause.NO_GPU_ON_NODE, Cause.DRIVER_NOT_LOADED, Cause.NV_FLAG_MISSING],
     "kernel driver does not appear to be running on this host",
     "no nvidia gpu device is present",
     "couldn't communicate with the nvidia driver",
@@ -40,9 +41,9 @@ NO_KERNEL_DRIVER = suggests(
 """On such a machine, cuInit's code says nothing: it depends on which libcuda is installed."""
 
 DRIVER = [
-    shows("stub-libcuda", "/stubs/libcuda*error", "error*/stubs/libcuda", effect=LOSES_GPU),
+    shows(Cause.STUB_LIBCUDA, "/stubs/libcuda*error", "error*/stubs/libcuda", effect=LOSES_GPU),
     suggests(
-        "nv-flag-missing stub-libcuda no-gpu-on-node",
+        [Cause.NV_FLAG_MISSING, Cause.STUB_LIBCUDA, Cause.NO_GPU_ON_NODE],
         "cuinit*unknown error (34)",
         "cuda_error_stub_library",
         "driver is a stub library",
@@ -50,15 +51,15 @@ DRIVER = [
         weight=6,
     ),
     suggests(
-        "stub-libcuda nv-flag-missing no-gpu-on-node",
+        [Cause.STUB_LIBCUDA, Cause.NV_FLAG_MISSING, Cause.NO_GPU_ON_NODE],
         "curesult(-1)",
         "unknown error (-1)",
         weight=7,
         effect=LOSES_GPU,
     ),
-    suggests("no-gpu-on-node nv-flag-missing", "libcuda.so*file too short"),
+    suggests([Cause.NO_GPU_ON_NODE, Cause.NV_FLAG_MISSING], "libcuda.so*file too short"),
     suggests(
-        "nv-flag-missing no-gpu-on-node nv-libs-off-path",
+        [Cause.NV_FLAG_MISSING, Cause.NO_GPU_ON_NODE, Cause.NV_LIBS_OFF_PATH],
         "libcuda.so*cannot open shared object file",
         "could not load dynamic library 'libcuda.so",
         "couldn't open cuda library libcuda.so",
@@ -67,27 +68,27 @@ DRIVER = [
         effect=LOSES_GPU,
     ),
     suggests(
-        "nv-flag-missing no-gpu-on-node",
+        [Cause.NV_FLAG_MISSING, Cause.NO_GPU_ON_NODE],
         "unable to find libcuda.so dso",
         effect=LOSES_GPU,
         weight=1,
     ),
     *ON_IMPORT,
     suggests(
-        "no-gpu-on-node nv-flag-missing",
+        [Cause.NO_GPU_ON_NODE, Cause.NV_FLAG_MISSING],
         "nvidia-smi: command not found",
         effect=SURVIVABLE,
         weight=2,
     ),
     NO_KERNEL_DRIVER,
     shows(
-        "driver-kernel-mismatch",
+        Cause.DRIVER_KERNEL_MISMATCH,
         "driver/library version mismatch",
         "nvrm: api mismatch",
         effect=LOSES_GPU,
     ),
     suggests(
-        "driver-kernel-mismatch compat-libcuda-unusable",
+        [Cause.DRIVER_KERNEL_MISMATCH, Cause.COMPAT_LIBCUDA_UNUSABLE],
         "kernel version * does not match dso version",
         "cuda_error_system_driver_mismatch",
         "unsupported display driver / cuda driver combination",
@@ -98,7 +99,7 @@ DRIVER = [
         effect=LOSES_GPU,
     ),
     suggests(
-        "driver-too-old nv-flag-missing",
+        [Cause.DRIVER_TOO_OLD, Cause.NV_FLAG_MISSING],
         "driver version is insufficient",
         "cudaerrorinsufficientdriver",
         note="Compare nvidia-smi's CUDA version with the build's: the major versions must fit.",
@@ -106,69 +107,81 @@ DRIVER = [
         weight=8,
     ),
     shows(
-        "driver-too-old",
+        Cause.DRIVER_TOO_OLD,
         "cuda_error_unsupported_ptx_version",
         "ptx was compiled with an unsupported toolchain",
         "unsatisfied condition: cuda>=",
         "the nvidia driver on your system is too old",
     ),
     shows(
-        "fabric-manager-down",
+        Cause.FABRIC_MANAGER_DOWN,
         "system not yet initialized",
         "cuda_error_system_not_ready",
         effect=LOSES_GPU,
     ),
     suggests(
-        "nvidia-uvm-not-loaded driver-kernel-mismatch gpu-hardware-fault",
+        [Cause.NVIDIA_UVM_NOT_LOADED, Cause.DRIVER_KERNEL_MISMATCH, Cause.GPU_HARDWARE_FAULT],
         "cuinit*cuda_error_unknown",
         "cuinit*unknown error (999)",
         effect=LOSES_GPU,
         weight=6,
     ),
     shows(
-        "nvidia-uvm-not-loaded",
+        Cause.NVIDIA_UVM_NOT_LOADED,
         "could not insert 'nvidia_*uvm'",
         "/dev/nvidia-uvm*no such file",
         effect=LOSES_GPU,
     ),
-    shows("visible-devices-wrong", "this hides all gpus from cuda", effect=LOSES_GPU),
+    shows(Cause.VISIBLE_DEVICES_WRONG, "this hides all gpus from cuda", effect=LOSES_GPU),
     suggests(
-        "no-gpu-requested visible-devices-wrong no-gpu-on-node",
+        [Cause.NO_GPU_REQUESTED, Cause.VISIBLE_DEVICES_WRONG, Cause.NO_GPU_ON_NODE],
         "cuda_error_no_device",
         "no cuda-capable device is detected",
         "no cuda gpus are available",
         note="In the job, print $CUDA_VISIBLE_DEVICES, or run `check`.",
         effect=LOSES_GPU,
     ),
-    suggests("no-gpu-requested visible-devices-wrong", "no devices were found", effect=LOSES_GPU),
-    suggests("visible-devices-wrong too-few-gpus", "invalid device ordinal", "invalid gpu id"),
-    suggests("too-few-gpus no-gpu-requested", "/device:gpu:* unknown device"),
-    shows("driver-not-loaded", "nvml error: driver not loaded"),
+    suggests(
+        [Cause.NO_GPU_REQUESTED, Cause.VISIBLE_DEVICES_WRONG],
+        "no devices were found",
+        effect=LOSES_GPU,
+    ),
+    suggests(
+        [Cause.VISIBLE_DEVICES_WRONG, Cause.TOO_FEW_GPUS],
+        "invalid device ordinal",
+        "invalid gpu id",
+    ),
+    suggests([Cause.TOO_FEW_GPUS, Cause.NO_GPU_REQUESTED], "/device:gpu:* unknown device"),
+    shows(Cause.DRIVER_NOT_LOADED, "nvml error: driver not loaded"),
     # Forked helpers that need no GPU say this too.
     shows(
-        "cuda-after-fork", "could not retrieve cuda device count*not_initialized", effect=SURVIVABLE
+        Cause.CUDA_AFTER_FORK,
+        "could not retrieve cuda device count*not_initialized",
+        effect=SURVIVABLE,
     ),
-    shows("cuda-after-fork", "cuda_error_not_initialized", "re-initialize cuda in forked"),
-    suggests("cuda-after-fork", "cuda*status: initialization error"),
+    shows(Cause.CUDA_AFTER_FORK, "cuda_error_not_initialized", "re-initialize cuda in forked"),
+    suggests([Cause.CUDA_AFTER_FORK], "cuda*status: initialization error"),
     shows(
-        "nvml-missing",
+        Cause.NVML_MISSING,
         "libnvidia-ml.so*cannot open shared object",
         "nvml shared library not f",
         effect=SURVIVABLE,
     ),
     # Whatever the code, TensorFlow has no GPU after this.
     suggests(
-        "driver-not-loaded gpu-hardware-fault gpu-memory-taken",
+        [Cause.DRIVER_NOT_LOADED, Cause.GPU_HARDWARE_FAULT, Cause.GPU_MEMORY_TAKEN],
         "failed call to cuinit",
         effect=LOSES_GPU,
     ),
 ]
 
 GPUS = [
-    shows("gpu-exclusive-busy", "busy or unavailable", "cuda_error_device_unavailable"),
-    suggests("gpu-exclusive-busy mig-one-instance", "ctxretain*cuda_error_invalid_device"),
+    shows(Cause.GPU_EXCLUSIVE_BUSY, "busy or unavailable", "cuda_error_device_unavailable"),
+    suggests(
+        [Cause.GPU_EXCLUSIVE_BUSY, Cause.MIG_ONE_INSTANCE], "ctxretain*cuda_error_invalid_device"
+    ),
     shows(
-        "gpu-hardware-fault",
+        Cause.GPU_HARDWARE_FAULT,
         "ecc_uncorrectable",
         "uncorrectable ecc error",
         "uncorrectable nvlink error",
@@ -177,25 +190,29 @@ GPUS = [
         "unable to determine the device handle for gpu",
     ),
     shows(
-        "gpu-feature-missing",
+        Cause.GPU_FEATURE_MISSING,
         "does not support*virtual memory management",
     ),
-    shows("gpu-too-old", "minimum required cuda capability", effect=LOSES_GPU),
+    shows(Cause.GPU_TOO_OLD, "minimum required cuda capability", effect=LOSES_GPU),
     shows(
-        "gpu-too-old",
+        Cause.GPU_TOO_OLD,
         "cudnn_status_arch_mismatch",
         "cudnn_status_not_supported_arch_mismatch",
     ),
     shows(
-        "gpu-too-new",
+        Cause.GPU_TOO_NEW,
         "not built with cuda kernel binaries compatible with",
         "is not compatible with the current pytorch installation",
         effect=SURVIVABLE,
     ),
-    shows("gpu-too-new", "llvm error: ptx version * does not support target"),
-    suggests("gpu-too-new driver-too-old", "cuda_error_invalid_ptx", "ptx jit compilation failed"),
+    shows(Cause.GPU_TOO_NEW, "llvm error: ptx version * does not support target"),
     suggests(
-        "gpu-arch-not-built gpu-too-new gpu-too-old",
+        [Cause.GPU_TOO_NEW, Cause.DRIVER_TOO_OLD],
+        "cuda_error_invalid_ptx",
+        "ptx jit compilation failed",
+    ),
+    suggests(
+        [Cause.GPU_ARCH_NOT_BUILT, Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD],
         "no kernel image is available",
         "cuda_error_no_binary_for_gpu",
         "device kernel image is invalid",
@@ -203,19 +220,19 @@ GPUS = [
         "invalid device function",
     ),
     shows(
-        "gpu-memory-taken",
+        Cause.GPU_MEMORY_TAKEN,
         "ctxretain*cuda_error_out_of_memory",
         "implicit initialization*out of memory",
         "cudasetdevice*out of memory",
     ),
     shows(
-        "slurm-oom-kill",
+        Cause.SLURM_OOM_KILL,
         "oom when allocating*by allocator cpu",
         "oom when allocating*by allocator mklcpu",
     ),
-    shows("gpu-out-of-memory", "allocator (gpu*ran out of memory", effect=SURVIVABLE),
+    shows(Cause.GPU_OUT_OF_MEMORY, "allocator (gpu*ran out of memory", effect=SURVIVABLE),
     shows(
-        "gpu-out-of-memory",
+        Cause.GPU_OUT_OF_MEMORY,
         "oom when allocating",
         "error: cuda out of memory",
         "out of memory while trying to allocate",
@@ -225,19 +242,19 @@ GPUS = [
     ),
     # TensorFlow asks for less and less until it gets some.
     suggests(
-        "gpu-memory-taken gpu-out-of-memory",
+        [Cause.GPU_MEMORY_TAKEN, Cause.GPU_OUT_OF_MEMORY],
         "failed to alloc*cuda_error_out_of_memory",
         effect=SURVIVABLE,
     ),
     suggests(
-        "gpu-memory-taken gpu-out-of-memory",
+        [Cause.GPU_MEMORY_TAKEN, Cause.GPU_OUT_OF_MEMORY],
         "cuda_error_out_of_memory",
         "cuda error: out of memory",
         "cuda failure*out of memory",
     ),
-    suggests("gpu-out-of-memory", "resourceexhaustederror", weight=1),
+    suggests([Cause.GPU_OUT_OF_MEMORY], "resourceexhaustederror", weight=1),
     suggests(
-        "gpu-memory-taken mig-one-instance gpu-exclusive-busy",
+        [Cause.GPU_MEMORY_TAKEN, Cause.MIG_ONE_INSTANCE, Cause.GPU_EXCLUSIVE_BUSY],
         "no supported devices found for platform cuda",
         "internalerror: failed to create session",
         weight=2,
@@ -247,13 +264,13 @@ GPUS = [
 _CUDA_LIBRARIES = "cudart cublas cudnn cufft curand cusolver cusparse nvjitlink nvrtc nccl"
 LIBRARIES = [
     shows(
-        "cupti-no-permission",
+        Cause.CUPTI_NO_PERMISSION,
         "cupti_error_insufficient_privileges",
         "err_nvgpuctrperm",
         effect=WARNS,
     ),
     shows(
-        "cupti-missing",
+        Cause.CUPTI_MISSING,
         "could not load dynamic library 'libcupti",
         "libcupti*cannot open shared object",
         "couldn't open cuda library libcupti",
@@ -261,21 +278,21 @@ LIBRARIES = [
         effect=WARNS,
     ),
     shows(
-        "cudnn-version-mismatch",
+        Cause.CUDNN_VERSION_MISMATCH,
         "loaded runtime cudnn library",
         "libcudnn*undefined symbol",
         "cudnn_status_sublibrary_version_mismatch",
         "cudnn_status_version_mismatch",
     ),
     suggests(
-        "cuda-library-missing pip-cuda-wheels-not-found",
+        [Cause.CUDA_LIBRARY_MISSING, Cause.PIP_CUDA_WHEELS_NOT_FOUND],
         "cannot dlopen some gpu libraries",
         note=_WHICH,
         weight=7,
         effect=LOSES_GPU,
     ),
     suggests(
-        "cuda-library-missing pip-cuda-wheels-not-found",
+        [Cause.CUDA_LIBRARY_MISSING, Cause.PIP_CUDA_WHEELS_NOT_FOUND],
         "could not load dynamic library 'libcu",
         "could not load dynamic library 'libnv",
         "could not load dynamic library 'cu",
@@ -288,7 +305,7 @@ LIBRARIES = [
         effect=LOSES_GPU,
     ),
     suggests(
-        "cuda-library-missing pip-cuda-wheels-not-found",
+        [Cause.CUDA_LIBRARY_MISSING, Cause.PIP_CUDA_WHEELS_NOT_FOUND],
         *(f"lib{name}*cannot open shared object" for name in _CUDA_LIBRARIES.split()),
         "not defined in file libcu*with link time reference",
         "could not load library libcudnn",
@@ -300,7 +317,7 @@ LIBRARIES = [
         weight=7,
     ),
     suggests(
-        "cudnn-no-free-memory gpu-memory-taken cudnn-version-mismatch",
+        [Cause.CUDNN_NO_FREE_MEMORY, Cause.GPU_MEMORY_TAKEN, Cause.CUDNN_VERSION_MISMATCH],
         "could not create cudnn handle",
         "failed to create cublas handle",
         "cudnn_status_alloc_failed",
@@ -311,7 +328,7 @@ LIBRARIES = [
         "error: cudnn_status_internal_error",
     ),
     suggests(
-        "cudnn-version-mismatch cudnn-no-free-memory cuda-library-missing",
+        [Cause.CUDNN_VERSION_MISMATCH, Cause.CUDNN_NO_FREE_MEMORY, Cause.CUDA_LIBRARY_MISSING],
         "dnn library initialization failed",
         "dnn library is not found",
         "failed to get convolution algorithm",
@@ -322,50 +339,53 @@ LIBRARIES = [
         weight=2,
     ),
     suggests(
-        "gpu-too-new cudnn-no-free-memory gpu-memory-taken",
+        [Cause.GPU_TOO_NEW, Cause.CUDNN_NO_FREE_MEMORY, Cause.GPU_MEMORY_TAKEN],
         "cublas_status_execution_failed",
     ),
     suggests(
-        "cudnn-no-free-memory gpu-memory-taken gpu-too-new",
+        [Cause.CUDNN_NO_FREE_MEMORY, Cause.GPU_MEMORY_TAKEN, Cause.GPU_TOO_NEW],
         "blas *gem* launch failed",
         "without blas support",
         weight=1,
     ),
-    suggests("gpu-too-old cudnn-version-mismatch gpu-too-new", "cudnn_status_execution_failed"),
+    suggests(
+        [Cause.GPU_TOO_OLD, Cause.CUDNN_VERSION_MISMATCH, Cause.GPU_TOO_NEW],
+        "cudnn_status_execution_failed",
+    ),
 ]
 
 COMPILER = [
-    shows("libdevice-not-found", "libdevice not found", "libdevice is required by"),
-    shows("libdevice-not-found", "can't find libdevice directory", effect=SURVIVABLE),
-    shows("ptxas-buggy", "ptxas * has a bug"),
+    shows(Cause.LIBDEVICE_NOT_FOUND, "libdevice not found", "libdevice is required by"),
+    shows(Cause.LIBDEVICE_NOT_FOUND, "can't find libdevice directory", effect=SURVIVABLE),
+    shows(Cause.PTXAS_BUGGY, "ptxas * has a bug"),
     shows(
-        "ptxas-buggy",
+        Cause.PTXAS_BUGGY,
         "ptxas*is known to miscompile",
         "miscompile certain edge cases around clamping",
         effect=WARNS,
     ),
     # For TensorFlow's own kernels the driver takes over. XLA stops.
     shows(
-        "ptxas-too-old",
+        Cause.PTXAS_TOO_OLD,
         "falling back to the cuda driver for ptx compilation",
         "ptxas does not support cc",
         effect=SURVIVABLE,
     ),
     shows(
-        "ptxas-too-old",
+        Cause.PTXAS_TOO_OLD,
         "requires ptxas version",
         "ptxas too old",
         "ptxas*unsupported .version",
     ),
-    shows("ptxas-too-old", "is not defined for option 'gpu-name'", effect=SURVIVABLE),
+    shows(Cause.PTXAS_TOO_OLD, "is not defined for option 'gpu-name'", effect=SURVIVABLE),
     shows(
-        "ptxas-missing",
+        Cause.PTXAS_MISSING,
         "ptxas returned an error*failed to launch ptxas",
         "error: *failed to launch ptxas",
         "no ptx compilation provider is available",
     ),
     shows(
-        "ptxas-missing",
+        Cause.PTXAS_MISSING,
         "failed to launch ptxas",
         "couldn't invoke ptxas",
         "couldn't get ptxas",
@@ -376,7 +396,7 @@ COMPILER = [
         effect=SURVIVABLE,
     ),
     shows(
-        "xla-compile-failed",
+        Cause.XLA_COMPILE_FAILED,
         "detected unsupported operations when trying to compile graph",
         "autotuner could not find any supported configs",
         "autotuning failed for hlo",
@@ -385,20 +405,20 @@ COMPILER = [
         "xla compilation requires",
     ),
     suggests(
-        "xla-compile-failed gpu-out-of-memory cudnn-version-mismatch",
+        [Cause.XLA_COMPILE_FAILED, Cause.GPU_OUT_OF_MEMORY, Cause.CUDNN_VERSION_MISMATCH],
         "failed to determine best cudnn convolution algorithm",
         weight=3,
     ),
     suggests(
-        "cudnn-no-free-memory gpu-out-of-memory cudnn-version-mismatch",
+        [Cause.CUDNN_NO_FREE_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.CUDNN_VERSION_MISMATCH],
         "no algorithm worked!",
         weight=3,
     ),
     suggests(
-        "ptxas-too-old",
+        [Cause.PTXAS_TOO_OLD],
         "error: *ptxas exited with non-zero error code",
         "error: *nvlink exited with non-zero error code",
         weight=3,
     ),
-    suggests("libdevice-not-found ptxas-missing", "jit compilation failed", weight=2),
+    suggests([Cause.LIBDEVICE_NOT_FOUND, Cause.PTXAS_MISSING], "jit compilation failed", weight=2),
 ]

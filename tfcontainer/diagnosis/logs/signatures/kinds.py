@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from tfcontainer.diagnosis.causes import Cause
+
 TELLING = 4
 """A signature of less weight is a hint, too weak to name a cause by itself."""
 
@@ -27,7 +29,7 @@ class Effect(Enum):
 class Signature:
     """The phrases by which a cause shows in a log, and what that means for the run."""
 
-    causes: tuple[str, ...]
+    causes: tuple[Cause, ...]
     """Likeliest first."""
     phrases: tuple[str, ...]
     effect: Effect
@@ -44,31 +46,31 @@ class Signature:
 
 
 def shows(
-    cause: str, *phrases: str, effect: Effect = Effect.STOPS, weight: float = 10, fix: str = ""
+    cause: Cause, *phrases: str, effect: Effect = Effect.STOPS, weight: float = 10, fix: str = ""
 ) -> Signature:
     """Makes a signature whose phrases prove `cause`."""
     return Signature((cause,), phrases, effect, weight=weight, fix=fix)
 
 
 def suggests(
-    causes: str,
+    causes: list[Cause],
     *phrases: str,
     note: str = "",
     weight: float = 4,
     effect: Effect = Effect.STOPS,
     fix: str = "",
 ) -> Signature:
-    """Makes a signature whose phrases may mean any of `causes`, which spaces separate.
+    """Makes a signature whose phrases may mean any of `causes`, the likeliest first.
 
-    `note` tells the user how to find out which.
+    `note` tells the user how to find out which. It is a template for `Setting.fill`.
     """
-    note = note or "To find out, run `tfcontainer check` in the same kind of job and environment."
-    return Signature(tuple(causes.split()), phrases, effect, note, weight, fix)
+    note = note or "To find out, run `{check}` in the same kind of job and environment."
+    return Signature(tuple(causes), phrases, effect, note, weight, fix)
 
 
 def harmless(why: str, *phrases: str) -> Signature:
     """Makes a signature for a message that only looks alarming."""
-    return Signature(("harmless",), phrases, Effect.NONE, why)
+    return Signature((Cause.HARMLESS,), phrases, Effect.NONE, why)
 
 
 KILLS, LOSES_GPU = Effect.KILLS, Effect.LOSES_GPU

@@ -1,11 +1,14 @@
 """Messages of NCCL, gRPC, TensorFlow's coordination service and HTTP clients."""
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.signatures.kinds import SURVIVABLE, WARNS, shows, suggests
 
 WORKERS = [
-    shows("grpc-proxy", "scheme not supported in proxy uri", "http proxy returned response code"),
     shows(
-        "grpc-port-in-use",
+        Cause.GRPC_PROXY, "scheme not supported in proxy uri", "http proxy returned response code"
+    ),
+    shows(
+        Cause.GRPC_PORT_IN_USE,
         "bind addr=*address already in use",
         "could not start grpc server",
         "no address added out of total",
@@ -13,12 +16,12 @@ WORKERS = [
         "the server socket has failed to listen on any local network address",
     ),
     shows(
-        "nccl-wrong-interface",
+        Cause.NCCL_WRONG_INTERFACE,
         "nccl*no socket interface found",
         "nccl warn net/socket : no interface found",
     ),
     shows(
-        "nccl-network-failure",
+        Cause.NCCL_NETWORK_FAILURE,
         "nccl warn call to ibv_",
         "nccl warn net/ib*got completion",
         "nccl warn net/ib*async fatal event",
@@ -27,21 +30,21 @@ WORKERS = [
         "nccl warn net/ofi*unable to",
         "nccl warn*network * not found",
     ),
-    shows("nccl-slow-transport", "nccl info using network socket", effect=WARNS),
+    shows(Cause.NCCL_SLOW_TRANSPORT, "nccl info using network socket", effect=WARNS),
     suggests(
-        "nccl-wrong-interface worker-unreachable",
+        [Cause.NCCL_WRONG_INTERFACE, Cause.WORKER_UNREACHABLE],
         "nccl warn*connect*",
         note="NCCL_DEBUG=INFO shows the interface in use.",
     ),
     suggests(
-        "nccl-network-failure shm-too-small nccl-wrong-interface",
+        [Cause.NCCL_NETWORK_FAILURE, Cause.SHM_TOO_SMALL, Cause.NCCL_WRONG_INTERFACE],
         "nccl*unhandled system error",
         "ncclsystemerror",
         note="With NCCL_DEBUG=WARN, NCCL names the call that failed.",
         weight=3,
     ),
     shows(
-        "worker-unreachable",
+        Cause.WORKER_UNREACHABLE,
         "unavailableerror*failed to connect to all addresses",
         "unavailableerror*socket closed",
         "unavailableerror*connection reset",
@@ -60,7 +63,7 @@ WORKERS = [
         weight=3,
     ),
     suggests(
-        "worker-unreachable grpc-proxy",
+        [Cause.WORKER_UNREACHABLE, Cause.GRPC_PROXY],
         "failed to connect to all addresses",
         "createsession still waiting for response from worker",
         note="Look in the other workers' output for an earlier error.",
@@ -70,9 +73,9 @@ WORKERS = [
 
 INTERNET = [
     # urllib3 and pip say so before each new try.
-    suggests("no-internet", "retrying (retry(total=", effect=SURVIVABLE, weight=2),
+    suggests([Cause.NO_INTERNET], "retrying (retry(total=", effect=SURVIVABLE, weight=2),
     suggests(
-        "no-internet",
+        [Cause.NO_INTERNET],
         "url fetch failure",
         "[errno 101] network is unreachable",
         "failed: network is unreachable",

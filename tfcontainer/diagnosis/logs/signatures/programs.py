@@ -1,24 +1,25 @@
 """Messages of Python, its packages and the dynamic loader."""
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, shows, suggests
 
 PYTHON = [
     shows(
-        "tensorflow-missing",
+        Cause.TENSORFLOW_MISSING,
         "error: no module named 'tensorflow'",
         "error: no module named tensorflow$",
     ),
-    shows("cpu-no-avx", "instructions, but these aren't available on your machine"),
-    suggests("cpu-no-avx", "killed by sigill"),
+    shows(Cause.CPU_NO_AVX, "instructions, but these aren't available on your machine"),
+    suggests([Cause.CPU_NO_AVX], "killed by sigill"),
     shows(
-        "protobuf-mismatch",
+        Cause.PROTOBUF_MISMATCH,
         "descriptors cannot*be created directly",
         "generated code is out of date",
         fix="Upgrade the package whose _pb2.py file failed, or pip install 'protobuf<3.21'. If "
         "TensorFlow needs a newer protobuf: export PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python",
     ),
     shows(
-        "protobuf-mismatch",
+        Cause.PROTOBUF_MISMATCH,
         "cannot import name * from 'google.protobuf",
         "incompatible protobuf gencode/runtime",
         "mismatched protobuf gencode/runtime",
@@ -26,12 +27,12 @@ PYTHON = [
         "error: no module named *protobuf",
     ),
     shows(
-        "protobuf-mismatch",
+        Cause.PROTOBUF_MISMATCH,
         "'messagefactory' object has no attribute 'getprototype'",
         effect=SURVIVABLE,
     ),
     suggests(
-        "numpy-abi-mismatch",
+        [Cause.NUMPY_ABI_MISMATCH],
         "compiled using numpy 1.x cannot be run",
         "numpy.dtype size changed, may indicate binary incompatibility. expected",
         "numpy.ndarray size changed",
@@ -47,25 +48,25 @@ PYTHON = [
         weight=8,
     ),
     suggests(
-        "pythonpath-leak user-site-leak numpy-abi-mismatch",
+        [Cause.PYTHONPATH_LEAK, Cause.USER_SITE_LEAK, Cause.NUMPY_ABI_MISMATCH],
         "no module named 'numpy*_multiarray_umath'",
         "importing the numpy c-extensions failed",
     ),
     suggests(
-        "pythonpath-leak",
+        [Cause.PYTHONPATH_LEAK],
         "no module named 'encodings'",
         "failed to get the python codec of the filesystem encoding",
         note="Python cannot find its own library, as when PYTHONHOME is another Python's.",
         fix="unset PYTHONHOME PYTHONPATH",
     ),
     shows(
-        "tf-keras-missing",
+        Cause.TF_KERAS_MISSING,
         "do not have the tf_keras package installed",
         "no module named 'tf_keras'",
         "install the backwards-compatible tf-keras",
     ),
     shows(
-        "keras3-mismatch",
+        Cause.KERAS3_MISMATCH,
         "a kerastensor cannot be used as input to a tensorflow function",
         "a kerastensor is symbolic",
         "not supported in keras 3",
@@ -86,7 +87,7 @@ PYTHON = [
         *(f"object has no attribute '{verb}_generator'" for verb in ("fit", "predict", "evaluate")),
     ),
     suggests(
-        "keras3-mismatch program-error",
+        [Cause.KERAS3_MISMATCH, Cause.PROGRAM_ERROR],
         "unrecognized keyword arguments passed to ",
         "valueerror: argument(s) not recognized: {",
         "could not locate function '",
@@ -101,7 +102,7 @@ PYTHON = [
     ),
     # Keras 3, Keras 2 and its early releases; TensorFlow's checkpoints; PyTorch; Flax.
     shows(
-        "weights-mismatch",
+        Cause.WEIGHTS_MISMATCH,
         "expected * variables, but received * variables during loading",
         "a total of * objects could not be loaded",
         "count mismatch when loading weights from file",
@@ -119,7 +120,7 @@ PYTHON = [
         weight=3,
     ),
     shows(
-        "package-version-mismatch",
+        Cause.PACKAGE_VERSION_MISMATCH,
         "jaxlib is version *but this version of jax requires",
         "jaxlib version * is newer than and incompatible with jax",
         "this version of tensorflow probability requires tensorflow",
@@ -132,7 +133,7 @@ PYTHON = [
         "nodedef mentions attr*not in op",
     ),
     shows(
-        "package-version-mismatch",
+        Cause.PACKAGE_VERSION_MISMATCH,
         "tensorflow addons supports using python ops for all tensorflow versions",
         "unable to load libtensorflow_io",
         "caused by: [*undefined symbol",
@@ -140,7 +141,7 @@ PYTHON = [
         effect=SURVIVABLE,
     ),
     suggests(
-        "package-version-mismatch",
+        [Cause.PACKAGE_VERSION_MISMATCH],
         "attributeerror: module 'tensorflow' has no attribute",
         "error: no module named 'tensorflow.contrib",
         "runtimeerror: * not compatible with eager execution",
@@ -151,7 +152,7 @@ PYTHON = [
         "it was written for.",
     ),
     suggests(
-        "package-version-mismatch",
+        [Cause.PACKAGE_VERSION_MISMATCH],
         "importerror: cannot import name * from *-packages",
         "importerror: cannot import name * from 'tensorflow",
         "importerror: cannot import name * from 'keras",
@@ -170,13 +171,13 @@ PYTHON = [
         note="The code or the saved model is for another version, or misspells a name.",
     ),
     suggests(
-        "package-missing package-version-mismatch",
+        [Cause.PACKAGE_MISSING, Cause.PACKAGE_VERSION_MISMATCH],
         "modulenotfounderror: no module named '*.*'",
         note="Only a part of a package is missing, so the code may be for another version of it.",
         weight=2,
     ),
     shows(
-        "package-missing",
+        Cause.PACKAGE_MISSING,
         "modulenotfounderror: no module named",
         "importerror: no module named",
         "bin/python*: no module named",
@@ -185,10 +186,10 @@ PYTHON = [
 
 _OTHER_BUILD = "The library was built against another version of one that it uses."
 LOADER = [
-    shows("nv-glibc-mismatch", "glibc_*not found (required by /.singularity.d/libs"),
-    shows("ld-preload-leak", "glibc_*not found (required by *xalt"),
+    shows(Cause.NV_GLIBC_MISMATCH, "glibc_*not found (required by /.singularity.d/libs"),
+    shows(Cause.LD_PRELOAD_LEAK, "glibc_*not found (required by *xalt"),
     shows(
-        "system-library-too-old",
+        Cause.SYSTEM_LIBRARY_TOO_OLD,
         "version *glibc_*not found",
         "version *glibcxx_*not found",
         "version *cxxabi_*not found",
@@ -196,7 +197,7 @@ LOADER = [
         "not defined in file *with link time reference",
     ),
     suggests(
-        "cuda-wheel-conflict package-version-mismatch",
+        [Cause.CUDA_WHEEL_CONFLICT, Cause.PACKAGE_VERSION_MISMATCH],
         "undefined symbol: nccl",
         "undefined symbol: __nvjitlink",
         "undefined symbol: cublas",
@@ -206,7 +207,7 @@ LOADER = [
     ),
     # What add-ons link against: TensorFlow's own C++ namespaces, mangled, and its library.
     shows(
-        "package-version-mismatch",
+        Cause.PACKAGE_VERSION_MISMATCH,
         "undefined symbol: _z*tensorflow",
         "undefined symbol: _z*3tsl",
         "undefined symbol: _z*4absl",
@@ -217,17 +218,19 @@ LOADER = [
         "tf.sysconfig.get_compile_flags() and get_link_flags(), or pip's --no-cache-dir.",
     ),
     suggests(
-        "package-version-mismatch system-library-too-old", "undefined symbol: ", note=_OTHER_BUILD
+        [Cause.PACKAGE_VERSION_MISMATCH, Cause.SYSTEM_LIBRARY_TOO_OLD],
+        "undefined symbol: ",
+        note=_OTHER_BUILD,
     ),
     # The loader names a path only if it was given that path. A dependency has a bare name.
     suggests(
-        "file-not-found path-not-bound",
+        [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
         "error: /*.so: cannot open shared object",
         "error: ./*.so: cannot open shared object",
         note="If that path exists outside the container, it needs --bind.",
     ),
     shows(
-        "system-library-missing",
+        Cause.SYSTEM_LIBRARY_MISSING,
         "error while loading shared libraries: ",
         *(
             f"{kind}error: *.so*: cannot open shared object"
@@ -235,39 +238,39 @@ LOADER = [
         ),
     ),
     suggests(
-        "system-library-missing cuda-library-missing cpu-no-avx",
+        [Cause.SYSTEM_LIBRARY_MISSING, Cause.CUDA_LIBRARY_MISSING, Cause.CPU_NO_AVX],
         "failed to load the native tensorflow runtime",
         weight=1,
     ),
 ]
 
 GENERAL = [
-    shows("cpu-only-build", "not built with cuda", "built with cuda: false", effect=LOSES_GPU),
-    shows("cpu-only-build", "torch not compiled with cuda enabled"),
+    shows(Cause.CPU_ONLY_BUILD, "not built with cuda", "built with cuda: false", effect=LOSES_GPU),
+    shows(Cause.CPU_ONLY_BUILD, "torch not compiled with cuda enabled"),
     # JAX says the first only where it sees the driver's device files.
     suggests(
-        "cpu-only-build",
+        [Cause.CPU_ONLY_BUILD],
         "but a cuda-enabled jaxlib is not installed",
         note="This is about JAX. It matters only if the program computes with JAX.",
         effect=LOSES_GPU,
         fix="pip install 'jax[cuda12]'",
     ),
     suggests(
-        "cpu-only-build no-gpu-on-node",
+        [Cause.CPU_ONLY_BUILD, Cause.NO_GPU_ON_NODE],
         "no gpu/tpu found, falling back to cpu",
         effect=LOSES_GPU,
         weight=1,
     ),
     # Lightning and PyTorch, when a program insists on a GPU.
     suggests(
-        "no-gpu-on-node no-gpu-requested cpu-only-build",
+        [Cause.NO_GPU_ON_NODE, Cause.NO_GPU_REQUESTED, Cause.CPU_ONLY_BUILD],
         "but your machine only has: []",
         "no supported gpu backend found",
         "attempting to deserialize object on a cuda device",
         weight=1,
     ),
     suggests(
-        "cpu-only-build cuda-library-missing no-gpu-requested",
+        [Cause.CPU_ONLY_BUILD, Cause.CUDA_LIBRARY_MISSING, Cause.NO_GPU_REQUESTED],
         "device mapping: no known devices",
         "num gpus available: 0",
         "num gpus available:  0",
@@ -281,7 +284,7 @@ GENERAL = [
         effect=LOSES_GPU,
     ),
     shows(
-        "thread-limit",
+        Cause.THREAD_LIMIT,
         "pthread_create*failed",
         "can't start new thread",
         "unable to allocate necessary resources for omp thread",
@@ -290,15 +293,15 @@ GENERAL = [
         "what():  resource temporarily unavailable",
         "fork: retry: resource temporarily unavailable",
     ),
-    shows("open-files-limit", "too many open files"),
+    shows(Cause.OPEN_FILES_LIMIT, "too many open files"),
     shows(
-        "slurm-oom-kill",
+        Cause.SLURM_OOM_KILL,
         "allocator (cpu) ran out of memory",
         "_arraymemoryerror",
         "defaultcpuallocator: can't allocate memory",
     ),
     suggests(
-        "slurm-oom-kill",
+        [Cause.SLURM_OOM_KILL],
         "std::bad_alloc",
         "[errno 12] cannot allocate memory",
         "is killed by signal: killed",
@@ -308,15 +311,15 @@ GENERAL = [
         note="A limit on virtual memory (ulimit -v) gives the same message.",
     ),
     # A script goes on after one of these.
-    shows("command-not-found", ": command not found", "sh: *: not found", effect=SURVIVABLE),
+    shows(Cause.COMMAND_NOT_FOUND, ": command not found", "sh: *: not found", effect=SURVIVABLE),
     shows(
-        "permission-denied",
+        Cause.PERMISSION_DENIED,
         "sh: *: permission denied",
         "_script: *: permission denied",
         effect=SURVIVABLE,
     ),
     suggests(
-        "file-not-found path-not-bound",
+        [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
         ": line *: no such file or directory",
         note="If that path exists outside the container, it needs --bind.",
         effect=SURVIVABLE,
