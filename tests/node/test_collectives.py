@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.node.test_explain import explain
 from tests.support import ports
 from tfcontainer.diagnosis.findings import passed
-from tfcontainer.diagnosis.logs.rank import judge
-from tfcontainer.diagnosis.logs.scan import scan
 from tfcontainer.node.collectives import choice, meeting
 from tfcontainer.node.collectives.choice import SOCKETS, choose
 from tfcontainer.node.collectives.meeting import Workers
@@ -67,7 +66,7 @@ def test_if_the_fabric_fails_for_one_all_take_sockets_and_nccls_words_are_quoted
     assert (first.uses_nccl, first.variables) == (True, SOCKETS)
     assert first.report.evidence == ["On worker 2, while adding up, it exited.", REFUSED.failure[1]]
     # The job went on, so `explain` must not take NCCL's words for its end.
-    findings = judge([scan(iter([f"{first.report}\n".encode()]), "")]).findings
+    findings = explain(str(first.report))
     assert (passed(findings), [found.cause for found in findings]) == (
         True,
         ["nccl-slow-transport"],

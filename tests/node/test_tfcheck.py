@@ -10,12 +10,8 @@ import pytest
 import zstandard
 
 from tests.support.commands import ROOT, run
-from tfcontainer.diagnosis import fixes
-from tfcontainer.diagnosis.causes import CAUSES
-from tfcontainer.diagnosis.findings import error
 from tfcontainer.history.explain import explain
 from tfcontainer.image import tfcheck
-from tfcontainer.node.tfcheck.wording import reworded
 
 BARE_PYTHON = os.path.realpath(sys.executable)
 CORPUS = ROOT / "tests/node/corpus"
@@ -67,19 +63,17 @@ def test_a_log_that_cannot_be_read(tool, tmp_path, name, cause):
     assert re.fullmatch(f"error: .*{cause}.*\n  Fix: .*\n", tool("explain", name, status=1).stderr)
 
 
-def test_every_cause_keeps_a_fix_that_needs_no_tfcontainer():
-    found = [*map(error, CAUSES), error("command-not-found", fix=fixes.ADD_PROGRAM)]
-    for finding in found:
-        fix = reworded(finding, "python3 tfcheck.pyz").fix
-        assert fix, finding.cause
-        assert "tfcontainer" not in fix.lower(), finding.cause
+def test_explain_names_the_archive_and_quotes_the_log_as_it_is(tool, archive):
+    log = "$ tfcontainer check: Could not load dynamic library 'libcudnn.so.8'\nEpoch 1/2\n"
+    log += "1/1 [======] - 1s 1s/step\n"
+    first = json.loads(tool("explain", "--json", "-", input=log, status=1).stdout)["findings"][0]
+    assert "$ tfcontainer check: Could not" in first["evidence"][0]
+    assert f"python3 '{archive}' check --python PYTHON" in first["fix"]
 
 
-def test_notes_name_the_archive_and_the_users_text_stays():
-    quoted = "line 3: $ tfcontainer check"
-    fix = "/home/tfcontainer/bin/python -m pip install x."
-    fits = " This fits the node: tfcontainer build --stack 2.14"
-    found = error("gpu-too-old", quoted, "Run `tfcontainer check` there.", fix=fix + fits)
-    found = reworded(found, r"python3 'a\1.pyz'")
-    assert found.evidence == [quoted, r"Run `python3 'a\1.pyz' check` there."]
-    assert found.fix == f"{fix} TensorFlow 2.14 fits the node."
+def test_check_needs_no_tfcontainer_for_its_fix(tool, driver):
+    env = {"LD_LIBRARY_PATH": driver.libcuda.parent, "SLURM_JOB_ID": "7"}
+    env["SLURM_SUBMIT_HOST"] = os.uname().nodename
+    report = json.loads(tool("check", "--json", "--python", BARE_PYTHON, env=env, status=1).stdout)
+    fixes = {found["cause"]: found["fix"] for found in report["findings"]}
+    assert fixes["not-on-allocated-node"].endswith("which starts it on the job's node.")

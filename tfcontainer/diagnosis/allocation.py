@@ -1,7 +1,7 @@
 """Reads the job that this process is in from its scheduler's environment variables.
 
 No other Python module on the node knows their names. To add a scheduler, add it to `Scheduler` and
-the two tables below, and give causes.Entry a field for its fixes.
+the two tables below, and give `causes.Entry` a field for its fixes.
 """
 
 from __future__ import annotations

@@ -3,15 +3,16 @@
 To add a cause, give it an entry in `Cause`, report it from a rule in node/rules or a signature in
 logs/signatures, and run `./inv docs`.
 
-The ids are part of the JSON contract. No fix needs root, or takes a GPU that the job was not given.
+The names give the ids, which are part of the JSON contract, so never rename one.
+No fix needs root, or takes a GPU that the job was not given.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import dataclass, field
+from enum import Enum, EnumMeta, auto
 from functools import partial
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from tfcontainer.diagnosis.allocation import Scheduler
 
@@ -75,12 +76,11 @@ class Role(Enum):
     """It follows from running in another environment than was meant."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     """All that is known of one cause. Each fix is a template for `Setting.fill`."""
 
     kind: Kind
-    id: str
     summary: str
     """What happened. It is the finding's summary, unless the facts allow a more exact one."""
     fix: str
@@ -99,6 +99,7 @@ class Entry:
     role: Role | None = None
     leads_to: Callable[[], set[Cause]] = set
     """Returns its effects. It is a function so that it can name causes from further down."""
+    id: str = field(init=False)
 
 
 _no_gpu = partial(Entry, Kind.NO_GPU, is_checked=True, leads_to=lambda: {Cause.GPU_NEVER_USED})
@@ -125,8 +126,18 @@ _INSTALL_NVCC = (
 )
 
 
-class Cause(str, Enum):
-    """A cause of failure or waste. As text and in JSON, it is its id."""
+class _IdsFromNames(EnumMeta):
+    """Gives each entry its id before the enum makes a member of it."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], body: Any) -> Any:
+        for key, value in body.items():
+            if isinstance(value, Entry):
+                value.id = key.lower().replace("_", "-")
+        return super().__new__(cls, name, bases, body)
+
+
+class Cause(str, Enum, metaclass=_IdsFromNames):
+    """A cause of failure or waste. As text and in JSON it is its id: GPU_IDLE is gpu-idle."""
 
     def __new__(cls, entry: Entry) -> Cause:
         cause = str.__new__(cls, entry.id)
@@ -172,7 +183,6 @@ class Cause(str, Enum):
         return effect in self.entry.leads_to()
 
     NO_GPU_ON_NODE = _no_gpu(
-        "no-gpu-on-node",
         "The machine has no GPU, as on a login node.",
         "Run on a GPU node: tfcontainer submit --gpus 1 IMAGE -- COMMAND. To check the CPU alone, "
         "add --cpu to check.",
@@ -183,7 +193,6 @@ class Cause(str, Enum):
         role=Role.NONE_THERE,
     )
     NO_GPU_REQUESTED = _no_gpu(
-        "no-gpu-requested",
         "The job did not ask for a GPU.",
         "Ask Slurm for one with --gpus=1 or --gres=gpu:1, and choose a partition that has GPUs. "
         "To list those: sinfo -o '%P %G'",
@@ -194,14 +203,12 @@ class Cause(str, Enum):
         role=Role.NONE_THERE,
     )
     NOT_ON_ALLOCATED_NODE = _no_gpu(
-        "not-on-allocated-node",
         "The command ran in salloc's shell, which stays on the login node.",
         "Put srun before the command, which starts it on the job's node: srun tfcontainer run "
         "IMAGE -- COMMAND",
         tfcheck="Put srun before the command, which starts it on the job's node.",
     )
     TOO_FEW_GPUS = _no_gpu(
-        "too-few-gpus",
         "There are fewer GPUs than the program expects.",
         "Ask Slurm for that many GPUs on each node (--gres=gpu:N), or have the program use fewer.",
         pbs="Ask PBS for that many on each node (-l select=1:ngpus=N), or use fewer.",
@@ -211,7 +218,6 @@ class Cause(str, Enum):
         is_checked=False,
     )
     NV_FLAG_MISSING = _no_gpu(
-        "nv-flag-missing",
         "The container was started without the host's NVIDIA driver.",
         "Add --nv to apptainer or singularity (with Docker: --gpus all). tfcontainer run and "
         "submit add it themselves, unless --gpus is 0.",
@@ -222,14 +228,12 @@ class Cause(str, Enum):
         tfcheck="Add --nv to apptainer or singularity (with Docker: --gpus all).",
     )
     NV_LIBS_OFF_PATH = _no_gpu(
-        "nv-libs-off-path",
         "--nv put the NVIDIA driver in the container, but LD_LIBRARY_PATH no longer names its "
         "folder.",
         "Add to LD_LIBRARY_PATH rather than replacing it. In the container, run: export "
         'LD_LIBRARY_PATH="$LD_LIBRARY_PATH:/.singularity.d/libs"',
     )
     VISIBLE_DEVICES_WRONG = _no_gpu(
-        "visible-devices-wrong",
         "CUDA_VISIBLE_DEVICES names no usable GPU.",
         "Leave CUDA_VISIBLE_DEVICES as the scheduler set it: remove what sets it from your "
         "scripts and shell profile.",
@@ -237,12 +241,10 @@ class Cause(str, Enum):
         is_checked=False,
     )
     MIG_ONE_INSTANCE = _no_gpu(
-        "mig-one-instance",
         "The job has several slices of a GPU (MIG instances), and a process can use only one.",
         "Start one task for each slice (srun --gpus-per-task=1), or ask for whole GPUs.",
     )
     CPU_ONLY_BUILD = _no_gpu(
-        "cpu-only-build",
         "This TensorFlow was built without CUDA.",
         "Use a GPU image (tfcontainer build), or pip install 'tensorflow[and-cuda]' in place of "
         "tensorflow-cpu.",
@@ -250,7 +252,6 @@ class Cause(str, Enum):
         installs_packages=True,
     )
     CUDA_LIBRARY_MISSING = _no_gpu(
-        "cuda-library-missing",
         "A CUDA library that TensorFlow needs does not load.",
         "On the GPU node, run '{check} --python PYTHON', where PYTHON is your job's Python: it "
         "names the library and prints the command that fixes it. Or use an image: tfcontainer "
@@ -260,13 +261,11 @@ class Cause(str, Enum):
         role=Role.WRONG_ENVIRONMENT,
     )
     PIP_CUDA_WHEELS_NOT_FOUND = _no_gpu(
-        "pip-cuda-wheels-not-found",
         "NVIDIA's CUDA packages from pip are installed, but TensorFlow does not look in them.",
         "Add their site-packages/nvidia/*/lib folders to LD_LIBRARY_PATH. '{check} --python "
         "PYTHON' prints the command to type.",
     )
     NVML_MISSING = _no_gpu(
-        "nvml-missing",
         "NVML, the driver's management library, does not start, so TensorFlow 2.21 and later list "
         "no GPU.",
         "Start the container with --nv, which adds libnvidia-ml.so.1 (with Docker: -e "
@@ -276,27 +275,21 @@ class Cause(str, Enum):
         "NVIDIA_DRIVER_CAPABILITIES=compute,utility --gpus all IMAGE",
     )
     CUDA_AFTER_FORK = _no_gpu(
-        "cuda-after-fork",
         "A forked child process used the GPU after its parent had, which CUDA does not allow.",
         "Call multiprocessing.set_start_method('spawn') before starting workers.",
         is_checked=False,
     )
 
-    DRIVER_NOT_LOADED = _no_driver(
-        "driver-not-loaded", "The node has a GPU, but no driver is loaded.", USE_ANOTHER_NODE
-    )
+    DRIVER_NOT_LOADED = _no_driver("The node has a GPU, but no driver is loaded.", USE_ANOTHER_NODE)
     DRIVER_TOO_OLD = _no_driver(
-        "driver-too-old",
         "The node's NVIDIA driver is too old for the CUDA version that TensorFlow needs.",
         "Use a node with a newer driver, or a TensorFlow built for an older CUDA.",
     )
     DRIVER_KERNEL_MISMATCH = _no_driver(
-        "driver-kernel-mismatch",
         "The NVIDIA driver's library and its kernel module have different versions.",
         USE_ANOTHER_NODE,
     )
     STUB_LIBCUDA = _no_driver(
-        "stub-libcuda",
         "The libcuda.so.1 that loads is a placeholder for compiling (a stub), not the NVIDIA "
         "driver.",
         "Take the folder that ends in /stubs out of LD_LIBRARY_PATH. In a container, run with "
@@ -304,22 +297,17 @@ class Cause(str, Enum):
         docker="Take the stubs folder out of LD_LIBRARY_PATH, and run with --gpus all.",
     )
     COMPAT_LIBCUDA_UNUSABLE = _no_driver(
-        "compat-libcuda-unusable",
         "A forward-compatibility libcuda.so.1 hides the driver's, and does not work here.",
         "Take the folder that ends in /compat out of LD_LIBRARY_PATH.",
     )
     NVIDIA_UVM_NOT_LOADED = _no_driver(
-        "nvidia-uvm-not-loaded",
         "The node has not loaded nvidia_uvm, a part of the NVIDIA driver that CUDA needs.",
         "On the node, before starting a container, run: nvidia-modprobe -u -c=0",
     )
     FABRIC_MANAGER_DOWN = _no_driver(
-        "fabric-manager-down",
-        "NVIDIA's Fabric Manager, which connects the node's GPUs, is not ready.",
-        USE_ANOTHER_NODE,
+        "NVIDIA's Fabric Manager, which connects the node's GPUs, is not ready.", USE_ANOTHER_NODE
     )
     NV_GLIBC_MISMATCH = _no_driver(
-        "nv-glibc-mismatch",
         "A library that --nv added from the host needs a newer C library (glibc) than the image "
         "has.",
         "Use an image that is based on a newer Linux. If the library is for graphics (libGL), use "
@@ -328,25 +316,21 @@ class Cause(str, Enum):
     )
 
     GPU_EXCLUSIVE_BUSY = _gpu_fails(
-        "gpu-exclusive-busy",
         "The GPU takes one process at a time (exclusive mode), and another process has it.",
         "Run only one process on each GPU. If nvidia-smi shows one that is not yours, tell your "
         "cluster's support.",
     )
     GPU_NOT_GRANTED = _gpu_fails(
-        "gpu-not-granted",
         "The job sees a GPU that Slurm did not give it, and which may be another job's.",
         "Ask Slurm for one: --gpus=1 or --gres=gpu:1. If your site gives GPUs by partition alone, "
         "ignore this.",
     )
     GPU_TOO_OLD = _gpu_fails(
-        "gpu-too-old",
         "The GPU is too old for this TensorFlow or its CUDA libraries.",
         "Ask for a newer type of GPU, or use an older TensorFlow.",
         is_checked=True,
     )
     GPU_TOO_NEW = _gpu_fails(
-        "gpu-too-new",
         "The GPU is newer than those that this TensorFlow was built for.",
         "Ask for an older type of GPU, or use a TensorFlow that is built for this one. "
         "'tfcontainer stacks --gpu NAME' says which are.",
@@ -356,23 +340,18 @@ class Cause(str, Enum):
         is_checked=True,
     )
     GPU_ARCH_NOT_BUILT = _gpu_fails(
-        "gpu-arch-not-built",
         "This TensorFlow was not built for this type of GPU.",
         "Use a TensorFlow that is built for the GPU's compute capability, such as an official "
         "release from pip.",
         is_checked=True,
     )
     GPU_FEATURE_MISSING = _gpu_fails(
-        "gpu-feature-missing",
         "The GPU lacks a feature that this TensorFlow needs, such as virtual memory management.",
         "Ask for a whole GPU rather than a virtual one, or use TensorFlow 2.21 or earlier.",
     )
-    GPU_HARDWARE_FAULT = _gpu_fails("gpu-hardware-fault", "The GPU is faulty.", USE_ANOTHER_NODE)
-    GPU_WRONG_RESULT = _gpu_fails(
-        "gpu-wrong-result", "The GPU computes wrong results.", USE_ANOTHER_NODE
-    )
+    GPU_HARDWARE_FAULT = _gpu_fails("The GPU is faulty.", USE_ANOTHER_NODE)
+    GPU_WRONG_RESULT = _gpu_fails("The GPU computes wrong results.", USE_ANOTHER_NODE)
     CUDNN_VERSION_MISMATCH = _gpu_fails(
-        "cudnn-version-mismatch",
         "The cuDNN that loads is not the one TensorFlow was built for.",
         "Unload any cuDNN module ('module list' shows them). Then pip install nvidia-cudnn-cu12 "
         "(cu11 for CUDA 11), at the version that TensorFlow was built with.",
@@ -380,54 +359,45 @@ class Cause(str, Enum):
         is_checked=True,
     )
     XLA_COMPILE_FAILED = _gpu_fails(
-        "xla-compile-failed",
         "XLA, TensorFlow's compiler, cannot compile one of the model's operations.",
         "Turn XLA off: model.compile(jit_compile=False). If the message says that there is no "
         "algorithm for a convolution, a newer cuDNN may have one.",
     )
     LIBDEVICE_NOT_FOUND = _gpu_fails(
-        "libdevice-not-found",
         "XLA, TensorFlow's compiler, cannot find CUDA's file libdevice.10.bc.",
         _INSTALL_NVCC,
         is_checked=True,
     )
     PTXAS_MISSING = _gpu_fails(
-        "ptxas-missing",
         "XLA, TensorFlow's compiler, needs CUDA's program ptxas, and finds none that runs.",
         _INSTALL_NVCC,
         is_checked=True,
     )
     PTXAS_TOO_OLD = _gpu_fails(
-        "ptxas-too-old",
         "CUDA's program ptxas, which TensorFlow compiles with, does not fit the GPU or driver.",
         _INSTALL_NVCC,
         is_checked=True,
     )
     PTXAS_BUGGY = _gpu_fails(
-        "ptxas-buggy",
         "CUDA's program ptxas, which TensorFlow compiles with, has a known bug that can give "
         "wrong results.",
         _INSTALL_NVCC,
     )
 
     GPU_MEMORY_TAKEN = _runs_out(
-        "gpu-memory-taken",
         "Other processes are using the GPU's memory.",
         "Run nvidia-smi on the node to list them. End any that are yours, such as an earlier run "
         "or a notebook, or ask for another GPU.",
     )
     CUDNN_NO_FREE_MEMORY = _runs_out(
-        "cudnn-no-free-memory",
         "TensorFlow reserved all of the GPU's memory, so cuDNN or cuBLAS could not start.",
         "Have TensorFlow take memory only as it needs it: export TF_FORCE_GPU_ALLOW_GROWTH=true",
     )
     GPU_OUT_OF_MEMORY = _runs_out(
-        "gpu-out-of-memory",
         "The model and batch do not fit in the GPU's memory.",
         "Lower the batch size, use mixed precision, or ask for a GPU with more memory.",
     )
     SLURM_OOM_KILL = _runs_out(
-        "slurm-oom-kill",
         "The job used more main memory than it asked for.",
         "Ask for more with --mem, or shrink shuffle and prefetch buffers.",
         pbs="Raise mem in -l select (Torque: -l mem and vmem), or shrink shuffle and prefetch "
@@ -439,7 +409,6 @@ class Cause(str, Enum):
         leads_to=lambda: {*SYMPTOMS, Cause.SLURM_TIME_LIMIT, Cause.PROGRAM_ERROR, Cause.UNKNOWN},
     )
     SLURM_TIME_LIMIT = _runs_out(
-        "slurm-time-limit",
         "The job reached its time limit.",
         "Ask for more with --time, and save checkpoints to resume from.",
         pbs="Raise -l walltime, and save checkpoints to resume from.",
@@ -448,26 +417,22 @@ class Cause(str, Enum):
         role=Role.KILL,
     )
     THREAD_LIMIT = _runs_out(
-        "thread-limit",
         "TensorFlow starts more threads than this machine allows you.",
         "Have it start fewer: export TF_NUM_INTEROP_THREADS=2 TF_NUM_INTRAOP_THREADS=4 "
         "OMP_NUM_THREADS=4",
     )
     OPEN_FILES_LIMIT = _runs_out(
-        "open-files-limit",
         "The program has too many files open.",
         'Raise the limit before the command: ulimit -n "$(ulimit -Hn)". If the count keeps '
         "growing, close files after use.",
     )
     SHM_TOO_SMALL = _runs_out(
-        "shm-too-small",
         "/dev/shm, the memory that processes share, is too small.",
         "Have the GPUs exchange data without it: export NCCL_SHM_DISABLE=1 (with Docker: "
         "--shm-size=1g)",
         docker="Make it larger: docker run --shm-size=1g",
     )
     DISK_QUOTA = _runs_out(
-        "disk-quota",
         "A disk is full, or you have reached your quota on it.",
         "Free some space, or set TMPDIR, APPTAINER_TMPDIR, APPTAINER_CACHEDIR and "
         "TFCONTAINER_CACHE to folders on a larger disk, such as your scratch space.",
@@ -478,13 +443,11 @@ class Cause(str, Enum):
     )
 
     TENSORFLOW_MISSING = _packages(
-        "tensorflow-missing",
         "This Python has no TensorFlow.",
         "Use the Python that has it: activate its environment, or name it with --python.",
         role=Role.WRONG_ENVIRONMENT,
     )
     PACKAGE_MISSING = _packages(
-        "package-missing",
         "The program imports a package that this Python does not have.",
         "Add it to the file that lists your packages, and run tfcontainer build again (the first "
         "time, with --project .). Outside an image, pip install it. If it is your own code, check "
@@ -494,7 +457,6 @@ class Cause(str, Enum):
         role=Role.WRONG_ENVIRONMENT,
     )
     CPU_NO_AVX = _packages(
-        "cpu-no-avx",
         "The CPU is too old: it lacks the AVX instructions, which TensorFlow needs.",
         "Ask for newer nodes with sbatch --constraint=FEATURE. To list the features: sinfo -o '%N "
         "%f'",
@@ -504,24 +466,20 @@ class Cause(str, Enum):
         is_checked=True,
     )
     USER_SITE_LEAK = _packages(
-        "user-site-leak",
         "Python loads packages from ~/.local in place of the environment's own.",
         "Have Python ignore ~/.local: export PYTHONNOUSERSITE=1",
         leads_to=lambda: {Cause.PACKAGE_MISSING, Cause.PACKAGE_VERSION_MISMATCH},
     )
     PYTHONPATH_LEAK = _packages(
-        "pythonpath-leak",
         "Python loads packages from PYTHONPATH in place of the environment's own.",
         "Leave out any --env PYTHONPATH. Before the command, run: unset PYTHONPATH",
     )
     LD_PRELOAD_LEAK = _packages(
-        "ld-preload-leak",
         "LD_PRELOAD loads a library of the host's into the container's programs.",
         "Before starting the container, run: unset LD_PRELOAD APPTAINERENV_LD_PRELOAD "
         "SINGULARITYENV_LD_PRELOAD",
     )
     NUMPY_ABI_MISMATCH = _packages(
-        "numpy-abi-mismatch",
         "This version of NumPy does not work with this TensorFlow.",
         "Run 'pip check', and install the NumPy that it asks for. Before TensorFlow 2.18: pip "
         "install 'numpy<2'",
@@ -529,14 +487,12 @@ class Cause(str, Enum):
         role=Role.WRONG_ENVIRONMENT,
     )
     PROTOBUF_MISMATCH = _packages(
-        "protobuf-mismatch",
         "This version of protobuf does not work with this TensorFlow.",
         "Run 'pip check', and install the protobuf that it asks for. Before TensorFlow 2.12: pip "
         "install 'protobuf<3.21'",
         installs_packages=True,
     )
     PACKAGE_VERSION_MISMATCH = _packages(
-        "package-version-mismatch",
         "Two packages' versions do not work together, as with an add-on for another TensorFlow.",
         "Install versions that were released for each other, in one pip install command so that "
         "pip can match them. 'pip check' lists declared conflicts.",
@@ -544,20 +500,17 @@ class Cause(str, Enum):
         role=Role.WRONG_ENVIRONMENT,
     )
     CUDA_WHEEL_CONFLICT = _packages(
-        "cuda-wheel-conflict",
         "NVIDIA's pip packages for two CUDA versions have overwritten each other's files.",
         "Uninstall both sets of nvidia-* packages ('pip list' shows them) and install one again, "
         "or keep TensorFlow and PyTorch in separate environments.",
     )
     SYSTEM_LIBRARY_MISSING = _packages(
-        "system-library-missing",
         "A system library that a package needs, such as libGL, is not installed.",
         "Add its conda-forge package (libgl for libGL) to the image or environment, or load its "
         "module. For OpenCV, use opencv-python-headless in place of opencv-python.",
         role=Role.WRONG_ENVIRONMENT,
     )
     SYSTEM_LIBRARY_TOO_OLD = _packages(
-        "system-library-too-old",
         "A system library, such as glibc or libstdc++, is older than a package needs.",
         "Use an image, which brings its own: tfcontainer build. For libstdc++ alone, install "
         "conda-forge's libstdcxx and put $CONDA_PREFIX/lib first on LD_LIBRARY_PATH.",
@@ -565,7 +518,6 @@ class Cause(str, Enum):
         "conda-forge's libstdcxx and put $CONDA_PREFIX/lib first on LD_LIBRARY_PATH.",
     )
     KERAS3_MISMATCH = _packages(
-        "keras3-mismatch",
         "Code for Keras 2 is running on Keras 3, the default from TensorFlow 2.16.",
         "pip install the tf-keras of your TensorFlow's version, export TF_USE_LEGACY_KERAS=1, and "
         "use tf.keras rather than 'import keras'.",
@@ -574,7 +526,6 @@ class Cause(str, Enum):
         installs_packages=True,
     )
     TF_KERAS_MISSING = _packages(
-        "tf-keras-missing",
         "Keras 2 was asked for, but tf_keras is not installed.",
         "pip install the tf-keras of your TensorFlow's version (another would replace "
         "TensorFlow), or unset TF_USE_LEGACY_KERAS.",
@@ -583,26 +534,22 @@ class Cause(str, Enum):
     )
 
     FILE_NOT_FOUND = _files(
-        "file-not-found",
         "A file's name is misspelt, or the file is not there.",
         "Check the name. A relative path starts from the folder where you submitted the job.",
     )
     PATH_NOT_BOUND = _files(
-        "path-not-bound",
         "A file or folder of the host is not visible in the container.",
         "Bind it into the container: --bind /that/path",
         docker="Mount it: docker run -v /that/path:/that/path",
         enroot="Mount it: srun --container-mounts=/that/path:/that/path",
     )
     TMPDIR_NOT_BOUND = _files(
-        "tmpdir-not-bound",
         "The folder for temporary files is missing or cannot be written to.",
         'Bind it into the container (--bind "$TMPDIR"), or use /tmp: unset TMPDIR TMP TEMP',
         docker="Mount it with -v, or leave TMPDIR, TMP and TEMP unset.",
         enroot="Mount it with --container-mounts, or unset TMPDIR, TMP and TEMP.",
     )
     IMAGE_READ_ONLY = _files(
-        "image-read-only",
         "The program writes into the image, which is read-only.",
         "To add packages: tfcontainer build --requirements requirements.txt. Write other files to "
         "a folder of the host, such as one given to --bind. For files that need not be kept, give "
@@ -613,127 +560,105 @@ class Cause(str, Enum):
         "Write other files to a bound folder, or use the runtime's --writable-tmpfs.",
     )
     PERMISSION_DENIED = _files(
-        "permission-denied",
         "The program does not have permission to read or write a file.",
         "Use a folder of your own, or ask its owner for access. 'namei -l PATH' shows which part "
         "of the path refuses you.",
     )
     FILE_SYSTEM_ERROR = _files(
-        "file-system-error",
         "The file system failed, with a stale handle or an I/O error.",
         "Submit the job again, and do not replace files that a running job has open. If it "
         "happens again, give your cluster's support the path and the time.",
     )
     FILE_DAMAGED = _files(
-        "file-damaged",
         "A file is cut short or damaged, or is not in the format that the program reads.",
         "Compare its size with the original's, and copy or download it again. If a killed job was "
         "writing it, use the previous checkpoint. Name a TensorFlow checkpoint by its prefix, "
         "without .index or .data.",
     )
     WEIGHTS_MISMATCH = _files(
-        "weights-mismatch",
         "The saved weights do not fit the model.",
         "Build the model with the code, settings and Keras version that saved them. To train a "
         "changed model from the start, give it an empty checkpoint folder.",
     )
     HDF5_FILE_LOCKING = _files(
-        "hdf5-file-locking",
         "HDF5 tries to lock its files (such as .h5), and this file system does not allow that.",
         "Turn the locking off: export HDF5_USE_FILE_LOCKING=FALSE",
     )
     NO_INTERNET = _files(
-        "no-internet",
         "The node cannot reach the internet.",
         "Download the data and weights on the login node first, and have the job read those files.",
     )
 
     WRONG_PARTITION = _no_start(
-        "wrong-partition",
         "No node of the partition has what the job asks for.",
         "Compare the request with each partition's GPUs, cores, memory and time limit: sinfo -o "
         "'%P %G %c %m %l'",
     )
     JOB_REFUSED = _no_start(
-        "job-refused",
         "Slurm did not accept the job.",
         "Correct what Slurm's message names. If Slurm did not answer, submit the job again. To "
         "list your accounts and their limits: sacctmgr show associations user=$USER",
     )
     JOB_PENDING = _no_start(
-        "job-pending",
-        "The job has not started.",
-        "Wait. For Slurm's estimate: squeue --start --jobs JOBID",
+        "The job has not started.", "Wait. For Slurm's estimate: squeue --start --jobs JOBID"
     )
     JOB_NEVER_STARTS = _no_start(
-        "job-never-starts",
         "The job is queued, but waiting will not start it.",
         "Cancel it (scancel JOBID), correct what Slurm gives as the reason, and submit it again.",
     )
     LOG_NOT_WRITABLE = _no_start(
-        "log-not-writable",
         "Slurm could not open the job's log.",
         "Give --output and --error a folder that exists on the node, and that you may write to.",
     )
     CRLF_SCRIPT = _no_start(
-        "crlf-script",
         "The script has Windows line endings, which Linux cannot run.",
         "Convert them: sed -i 's/\\r$//' SCRIPT",
         leads_to=lambda: {*WRONG_ENVIRONMENT, Cause.FILE_NOT_FOUND, Cause.MODULE_NOT_FOUND},
     )
     SITE_SETUP_FAILED = _no_start(
-        "site-setup-failed",
         "A command of the site profile's setup or bind-command failed.",
         "Correct it in the profile (--site, $TFCONTAINER_SITE or site.toml). 'module spider NAME' "
         "lists a module's versions.",
-        tfcheck="'module spider NAME' lists a module's versions.",
+        tfcheck="Correct it in the site profile. 'module spider NAME' lists a module's versions.",
     )
     VARIABLE_NOT_SET = _no_start(
-        "variable-not-set",
         "A variable that --env passes on is not set in the job.",
         "Export it before sbatch. If sbatch has an --export, name it there too.",
     )
     MODULE_NOT_FOUND = _no_start(
-        "module-not-found",
         "A module that the job loads does not exist on the node.",
         "Find its name with 'module spider NAME' or 'module avail'.",
         leads_to=lambda: WRONG_ENVIRONMENT,
     )
     MODULE_LOAD_FAILED = _no_start(
-        "module-load-failed",
         "A module exists but cannot load, or the module command itself does not work.",
         "'module spider NAME' says what to load first, and 'module purge' clears conflicts. If "
         "there is no module command, start the script with #!/bin/bash -l.",
         leads_to=lambda: WRONG_ENVIRONMENT,
     )
     CONDA_NOT_INITIALISED = _no_start(
-        "conda-not-initialised",
         "The job's shell has not set conda up, so no environment was activated.",
         "Before 'conda activate', add: source CONDA/etc/profile.d/conda.sh, where CONDA is what "
         "'conda info --base' prints. For micromamba: eval \"$(micromamba shell hook -s bash)\"",
         leads_to=lambda: WRONG_ENVIRONMENT,
     )
     ENVIRONMENT_NOT_FOUND = _no_start(
-        "environment-not-found",
         "The environment that the script activates does not exist on the node.",
         "Activate it by its absolute path, on a file system that the nodes have. 'conda env list' "
         "shows conda's.",
         leads_to=lambda: WRONG_ENVIRONMENT,
     )
     RUNTIME_MISSING = _no_start(
-        "runtime-missing",
         "The node has neither Apptainer nor Singularity on PATH.",
         "Find its module ('module avail apptainer singularity'). Load that before you submit, or "
         "in the site profile's setup.",
         role=Role.WRONG_ENVIRONMENT,
     )
     CHECK_CANNOT_RUN = _no_start(
-        "check-cannot-run",
         "The image has no Python 3.7 or later, which check needs.",
         "Pass --check off, and have your program make sure that it has a GPU.",
     )
     COMMAND_NOT_FOUND = _no_start(
-        "command-not-found",
         "A command was not found.",
         "Check its spelling. Start a script with its interpreter, and put no quotes around the "
         "whole command: -- python train.py. The host's programs are not in the image: add their "
@@ -743,7 +668,6 @@ class Cause(str, Enum):
         role=Role.WRONG_ENVIRONMENT,
     )
     CONTAINER_START_FAILED = _no_start(
-        "container-start-failed",
         "The container runtime stopped before it ran the command.",
         "Correct what the quoted line names. To see more, start the image by hand on that node: "
         "apptainer --debug exec IMAGE true",
@@ -752,39 +676,33 @@ class Cause(str, Enum):
         "ENROOT_DATA_PATH, at folders of yours.",
     )
     BIND_SOURCE_MISSING = _no_start(
-        "bind-source-missing",
         "A path given to --bind does not exist on the node.",
         "Give --bind an absolute path that exists on the compute node.",
         docker="Give docker run -v or --mount a path that exists on the host.",
         enroot="Give --container-mounts a path that exists on the compute node.",
     )
     SQUASHFS_COMPRESSION = _no_start(
-        "squashfs-compression",
         "This Apptainer or Singularity cannot read the image's compression.",
         "Build the image again with gzip, which is tfcontainer's default.",
         tfcheck="Use a newer runtime, or build the image again with gzip.",
     )
     SIF_TRUNCATED = _no_start(
-        "sif-truncated",
         "The image file is incomplete.",
         "Check that your disk quota has room for the image, and copy or build it again. "
         "'tfcontainer inspect IMAGE' says whether it is whole.",
         tfcheck="Check that your disk quota has room for the image, and copy or build it again.",
     )
     IMAGE_WRONG_ARCH = _no_start(
-        "image-wrong-arch",
         "The image is for another type of CPU.",
         "Use an image built for the node's type of CPU, which 'uname -m' prints there.",
     )
     USERNS_DISABLED = _no_start(
-        "userns-disabled",
         "This machine does not let you make user namespaces, which this way of running or "
         "building needs.",
         "To run, use the site's own Apptainer or Singularity (often a module). To build, use a "
         "machine where 'unshare -Ur true' works.",
     )
     SIF_NOT_MOUNTABLE = _no_start(
-        "sif-not-mountable",
         "This machine does not let you mount an image file (.sif).",
         "Use the site's own Apptainer or Singularity, or a folder image: give tfcontainer build "
         "or pull --format sandbox.",
@@ -793,83 +711,70 @@ class Cause(str, Enum):
     )
 
     TASK_FAILED = _workers(
-        "task-failed",
         "One task failed, which ended the others.",
         "Look for the error in that task's last lines. In the log, they start with its rank (its "
         "number).",
         role=Role.SYMPTOM,
     )
     NCCL_WRONG_INTERFACE = _workers(
-        "nccl-wrong-interface",
         "NCCL, which connects the GPUs, uses a network interface that does not reach the other "
         "nodes.",
         "Name one that does, as in: export NCCL_SOCKET_IFNAME=ib0. To list a node's interfaces: "
         "ls /sys/class/net",
     )
     NCCL_NETWORK_FAILURE = _workers(
-        "nccl-network-failure",
         "NCCL, which connects the GPUs, cannot use the network between them.",
         "For InfiniBand, lift the limit on locked memory (ulimit -l unlimited, if the site allows "
         "it). To go on more slowly over TCP: export NCCL_IB_DISABLE=1",
     )
     NCCL_SLOW_TRANSPORT = _workers(
-        "nccl-slow-transport",
         "NCCL uses plain sockets (TCP) to connect the GPUs, which is slow between nodes.",
         "On one node, ignore this. Otherwise unset NCCL_IB_DISABLE, and install libibverbs (the "
         "conda package rdma-core) or your site's NCCL plugin.",
     )
     NCCL_PLUGIN_UNUSABLE = _workers(
-        "nccl-plugin-unusable",
         "NCCL's network plugin does not load.",
         "Put the plugin, and the libraries that it needs, on LD_LIBRARY_PATH; or unset "
         "NCCL_NET_PLUGIN. In a container, they load only if the image's C library (glibc) is new "
         "enough for them.",
     )
     MEMLOCK_TOO_LOW = _workers(
-        "memlock-too-low",
         "The limit on locked memory is too low for InfiniBand or RoCE.",
         "Put ulimit -l unlimited in the job's script. If that is refused, ask support to raise "
         "the limit for jobs. Docker needs --ulimit memlock=-1.",
     )
     WORKER_UNREACHABLE = _workers(
-        "worker-unreachable",
         "The workers could not connect to each other, or one of them stopped.",
         "Look for an earlier error in the other workers' output. If there is none, check that "
         "every address in TF_CONFIG is reachable and has a worker.",
         role=Role.SYMPTOM,
     )
     GRPC_PROXY = _workers(
-        "grpc-proxy",
         "The workers try to reach each other through a web proxy.",
         "Before the command, run: unset http_proxy https_proxy grpc_proxy",
     )
     GRPC_PORT_IN_USE = _workers(
-        "grpc-port-in-use",
         "A worker's port is already in use.",
         "In TF_CONFIG, give each task a port of its own, derived from the job's id.",
     )
 
     GPU_NEVER_USED = _waste(
-        "gpu-never-used",
         "The job had a GPU, but its program did not use it.",
         "Remove what hides the GPU or keeps the work on the CPU, such as setting "
         "CUDA_VISIBLE_DEVICES or tf.device('/CPU:0'). If the program needs no GPU, ask for none.",
     )
     GPU_IDLE = _waste(
-        "gpu-idle",
         "The job's GPU has done no work for a long time.",
         "If the program hangs or computes on the CPU, cancel the job. Move long work that needs "
         "no GPU into a job of its own, or allow more time for it with --idle-limit MINUTES.",
         role=Role.WASTE,
     )
     GPUS_UNUSED = _waste(
-        "gpus-unused",
         "The program used some of its GPUs, and not the others.",
         "Build the model under tf.distribute.MirroredStrategy().scope(), or ask for fewer GPUs.",
         role=Role.WASTE,
     )
     GPU_UNDERUSED = _waste(
-        "gpu-underused",
         "The GPU spent most of its time waiting, usually for input.",
         "Read input in parallel and prefetch it (tf.data.AUTOTUNE), ask for more cores, or use a "
         "larger batch.",
@@ -877,20 +782,17 @@ class Cause(str, Enum):
     )
 
     CUPTI_MISSING = _profiler(
-        "cupti-missing",
         "CUPTI, a CUDA library that only the profiler needs, does not load.",
         "pip install nvidia-cuda-cupti-cu12 (cu11 for CUDA 11), and add its lib folder to "
         "LD_LIBRARY_PATH.",
         installs_packages=True,
     )
     CUPTI_NO_PERMISSION = _profiler(
-        "cupti-no-permission",
         "The driver lets only administrators use the GPU's performance counters.",
         "If profiling fails, turn it off (profile_batch=0), or ask support to allow it.",
     )
 
     JOB_CANCELLED = _other(
-        "job-cancelled",
         "The job was cancelled.",
         "If you did not mean to cancel it, submit it again. 'sacct -X -j JOBID -o state%30' names "
         "the user who cancelled it.",
@@ -902,39 +804,33 @@ class Cause(str, Enum):
         role=Role.KILL,
     )
     JOB_INTERRUPTED = _other(
-        "job-interrupted",
         "The job was stopped to make room for another (preempted), or its node failed.",
         "Submit it again, and save checkpoints to resume from.",
         role=Role.KILL,
         leads_to=lambda: SYMPTOMS,
     )
     PROGRAM_ERROR = _other(
-        "program-error",
         "Your program raised an exception.",
         "Correct the program, or its input, at the line quoted.",
     )
     PROGRAM_EXITED = _other(
-        "program-exited",
         "The program ended with an exit status other than 0, and its output does not show why.",
         "Read the end of its output, and look up what that status means for this program.",
     )
     PROGRAM_CRASHED = _other(
-        "program-crashed",
         "The program crashed, with a signal such as SIGSEGV or SIGABRT.",
         "Run it with python -X faulthandler, which prints the line at which it crashes. Compiled "
         "packages that were built for other versions are a common reason.",
         role=Role.SYMPTOM,
     )
     PROGRAM_HUNG = _other(
-        "program-hung",
         "The program stopped making progress, and used no CPU time.",
         "To see where it waits, call faulthandler.dump_traceback_later(600) at the program's "
         "start. Also look in the log for a worker or data loader that died earlier.",
         role=Role.SYMPTOM,
     )
-    HARMLESS = _other("harmless", "A message that looks alarming, but is not.", "None is needed.")
+    HARMLESS = _other("A message that looks alarming, but is not.", "None is needed.")
     UNKNOWN = _other(
-        "unknown",
         "Something failed, and no known cause fits.",
         "Start from the quoted line. If it does not come from your own program, send this whole "
         "report and the job's script to your cluster's support.",

@@ -13,6 +13,8 @@ if TYPE_CHECKING:  # Python 3.7 has no Literal
     from typing import Literal
 
     Severity = Literal["error", "warning", "info"]
+else:
+    Severity = str
 
 T = TypeVar("T")
 

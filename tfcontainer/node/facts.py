@@ -225,6 +225,10 @@ class Surroundings:
     """Where the driver keeps what it compiles."""
     compile_cache_is_writable: bool = True
 
+    @property
+    def has_several_nodes(self) -> bool:
+        return len({worker.rpartition(":")[0] for worker in self.workers}) > 1
+
 
 @dataclass
 class Port:
@@ -311,8 +315,7 @@ class Facts:
         job = self.host.allocation
         if job and job.nodes > 1:
             return True
-        workers = self.surroundings.workers if self.surroundings else []
-        return len({worker.rpartition(":")[0] for worker in workers}) > 1
+        return bool(self.surroundings and self.surroundings.has_several_nodes)
 
     @property
     def gpus(self) -> list[Gpu]:

@@ -73,9 +73,8 @@ def problem(toolkit: Toolkit, build: Build, driver: Driver | None) -> Problem | 
         summary = f"{name} can miscompile for Hopper and later GPUs."
         return Problem(Cause.PTXAS_BUGGY, summary, Effect.WRONG_RESULTS)
     if version < _FIRST_SOUND and cuda >= (11,) and compiled_for:
-        return Problem(
-            Cause.PTXAS_BUGGY, f"{name} can miscompile XLA's code.", Effect.WRONG_RESULTS
-        )
+        summary = f"{name} can miscompile XLA's code."
+        return Problem(Cause.PTXAS_BUGGY, summary, Effect.WRONG_RESULTS)
     if unsupported:
         # CUDA 13's is too new for a V100, though XLA calls it too old.
         oldest = min(unsupported)

@@ -67,10 +67,8 @@ def _fabric_rows(facts: Facts) -> Iterator[tuple[str, str]]:
     for port in fabric.ports:
         state = f"{port.kind} {port.rate}".strip() if port.is_active else f"{port.kind} down"
         ports_by_state.setdefault(state, []).append(str(port))
-    yield (
-        "Fabric",
-        "; ".join(f"{state}: {' '.join(ports)}" for state, ports in ports_by_state.items()),
-    )
+    states = (f"{state}: {' '.join(ports)}" for state, ports in ports_by_state.items())
+    yield "Fabric", "; ".join(states)
     limit = "unlimited" if fabric.locked_memory_kib is None else f"{fabric.locked_memory_kib} KiB"
     details = [f"locked memory {limit}"]
     for name, library in (("libibverbs", fabric.verbs), ("NCCL's plugin", fabric.plugin)):

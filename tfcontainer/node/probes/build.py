@@ -1,4 +1,7 @@
-"""Describes the TensorFlow that a Python would import, without the slow import."""
+"""Describes the TensorFlow that a Python would import, and the packages that can clash with it.
+
+It reads their files, since importing TensorFlow is slow.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,13 @@ import platform
 import re
 import site
 import sysconfig
+from collections import defaultdict
 from pathlib import Path
 from typing import Iterator
 
-from tfcontainer.node.facts import Build, Package
+from tfcontainer.node.facts import AddOn, Build, Package, SharedFile
 from tfcontainer.node.isolation import Step
-from tfcontainer.node.probes import cuda_versions, other_packages
+from tfcontainer.node.probes import cuda_versions
 from tfcontainer.node.probes.files import read_text
 
 # By module: the names that its distribution may have.
@@ -24,6 +28,8 @@ _DISTRIBUTIONS = {
     "keras": "keras",
     "tf_keras": "tf_keras",
 }
+_REQUIRES = re.compile(r"^Requires-Dist: tensorflow([ (<>=!~][^;\n]*)(?:;(.*))?$", re.MULTILINE)
+_LIBRARY = re.compile(r"^(nvidia/[^,\n]+\.so[.\d]*),", re.MULTILINE)
 
 
 def probe() -> Iterator[Step | Build]:
@@ -44,8 +50,8 @@ def _describe(build: Build, tensorflow: Package) -> None:
     for package in build.packages:
         wanted = re.search(rf"^Requires-Dist: {package.name}([ (<>=!~][^;\n]*)$", metadata, re.M)
         package.wanted = wanted[1].strip(" ()") if wanted else ""
-    build.add_ons = other_packages.add_ons(folder.parent)
-    build.shared_files = other_packages.shared_files(folder.parent)
+    build.add_ons = _add_ons(folder.parent)
+    build.shared_files = _shared_files(folder.parent)
     # TensorFlow 1.15 to 2.1 keep their files in a second package.
     folder = next(folder.parent.glob("tensorflow_core"), folder)
     info = read_text(folder / "python/platform/build_info.py")
@@ -67,7 +73,7 @@ def _find(module: str) -> Package | None:
     site_packages = folder.parents[module.count(".")]
     dist_info = _dist_info(site_packages, module)
     package = Package(module.rpartition(".")[2], str(folder))
-    package.version = dist_info.name.split("-")[1].replace(".dist", "") if dist_info else None
+    package.version = _name_and_version(dist_info)[1] if dist_info else None
     own_copy = Path(sysconfig.get_paths()["purelib"], *module.split("."))
     if own_copy.is_dir() and not own_copy.samefile(folder):
         pythonpath = map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(":"))
@@ -81,7 +87,38 @@ def _find(module: str) -> Package | None:
 def _dist_info(site_packages: Path, module: str) -> Path | None:
     """Returns the .dist-info folder of the distribution that provides `module`."""
     pattern = re.compile(rf"(?:{_DISTRIBUTIONS[module]})-\d.*\.dist-info", re.IGNORECASE)
-    matches = (
-        path for path in sorted(site_packages.glob("*-info")) if pattern.fullmatch(path.name)
-    )
-    return next(matches, None)
+    folders = sorted(site_packages.glob("*-info"))
+    return next((folder for folder in folders if pattern.fullmatch(folder.name)), None)
+
+
+def _add_ons(site_packages: Path) -> list[AddOn]:
+    """Returns the packages that require certain TensorFlows, such as tensorflow-text.
+
+    A requirement that belongs to an extra does not count.
+    """
+    packages = []
+    named = [*site_packages.glob("tensorflow_*.dist-info"), *site_packages.glob("tf_*.dist-info")]
+    for dist_info in sorted(named):
+        requirements = _REQUIRES.findall(read_text(dist_info / "METADATA"))
+        wants = [wanted.strip(" ()") for wanted, marker in requirements if "extra" not in marker]
+        if wants:
+            packages.append(AddOn(*_name_and_version(dist_info), wants))
+    return packages
+
+
+def _shared_files(site_packages: Path) -> list[SharedFile]:
+    """Returns one shared file for each set of NVIDIA's wheels that overwrite each other."""
+    owners = defaultdict(list)
+    for dist_info in sorted(site_packages.glob("nvidia_*.dist-info")):
+        for path in _LIBRARY.findall(read_text(dist_info / "RECORD")):
+            owners[path].append("==".join(_name_and_version(dist_info)))
+    examples: dict[tuple[str, ...], SharedFile] = {}
+    for path, wheels in sorted(owners.items()):
+        if len({wheel.partition("==")[0] for wheel in wheels}) > 1:
+            examples.setdefault(tuple(wheels), SharedFile(str(site_packages / path), wheels))
+    return list(examples.values())
+
+
+def _name_and_version(dist_info: Path) -> tuple[str, str]:
+    name, _, version = dist_info.stem.partition("-")
+    return name.replace("_", "-"), version

@@ -42,11 +42,7 @@ def read(folder: Path, build: Build) -> None:
         listed = _macros(folder / _OLD_CONFIG).get("TF_CUDA_CAPABILITIES", "")
         build.capabilities = sorted(map(int, re.findall(r"\d+", listed.replace(".", ""))))
     if not build.cuda:
-        earlier = [
-            cuda_and_cudnn
-            for start, cuda_and_cudnn in _RELEASES.items()
-            if start <= numbers(build.version)
-        ]
+        earlier = [row for start, row in _RELEASES.items() if start <= numbers(build.version)]
         build.needs_from_table = True
         build.cuda, build.cudnn = earlier[-1] if earlier else (None, None)
     names = [row for start, row in _SONAMES.items() if start <= numbers(build.cuda)]

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Collection, Iterator
 
@@ -74,11 +74,7 @@ def read(title: str, path: str, data: fatbin.Read, capabilities: Collection[int]
         sections = fatbin.sections(data)
         fatbins = fatbin.walk(data, sections.get(".nv_fatbin", range(0)))
         if title == fit.TENSORFLOW:
-            targets = {
-                target
-                for fatbin_targets in islice(fatbins, _ENOUGH_FATBINS)
-                for target in fatbin_targets
-            }
+            targets = set(chain.from_iterable(islice(fatbins, _ENOUGH_FATBINS)))
             code.elementwise = _elementwise(data, sections.get(".rodata", range(0)), targets)
             code.is_complete = bool(targets)
         else:

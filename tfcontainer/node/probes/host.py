@@ -71,6 +71,5 @@ def _container() -> str | None:
 
 def _is_nvidia_card(device: Path) -> bool:
     # Class 03 is display and 3D controllers. Mellanox cards and NVSwitches are not GPUs.
-    return read_text(device / "vendor").strip() == "0x10de" and read_text(
-        device / "class"
-    ).startswith("0x03")
+    vendor, kind = read_text(device / "vendor").strip(), read_text(device / "class")
+    return vendor == "0x10de" and kind.startswith("0x03")

@@ -6,18 +6,22 @@ import contextlib
 import ctypes
 import os
 import re
+import sys
+from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node.facts import Build, Library
 from tfcontainer.node.isolation import Step
-from tfcontainer.node.probes import cuda_locations, linker
+from tfcontainer.node.probes import linker
 
 # cuDNN loads its parts at the first convolution, long after TensorFlow has listed the GPU.
 _CUDNN_PARTS = {
     "8": "ops_infer ops_train cnn_infer cnn_train adv_infer adv_train",
     "9": "graph ops cnn adv heuristic engines_precompiled engines_runtime_compiled",
 }
+_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDNN_HOME", "CUDNN_ROOT", "CONDA_PREFIX")
+_LIBRARY_FOLDERS = ("lib64", "lib", "targets/*/lib", "extras/CUPTI/lib64")
 
 
 class _Dependency(NamedTuple):
@@ -48,7 +52,7 @@ def probe(build: Build) -> Iterator[Step | list[Library]]:
         not_found = re.match(r"(\S+): cannot open shared object file", library.error or "")
         if not_found:
             library.missing = not_found[1]
-            library.nearby = cuda_locations.libraries(not_found[1], build)
+            library.nearby = _copies_of(not_found[1], build)
         libraries[name] = library
         yield list(libraries.values())
 
@@ -104,3 +108,30 @@ def _cudnn_version(cudnn: ctypes.CDLL) -> str:
     number = cudnn.cudnnGetVersion()
     major, rest = divmod(number, 10000 if number >= 90000 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def cuda_roots(build: Build) -> list[Path]:
+    """Returns the folders that may hold CUDA, whether or not TensorFlow looks there.
+
+    NVIDIA's wheels come first, since they were chosen for this TensorFlow.
+    """
+    path = Path(build.path or "/")
+    parents = [path.parent, path.parent.parent, *map(Path, sys.path)]
+    wheels = [wheel for parent in parents for wheel in sorted(parent.glob("nvidia/*"))]
+    named = [Path(os.environ[name]) for name in _VARIABLES if os.environ.get(name)]
+    usual = [Path(sys.prefix), *sorted(Path("/usr/local").glob("cuda*")), Path("/opt/cuda")]
+    return [root for root in dict.fromkeys(wheels + named + usual) if os.path.isdir(root)]
+
+
+def _copies_of(name: str, build: Build) -> list[str]:
+    """Finds every version of a library, such as libcudnn.so.8 and .so.9 for `libcudnn.so.9`."""
+    pattern = name.partition(".so")[0] + ".so.*"
+    folders = [
+        folder
+        for root in cuda_roots(build)
+        for subfolder in _LIBRARY_FOLDERS
+        for folder in root.glob(subfolder)
+    ]
+    folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    files = (file for folder in folders for file in sorted(folder.glob(pattern)))
+    return list(dict.fromkeys(os.path.abspath(file) for file in files if os.path.isfile(file)))

@@ -99,10 +99,9 @@ def _try_workers(surroundings: Surroundings) -> None:
     """Reads the workers from TF_CONFIG, tries this task's port, and looks for a web proxy."""
     try:
         config = json.loads(os.environ["TF_CONFIG"])
-        surroundings.workers = [
-            str(worker) for role in config["cluster"].values() for worker in role
-        ]
-        own = config["cluster"][config["task"]["type"]][int(config["task"]["index"])]
+        cluster = config["cluster"]
+        surroundings.workers = [str(worker) for role in cluster.values() for worker in role]
+        own = cluster[config["task"]["type"]][int(config["task"]["index"])]
         with socket.socket() as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(("", int(own.rpartition(":")[2])))

@@ -12,7 +12,7 @@ from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import ptxas
 from tfcontainer.node.facts import Build, Toolkit
 from tfcontainer.node.isolation import Step
-from tfcontainer.node.probes import cuda_locations
+from tfcontainer.node.probes.libraries import cuda_roots
 
 _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 _DATA_DIR = re.compile(r"""--xla_gpu_cuda_data_dir=(?:"([^"]*)"|'([^']*)'|(\S*))""")
@@ -38,7 +38,7 @@ def probe(build: Build) -> Iterator[Step | Toolkit]:
     candidates = [root / _LIBDEVICE for root in [*chosen, *fallbacks, Path()]]
     candidates.append(Path("libdevice.10.bc"))  # XLA's last resort
     toolkit.libdevice = next((str(path) for path in candidates if os.path.isfile(path)), None)
-    for root in cuda_locations.roots(build):
+    for root in cuda_roots(build):
         if os.path.isfile(root / _LIBDEVICE):
             toolkit.nearby[str(root)] = _version(str(root / "bin/ptxas"))[0]
     yield toolkit

@@ -16,9 +16,7 @@ from tfcontainer.node.rules import (
     driver,
     fabric,
     gpu_code,
-    gpus,
     installation,
-    job,
     libraries,
     results,
     surroundings,
@@ -39,12 +37,18 @@ def diagnose(facts: Facts, tfcheck: str | None = None) -> list[Finding]:
 
     `tfcheck` is the command that starts tfcheck.pyz, if that is what asks.
     """
-    setting = job.setting_of(facts, tfcheck)
+    job = facts.host.allocation
+    setting = Setting(
+        scheduler=job.scheduler if job else None,
+        runtime=facts.host.container,
+        nightly=bool(facts.build and "dev" in (facts.build.version or "")),
+        node=facts.host.hostname.split(".")[0],
+        tfcheck=tfcheck,
+    )
     # Among findings of one severity, this is the order from root cause to consequence.
     findings = [
         *installation.findings(facts),
         *driver.findings(facts),
-        *gpus.findings(facts),
         *gpu_code.findings(facts, setting),
         *libraries.findings(facts),
         *toolkit.findings(facts),

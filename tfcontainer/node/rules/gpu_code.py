@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Iterator
+from typing import Iterator
 
 from tfcontainer.diagnosis.causes import Cause, Setting
-from tfcontainer.diagnosis.findings import Finding, error, finding, warning
+from tfcontainer.diagnosis.findings import Finding, Severity, error, finding, warning
 from tfcontainer.diagnosis.versions import capability, numbers
 from tfcontainer.node import catalogue, fit
 from tfcontainer.node.facts import Build, Facts, Gpu, GpuCode
 from tfcontainer.node.fit import Fit
 from tfcontainer.node.rules.libraries import replace_cudnn_fix
-
-if TYPE_CHECKING:
-    from tfcontainer.diagnosis.findings import Severity
 
 _MAX_CACHE_BYTES = 1 << 32  # the most that the driver accepts
 
@@ -40,21 +37,18 @@ def stack_fits(stack: str, setting: Setting) -> str:
 def _for_gpu(facts: Facts, build: Build, gpu: Gpu) -> Iterator[Finding]:
     libraries = _code_by_library(facts, build)
     fits = {code.library: fit.of_library(code, gpu.capability) for code in libraries}
+    essential = [code for code in libraries if code.library in fit.ESSENTIAL]
     lacking = [code for code in libraries if fits[code.library] is Fit.CANNOT_WORK]
-    essential = [code for code in lacking if code.library in fit.ESSENTIAL]
-    if essential:
-        yield _no_code_finding("error", facts, gpu, essential[0])
-        return
+    for code in lacking:
+        if code in essential:
+            yield _no_code_finding("error", facts, gpu, code)
+            return
     tensorflow_compiles = fits.get(fit.TENSORFLOW) is Fit.COMPILES
     if tensorflow_compiles and fit.compiler_aborts(build.version, gpu.capability):
         evidence = "It compiles some kernels as it runs, and its compiler aborts on this GPU."
         yield error(Cause.GPU_TOO_NEW, evidence, summary=_summary(facts, gpu, libraries[0]))
         return
-    compiling = [
-        code
-        for code in libraries
-        if code.library in fit.ESSENTIAL and fits[code.library] is Fit.COMPILES
-    ]
+    compiling = [code for code in essential if fits[code.library] is Fit.COMPILES]
     if compiling:
         yield _compiling_finding(facts, gpu, compiling)
     for code in lacking:

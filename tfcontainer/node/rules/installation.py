@@ -82,13 +82,10 @@ def _mismatches(facts: Facts, build: Build) -> Iterator[Finding]:
             wanted = f"{wanted},<3.21".lstrip(",")
         if package.name == "numpy" and numbers(build.version) < (2, 18) and "<" not in wanted:
             wanted = f"{wanted},<2".lstrip(",")
-        if (
-            package.name in _CAUSE_BY_PACKAGE
-            and package.version
-            and not allows(wanted, package.version)
-        ):
+        cause = _CAUSE_BY_PACKAGE.get(package.name)
+        if cause and package.version and not allows(wanted, package.version):
             yield warning(
-                _CAUSE_BY_PACKAGE[package.name],
+                cause,
                 f"It is in {package.path}.",
                 summary=f"TensorFlow {build.version} needs {package.name} {wanted}, "
                 f"and this is {package.version}.",

@@ -5,16 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from typing import TYPE_CHECKING, Iterator
+from typing import Iterator
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.findings import Finding, error, finding
+from tfcontainer.diagnosis.findings import Finding, error, info
 from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.node.facts import Build, Facts, Library
 from tfcontainer.node.rules.installation import REBUILD, is_in_our_image, pip_install
-
-if TYPE_CHECKING:
-    from tfcontainer.diagnosis.findings import Severity
 
 # cuDNN 9.11 dropped the GPUs before Turing.
 _CUDNN_WITHOUT_VOLTA, _TURING = (9, 11), 75
@@ -40,31 +37,25 @@ def findings(facts: Facts) -> Iterator[Finding]:
             re.search(r"/nvidia/\w+/lib/", _copy_off_path(lib) or "") for lib in required
         )
         cause = Cause.PIP_CUDA_WHEELS_NOT_FOUND if in_wheels else Cause.CUDA_LIBRARY_MISSING
-        yield _missing_finding(facts, build, required, "error", cause, "will not use the GPU")
+        yield _missing_finding(facts, build, required, cause)
     cupti = [library for library in failed if "cupti" in library.name]
     if cupti:
-        yield _missing_finding(
-            facts, build, cupti, "info", Cause.CUPTI_MISSING, "cannot profile the GPU"
-        )
+        yield _missing_finding(facts, build, cupti, Cause.CUPTI_MISSING)
     for library in libraries:
         if library.version:
             yield from _unfit_cudnn(facts, build, library)
 
 
-def _missing_finding(
-    facts: Facts,
-    build: Build,
-    libraries: list[Library],
-    severity: Severity,
-    cause: Cause,
-    effect: str,
-) -> Finding:
+def _missing_finding(facts: Facts, build: Build, libraries: list[Library], cause: Cause) -> Finding:
     names = dict.fromkeys(library.missing or library.name for library in libraries)
     evidence = list(dict.fromkeys(line for library in libraries for line in _evidence(library)))
     if build.needs_from_table:
         evidence.append(f"The build does not say what it needs; CUDA {build.cuda} is assumed.")
-    summary = f"Without {', '.join(names)}, TensorFlow {build.version} {effect}."
-    return finding(severity, cause, *evidence, summary=summary, fix=_fix(facts, build, libraries))
+    without = f"Without {', '.join(names)}, TensorFlow {build.version}"
+    fix = _fix(facts, build, libraries)
+    if cause is Cause.CUPTI_MISSING:
+        return info(cause, *evidence, summary=f"{without} cannot profile the GPU.", fix=fix)
+    return error(cause, *evidence, summary=f"{without} will not use the GPU.", fix=fix)
 
 
 def _evidence(library: Library) -> Iterator[str]:
@@ -155,10 +146,8 @@ def _unfit_cudnn(facts: Facts, build: Build, cudnn: Library) -> Iterator[Finding
         cause, problem = Cause.GPU_TOO_OLD, "has no code for GPUs before Turing, such as this one"
     else:
         return
-    summary, fix = (
-        f"cuDNN {cudnn.version} {problem}.",
-        replace_cudnn_fix(facts, build, cudnn.path or ""),
-    )
+    summary = f"cuDNN {cudnn.version} {problem}."
+    fix = replace_cudnn_fix(facts, build, cudnn.path or "")
     yield error(cause, f"It was loaded from {cudnn.path}.", summary=summary, fix=fix)
 
 

@@ -20,11 +20,8 @@ def is_right(computation: Computation) -> bool:
 
 def findings(facts: Facts) -> Iterator[Finding]:
     run, with_growth = facts.run, facts.run_with_memory_growth
-    if (
-        run
-        and with_growth
-        and sum(map(is_right, with_growth.computations)) >= len(run.computations)
-    ):
+    right_with_growth = sum(map(is_right, with_growth.computations)) if with_growth else 0
+    if run and with_growth and right_with_growth >= len(run.computations):
         evidence = "Computing fails as it is, and passes when TensorFlow takes memory gradually."
         yield error(Cause.CUDNN_NO_FREE_MEMORY, evidence)
     elif run:

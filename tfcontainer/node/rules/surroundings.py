@@ -43,47 +43,36 @@ def _files(host: Host, surroundings: Surroundings) -> Iterator[Finding]:
     if surroundings.folder_error == "EROFS" and host.container:
         yield warning(Cause.IMAGE_READ_ONLY, writing, summary="The working folder is read-only.")
     if surroundings.invisible and host.container:
-        yield warning(
-            Cause.PATH_NOT_BOUND, *(f"{path} is not here." for path in surroundings.invisible[:5])
-        )
+        absent = (f"{path} is not here." for path in surroundings.invisible[:5])
+        yield warning(Cause.PATH_NOT_BOUND, *absent)
     if surroundings.lock_error and host.environment.get("HDF5_USE_FILE_LOCKING") != "FALSE":
-        yield warning(
-            Cause.HDF5_FILE_LOCKING, f"Locking in {folder} gives {surroundings.lock_error}."
-        )
+        evidence = f"Locking in {folder} gives {surroundings.lock_error}."
+        yield warning(Cause.HDF5_FILE_LOCKING, evidence)
 
 
 def _limits(facts: Facts, surroundings: Surroundings) -> Iterator[Finding]:
     env, limit, shm = facts.host.environment, surroundings.thread_limit, surroundings.shm_free_mib
     threads = _THREADS_PER_CORE * surroundings.cores + _OTHER_THREADS
     if limit and limit < threads and "TF_NUM_INTRAOP_THREADS" not in env:
-        yield warning(
-            Cause.THREAD_LIMIT, f"The limit is {limit} threads, with {surroundings.cores} cores."
-        )
-    has_several_gpus = len(facts.gpus) > 1
-    if (
-        has_several_gpus
-        and shm is not None
-        and shm < _SHM_FOR_NCCL_MIB
-        and "NCCL_SHM_DISABLE" not in env
-    ):
-        yield warning(
-            Cause.SHM_TOO_SMALL, f"It has {shm} MiB free, and GPUs exchange data through it."
-        )
+        evidence = f"The limit is {limit} threads, with {surroundings.cores} cores."
+        yield warning(Cause.THREAD_LIMIT, evidence)
+    nccl_uses_shm = len(facts.gpus) > 1 and "NCCL_SHM_DISABLE" not in env
+    if nccl_uses_shm and shm is not None and shm < _SHM_FOR_NCCL_MIB:
+        evidence = f"It has {shm} MiB free, and GPUs exchange data through it."
+        yield warning(Cause.SHM_TOO_SMALL, evidence)
 
 
 def _network(host: Host, surroundings: Surroundings) -> Iterator[Finding]:
     setting = host.environment.get("NCCL_SOCKET_IFNAME")
-    nodes = {worker.rpartition(":")[0] for worker in surroundings.workers}
     if setting:
         chosen = {name for name in surroundings.interfaces if nccl_setting_allows(setting, name)}
-        if not chosen or (chosen == {"lo"} and len(nodes) > 1):
+        if not chosen or (chosen == {"lo"} and surroundings.has_several_nodes):
             interfaces = ", ".join(surroundings.interfaces)
             evidence = f"NCCL_SOCKET_IFNAME is {setting}; there are {interfaces}."
             yield warning(Cause.NCCL_WRONG_INTERFACE, evidence)
     if surroundings.proxied_workers:
-        yield warning(
-            Cause.GRPC_PROXY, f"no_proxy does not cover {surroundings.proxied_workers[0]}."
-        )
+        evidence = f"no_proxy does not cover {surroundings.proxied_workers[0]}."
+        yield warning(Cause.GRPC_PROXY, evidence)
     if len(set(surroundings.workers)) < len(surroundings.workers):
         yield warning(Cause.GRPC_PORT_IN_USE, "TF_CONFIG gives two tasks the same address.")
     elif surroundings.own_port_in_use:

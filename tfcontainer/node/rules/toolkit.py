@@ -5,18 +5,15 @@ from __future__ import annotations
 import os
 import shlex
 from dataclasses import replace
-from typing import TYPE_CHECKING, Iterator
+from typing import Iterator
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.findings import Finding, finding
+from tfcontainer.diagnosis.findings import Finding, Severity, finding
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import ptxas
 from tfcontainer.node.facts import Build, Facts, Toolkit
 from tfcontainer.node.ptxas import Effect, Problem
 from tfcontainer.node.rules.installation import REBUILD, is_in_our_image, pip_install
-
-if TYPE_CHECKING:
-    from tfcontainer.diagnosis.findings import Severity
 
 _NO_LIBDEVICE = Problem(
     Cause.LIBDEVICE_NOT_FOUND, "XLA will not find libdevice.10.bc.", Effect.XLA_FAILS
