@@ -551,9 +551,9 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     )
     IMAGE_READ_ONLY = _files(
         "The program writes into the image, which is read-only.",
-        "To add packages: tfcontainer build --requirements requirements.txt. Write other files to "
-        "a folder of the host, such as one given to --bind. For files that need not be kept, give "
-        "Apptainer --writable-tmpfs.",
+        "Add a package to the file that lists your packages, and run tfcontainer build again (the "
+        "first time, with --requirements FILE). Write other files to a folder of the host, such as "
+        "one given to --bind. For files that need not be kept, give Apptainer --writable-tmpfs.",
         docker='Work in a folder of yours: docker run --user "$(id -u)" -v "$PWD":/w -w /w',
         enroot="Write to a mounted folder, or add srun --container-writable.",
         tfcheck="Install packages when you build the image, or into a venv in a bound folder. "
