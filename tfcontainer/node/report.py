@@ -6,6 +6,7 @@ from typing import Iterator
 
 from tfcontainer.diagnosis.allocation import Allocation, Scheduler
 from tfcontainer.diagnosis.findings import Finding, passed
+from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.versions import capability
 from tfcontainer.node.facts import Facts
 from tfcontainer.node.rules.results import is_right
@@ -66,10 +67,8 @@ def _fabric_rows(facts: Facts) -> Iterator[tuple[str, str]]:
     for port in fabric.ports:
         state = f"{port.kind} {port.rate}".strip() if port.is_active else f"{port.kind} down"
         ports_by_state.setdefault(state, []).append(str(port))
-    yield (
-        "Fabric",
-        "; ".join(f"{state}: {' '.join(ports)}" for state, ports in ports_by_state.items()),
-    )
+    states = (f"{state}: {' '.join(ports)}" for state, ports in ports_by_state.items())
+    yield "Fabric", "; ".join(states)
     limit = "unlimited" if fabric.locked_memory_kib is None else f"{fabric.locked_memory_kib} KiB"
     details = [f"locked memory {limit}"]
     for name, library in (("libibverbs", fabric.verbs), ("NCCL's plugin", fabric.plugin)):
@@ -113,7 +112,7 @@ def _verdict(facts: Facts, findings: list[Finding]) -> str:
     if not passed(findings):
         return f"FAILED: {findings[0].summary}"
     if facts.run:
-        return f"OK: TensorFlow computes correctly on {', '.join(facts.run.devices)}."
+        return f"{marks.COMPUTES_ON} {', '.join(facts.run.devices)}."
     if facts.driver:
-        return f"OK: {len(facts.driver.gpus)} GPU(s) ready. A quick check computes nothing."
-    return "OK: TensorFlow is installed. A quick CPU check computes nothing."
+        return f"OK: {len(facts.driver.gpus)} {marks.GPUS_READY}"
+    return f"OK: TensorFlow is installed. {marks.CPU_READY}"
