@@ -26,7 +26,7 @@ from tfcontainer.cli import (
     survey,
 )
 from tfcontainer.diagnosis.findings import without_secrets
-from tfcontainer.host.errors import Error
+from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
 
 
 @click.group(
@@ -107,8 +107,8 @@ def reporting_errors() -> Iterator[None]:
 
 def _fix_for(error: OSError) -> str:
     """Returns the advice that follows from the system's error number."""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return "free some space, or put --output and TFCONTAINER_CACHE on scratch."
+    if is_disk_full(error):
+        return FULL_DISK_FIX
     if error.errno in (errno.EMFILE, errno.ENFILE):
         return 'raise the limit on open files, and try again: ulimit -n "$(ulimit -Hn)"'
     if error.errno in (errno.EIO, errno.ESTALE):

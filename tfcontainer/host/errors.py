@@ -1,6 +1,13 @@
 """The failures that users are told about. The command line prints them without a traceback."""
 
+from __future__ import annotations  # ./inv imports this on Python 3.9
+
+import errno
+import os
+
 from tfcontainer.diagnosis.findings import without_secrets
+
+FULL_DISK_FIX = "free some space, or put --output and TFCONTAINER_CACHE on scratch."
 
 
 class Error(Exception):
@@ -23,3 +30,11 @@ class UsageError(Error):
     """The request itself is wrong."""
 
     exit_code = 2
+
+
+def is_disk_full(failure: OSError | str) -> bool:
+    """Whether an exception, or a program's output, tells of a full disk or quota."""
+    numbers = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if isinstance(failure, OSError):
+        return failure.errno in numbers
+    return any(os.strerror(number) in failure for number in numbers)

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO
 
-from tfcontainer.host import interruptions
+from tfcontainer.host import interruptions, parallel
 from tfcontainer.host.errors import Error
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -212,11 +212,17 @@ def try_lock(file: IO[str] | IO[bytes]) -> bool:
     return True
 
 
-def sha256(path: Path) -> str:
+def sha256(file: Path | IO[bytes]) -> str:
+    """Returns the hash of a whole file. One that is open is left at its start."""
+    if isinstance(file, Path):
+        with file.open("rb", buffering=0) as opened:
+            return sha256(opened)
     hashed = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(1 << 18):
-            hashed.update(block)
+    file.seek(0)
+    while block := file.read(1 << 18):
+        parallel.check_stopped()
+        hashed.update(block)
+    file.seek(0)
     return hashed.hexdigest()
 
 

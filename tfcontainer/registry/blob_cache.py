@@ -4,7 +4,6 @@ A blob's file is named by its digest, and locked while a pull uses it. Bytes are
 own offsets, so two pulls do each other no harm even where the file system has no locks.
 """
 
-import errno
 import os
 import re
 import shutil
@@ -17,7 +16,7 @@ from typing import BinaryIO
 import requests
 
 from tfcontainer.host import cache, paths, progress
-from tfcontainer.host.errors import Error
+from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
 from tfcontainer.registry import failures
 from tfcontainer.registry.client import BLOCK_BYTES, Client
 from tfcontainer.registry.manifest import Descriptor, digest_of_file
@@ -169,10 +168,7 @@ def _reporting_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not is_disk_full(error):
             raise
-        raise Error(
-            f"the disk or quota of {folder} is full.",
-            evidence=str(error.strerror),
-            fix="free some space, or put --output and TFCONTAINER_CACHE on scratch.",
-        ) from error
+        summary = f"the disk or quota of {folder} is full."
+        raise Error(summary, evidence=str(error.strerror), fix=FULL_DISK_FIX) from error

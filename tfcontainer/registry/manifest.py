@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+from tfcontainer.host import paths
 from tfcontainer.host.errors import Error
 from tfcontainer.registry import failures
-from tfcontainer.registry.client import BLOCK_BYTES, Client
+from tfcontainer.registry.client import Client
 from tfcontainer.registry.retry import with_retries
 from tfcontainer.runtime import engine, sif
 
@@ -33,11 +34,7 @@ def digest_of(data: bytes) -> str:
 
 def digest_of_file(file: BinaryIO) -> str:
     """Takes the open file, since a build or another pull may give its name to a new one."""
-    hashed = hashlib.sha256()
-    file.seek(0)
-    while block := file.read(BLOCK_BYTES):
-        hashed.update(block)
-    return f"sha256:{hashed.hexdigest()}"
+    return f"sha256:{paths.sha256(file)}"
 
 
 @dataclass(frozen=True)
@@ -105,7 +102,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Index:
-    """A list of images, usually one for each processor."""
+    """A list of images, usually one for each architecture."""
 
     digest: str
     entries: list[Descriptor]
@@ -139,7 +136,7 @@ def fetch(client: Client, version: str) -> Image | Index:
 
 
 def choose(client: Client, root: Image | Index, arch: str) -> Image:
-    """Returns the image for this processor, or raises an Error that lists the others."""
+    """Returns the image for this architecture, or raises an Error that lists the others."""
     others = set()
     for platform, candidate in _candidates(client, root):
         if platform.split("/")[:2] == ["linux", arch]:
@@ -151,7 +148,7 @@ def choose(client: Client, root: Image | Index, arch: str) -> Image:
     others -= {"", "unknown/unknown"}  # signatures and attestations
     raise Error(
         f"{client.reference.name} has no image for {arch}.",
-        evidence=f"It has: {', '.join(sorted(others)) or 'none for a known processor'}.",
+        evidence=f"It has: {', '.join(sorted(others)) or 'none for a known architecture'}.",
         fix="choose another image, or pull one of those with --arch.",
     )
 

@@ -33,6 +33,11 @@ class JobId:
         return shlex.join([program, *on_clusters(self.cluster), *arguments, self.number])
 
 
+def is_job_id(text: str) -> bool:
+    """Whether the text is a job's id, such as 123, or an array element's, such as 123_4."""
+    return bool(re.fullmatch(r"[0-9]+(_[0-9]+)?", text))
+
+
 def on_clusters(clusters: str | None) -> list[str]:
     """Returns the option that sends a command to these clusters, or none for the default one."""
     return [f"--clusters={clusters}"] if clusters else []
