@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from tests.support import registries, servers
 from tests.support.registries import IDENTITY_TOKEN, Front, Reply
-from tfcontainer.registry import failures, retry, session
+from tfcontainer.registry import failures, retry
 from tfcontainer.registry.client import bearer_challenge
 from tfcontainer.registry.reference import Reference
 
@@ -176,7 +176,7 @@ def authorities(tmp_path_factory):
 def secure(registry, published, authorities, user, monkeypatch):
     """A front with a site's own certificate, whose blob store has a public one."""
     site, public = map(registries.tls, authorities.values())
-    monkeypatch.setattr(session, "DEFAULT_CA_BUNDLE_PATH", authorities["public"])
+    monkeypatch.setattr("certifi.where", lambda: str(authorities["public"]))
     monkeypatch.setenv("SSL_CERT_FILE", str(authorities["site"]))
     with Front(registry, tls=site, store_tls=public) as front:
         servers.logged_in(user.home / ".docker", front.host)

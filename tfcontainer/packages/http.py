@@ -1,7 +1,6 @@
-"""Fetches from package servers, with the site's proxies and certificates, and with retries."""
+"""Fetches from package servers, with their logins, and with retries."""
 
 import logging
-import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO
@@ -10,11 +9,10 @@ from urllib.parse import quote, unquote, urlsplit
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.utils import should_bypass_proxies
 
-from tfcontainer import __version__
-from tfcontainer.host import parallel
+from tfcontainer.host import parallel, trust
 from tfcontainer.host.errors import Error
+from tfcontainer.host.http import FAILURES, Session, is_untrusted, origin
 from tfcontainer.packages import addresses
 
 _log = logging.getLogger(__name__)
@@ -25,7 +23,6 @@ _RETRY = urllib3.Retry(
 )
 _DOWNLOAD_TRIES = 8
 _CHUNK = 1 << 20
-_FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
 
 
 class NotFound(Error):
@@ -41,17 +38,8 @@ class Client:
         trusted_hosts: Sequence[str] = (),
     ) -> None:
         """`variables` are from `settings`. A login in one of `logins` serves its whole host."""
-        system = ssl.get_default_verify_paths()
-        self._certificates = variables.get("SSL_CERT_FILE") or system.cafile or system.capath
-        self._proxies = {
-            name.removesuffix("_proxy"): value
-            for name, value in variables.items()
-            if name.endswith("_proxy")
-        }
-        self._logins = {_origin(url): login for url in logins if (login := _login(url))}
-        self._trusted_hosts = {host.rpartition("://")[2] for host in trusted_hosts}
-        self._session = requests.Session()
-        self._session.headers["User-Agent"] = f"tfcontainer/{__version__}"
+        self._logins = {origin(url): login for url in logins if (login := _login(url))}
+        self._session = Session(variables, trusted_hosts)
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=32, max_retries=_RETRY))
 
@@ -60,7 +48,7 @@ class Client:
 
     def with_login(self, url: str) -> str:
         """Returns the URL with the login that this client would send, for another to fetch."""
-        login = self._logins.get(_origin(url))
+        login = self._logins.get(origin(url))
         if not login or _login(url):
             return url
         user, password = (quote(part, safe="") for part in login)
@@ -92,29 +80,15 @@ class Client:
                         _log.debug("cut at byte %d (%s); trying again", file.tell(), error)
 
     def _get(self, url: str, headers: dict[str, str], *, stream: bool) -> requests.Response:
-        _, host, port = _origin(url)
-        is_trusted = not self._trusted_hosts.isdisjoint([host, f"{host}:{port}"])
-        if is_trusted:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        login = _login(url) or self._logins.get(origin(url))
         response = self._session.get(
-            url,
-            headers=headers,
-            auth=_login(url) or self._logins.get(_origin(url)),
-            proxies={} if should_bypass_proxies(url, None) else dict(self._proxies),
-            verify=False if is_trusted else self._certificates or True,
-            timeout=_TIMEOUT_SECONDS,
-            stream=stream,
+            url, headers=headers, auth=login, timeout=_TIMEOUT_SECONDS, stream=stream
         )
         _log.debug("GET %s: %d", addresses.shown(url), response.status_code)
         if not response.ok:
             response.close()
             raise _refusal(url, response)
         return response
-
-
-def _origin(url: str) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port
 
 
 def _login(url: str) -> tuple[str, str] | None:
@@ -141,9 +115,9 @@ def _reporting_failures(url: str) -> Iterator[None]:
     """Turns a failure of the network into an Error."""
     try:
         yield
-    except _FAILURES as error:
+    except FAILURES as error:
         fix = "check the network and https_proxy; run again. What has been packed is kept."
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            fix = "set SSL_CERT_FILE to a file that has your site's certificate authority."
+        if is_untrusted(error):
+            fix = trust.FIX
         evidence = addresses.shown(str(error))
         raise Error(f"cannot fetch {addresses.shown(url)}.", evidence=evidence, fix=fix) from error

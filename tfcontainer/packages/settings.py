@@ -16,10 +16,9 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
-from tfcontainer.host import textfile
+from tfcontainer.host import textfile, trust
 from tfcontainer.host.errors import Error
 
-_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _UV_INDEXES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_CONFIG_FILE")
 
 
@@ -84,15 +83,12 @@ def channel(name: str) -> str:
     return f"{str(base).rstrip('/')}/{name}" if base else name
 
 
-def _network_variables(bundle: object, proxies: dict[str, Any]) -> dict[str, str]:
-    variables = {
-        f"{scheme}_proxy": str(proxies[scheme])
-        for scheme in ("http", "https")
-        if proxies.get(scheme) and f"{scheme}_proxy" not in map(str.lower, os.environ)
-    }
-    candidates = (os.path.expanduser(str(path)) for path in (bundle, *map(os.getenv, _BUNDLES)))
-    if certificates := next(filter(os.path.isfile, candidates), None):
-        variables["SSL_CERT_FILE"] = os.path.abspath(certificates)
+def _network_variables(certificates: object, proxies: dict[str, Any]) -> dict[str, str]:
+    """Returns the variables for a tool's settings. A proxy in the environment overrules its own."""
+    variables = {"SSL_CERT_FILE": trust.bundle(str(certificates or ""))}
+    for scheme in ("http", "https"):
+        if proxies.get(scheme) and f"{scheme}_proxy" not in map(str.lower, os.environ):
+            variables[f"{scheme}_proxy"] = str(proxies[scheme])
     return variables
 
 

@@ -8,14 +8,14 @@ from typing import Any
 from urllib.parse import urljoin
 
 import requests
-import urllib3
 from requests.utils import parse_list_header
 
 from tfcontainer.host.errors import Error
+from tfcontainer.host.http import FAILURES, origin
 from tfcontainer.registry import credentials, failures
 from tfcontainer.registry.credentials import Login
 from tfcontainer.registry.reference import DOCKER_HUB, Reference
-from tfcontainer.registry.session import Session, origin
+from tfcontainer.registry.session import Session
 
 STALL_SECONDS = 60.0
 UPLOAD_STALL_SECONDS = 300.0
@@ -87,7 +87,7 @@ class Client:
         """Turns the exceptions of requests and urllib3 into an Error that names the cause."""
         try:
             yield
-        except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
+        except (*FAILURES, ValueError) as error:
             raise failures.of_exception(
                 error, url, timeout=timeout, has_answered=self._has_answered
             ) from error

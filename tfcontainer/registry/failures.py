@@ -10,6 +10,7 @@ import requests
 import urllib3
 
 from tfcontainer.diagnosis.findings import without_secrets
+from tfcontainer.host import http, trust
 from tfcontainer.host.errors import Error
 from tfcontainer.registry.credentials import Login
 from tfcontainer.registry.reference import Reference
@@ -113,9 +114,9 @@ def of_exception(error: Exception, url: str, *, timeout: float, has_answered: bo
     def caused_by(*kinds: type[BaseException]) -> bool:
         return any(isinstance(cause, kinds) for cause in causes)
 
-    if caused_by(ssl.SSLCertVerificationError):
-        fix = "set SSL_CERT_FILE to your site's CA certificate, if your site signed it."
-        return Error(f"cannot trust the TLS certificate of {host}.", evidence=evidence, fix=fix)
+    if http.is_untrusted(error):
+        summary = f"cannot trust the TLS certificate of {host}."
+        return Error(summary, evidence=evidence, fix=trust.FIX)
     if caused_by(requests.exceptions.ProxyError):
         return _proxy_failure(host, evidence, tries)
     if caused_by(urllib3.exceptions.ConnectTimeoutError):  # also a refusal, or an unknown name

@@ -1,48 +1,37 @@
-"""A requests session for registries: which host gets which login, and which CAs are trusted."""
+"""A requests session for registries, which decides which host gets which login."""
 
-import functools
 import logging
-import ssl
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
-import urllib3
 from requests.adapters import HTTPAdapter
-from requests.utils import DEFAULT_CA_BUNDLE_PATH, DEFAULT_PORTS
 
-from tfcontainer import __version__
+from tfcontainer.host import http
 from tfcontainer.registry.failures import host_of
 
 _log = logging.getLogger(__name__)
 
 
-def origin(url: str) -> tuple[str, str | None, int | None]:
-    """Returns the URL's scheme, host and port."""
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or DEFAULT_PORTS.get(parts.scheme)
-
-
-class Session(requests.Session):
+class Session(http.Session):
     """Sends each Authorization header to the origin that asked for it, and never ~/.netrc's."""
 
     def __init__(self) -> None:
         super().__init__()
         self._authorizations: dict[object, str] = {}
         self.auth = self._add_authorization
-        self.headers["User-Agent"] = f"tfcontainer/{__version__}"
         # Harbor takes a request with its cookie for a browser's, and demands a CSRF token.
         self.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-        self.mount("http://", _Adapter())
-        self.mount("https://", _Adapter())
+        self.mount("http://", _LoggingAdapter())
+        self.mount("https://", _LoggingAdapter())
 
     def authorize(self, url: str, header: str) -> None:
         """Sends this Authorization header to the URL's origin from now on."""
-        self._authorizations[origin(url)] = header
+        self._authorizations[http.origin(url)] = header
 
     def _add_authorization(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        if header := self._authorizations.get(origin(str(request.url))):
+        if header := self._authorizations.get(http.origin(str(request.url))):
             request.headers["Authorization"] = header
         return request
 
@@ -52,13 +41,9 @@ class Session(requests.Session):
             request.headers.pop("Authorization", None)
             self._add_authorization(request)
 
-    def rebuild_proxies(self, request: requests.PreparedRequest, proxies: Any) -> dict[str, str]:
-        """Chooses the proxy again at a redirect, where requests would ignore no_proxy."""
-        return super().rebuild_proxies(request, {})
 
-
-class _Adapter(HTTPAdapter):
-    """Logs each request without its secrets, and trusts the site's CAs."""
+class _LoggingAdapter(HTTPAdapter):
+    """Logs each request without its secrets."""
 
     def send(  # type: ignore[override]
         self, request: requests.PreparedRequest, **options: Any
@@ -69,7 +54,6 @@ class _Adapter(HTTPAdapter):
         line = f"{request.method} {url.scheme}://{host_of(str(request.url))}{path}"
         if part := request.headers.get("Range") or request.headers.get("Content-Range"):
             line += f" ({part!s})"
-        options["verify"] = ssl.get_default_verify_paths().cafile or True
         try:
             response = super().send(request, **options)
         except requests.RequestException as error:
@@ -77,19 +61,3 @@ class _Adapter(HTTPAdapter):
             raise
         _log.debug("%s: %d", line, response.status_code)
         return response
-
-    def build_connection_pool_key_attributes(
-        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
-    ) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        if host["scheme"] == "https":
-            pool["ssl_context"] = self._ssl_context
-        return host, pool
-
-    @functools.cached_property
-    def _ssl_context(self) -> ssl.SSLContext:
-        """Trusts SSL_CERT_FILE and also the public CAs, which a registry's blob store may use."""
-        context = urllib3.util.create_urllib3_context()
-        context.load_default_certs()
-        context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)
-        return context

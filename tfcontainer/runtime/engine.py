@@ -7,17 +7,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import docker
-import requests
-import urllib3
 from docker.errors import DockerException, ImageNotFound
 from docker.utils import parse_repository_tag
 
-from tfcontainer.host import process
+from tfcontainer.host import http, process
 from tfcontainer.host.errors import Error
 
 ARCHES = {"x86_64": "amd64", "aarch64": "arm64"}
 _TIMEOUT_SECONDS = 3600  # the engine says nothing while it commits a layer of gigabytes
-_FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
+_FAILURES = (DockerException, *http.FAILURES)
 
 
 @functools.cache

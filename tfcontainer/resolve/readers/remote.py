@@ -1,16 +1,14 @@
 """Downloads a requirements file that is named by its URL, with pip's proxy and certificates."""
 
 import re
-import warnings
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
-from tfcontainer.host import textfile
+from tfcontainer.host import textfile, trust
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import settings
+from tfcontainer.packages import indexes, settings
 from tfcontainer.packages.addresses import shown
 
-_TIMEOUT = 30
+_TIMEOUT_SECONDS = 30
 
 
 def is_url(name: str) -> bool:
@@ -19,30 +17,18 @@ def is_url(name: str) -> bool:
 
 def read(url: str, options: Sequence[str]) -> str:
     """Returns the file's text. `options` are the lines so far, which may trust its host."""
-    import requests  # slow to import
-    from urllib3.exceptions import HTTPError, InsecureRequestWarning
+    from tfcontainer.host import http  # slow to import
 
-    name, network = shown(url), settings.for_uv(options)
-    proxies = {s: network[f"{s}_proxy"] for s in ("http", "https") if f"{s}_proxy" in network}
+    name = shown(url)
+    session = http.Session(settings.for_uv(), indexes.configured(options).trusted_hosts)
     try:
-        address = urlsplit(url)
-        names = {address.hostname, f"{address.hostname}:{address.port}"}
-        verify: str | bool = network.get("SSL_CERT_FILE", True)
-        if names.intersection(network.get("UV_INSECURE_HOST", "").split()):
-            verify = False
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InsecureRequestWarning)
-            response = requests.get(
-                url, stream=True, timeout=_TIMEOUT, proxies=proxies, verify=verify
-            )
-        with response:
+        with session, session.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response:
             data = response.raw.read(textfile.LIMIT + 1, decode_content=True)
     except ValueError as error:
         raise Error(f"{name} is not a valid http or https URL.", fix="correct it.") from error
-    except requests.exceptions.SSLError as error:
-        fix = "name its authority's certificate in SSL_CERT_FILE, or download the file."
-        raise Error(f"the certificate of {name} is not trusted.", fix=fix) from error
-    except (requests.RequestException, HTTPError) as error:
+    except http.FAILURES as error:
+        if http.is_untrusted(error):
+            raise Error(f"the certificate of {name} is not trusted.", fix=trust.FIX) from error
         fix = "check the address, the network and https_proxy."
         raise Error(f"cannot download {name}: the server does not answer.", fix=fix) from error
     if not response.ok:
