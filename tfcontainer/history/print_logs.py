@@ -1,22 +1,16 @@
 """Copies a job's logs to a stream, once or as they grow."""
 
-import logging
 import os
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from tfcontainer.host.errors import Error
-from tfcontainer.slurm import errors, queries, records
+from tfcontainer.slurm import records
 from tfcontainer.slurm.client import JobId
+from tfcontainer.slurm.follow import until_ended
 from tfcontainer.slurm.records import Record
-
-_log = logging.getLogger(__name__)
-
-_PAUSE_SECONDS = 0.5
-_LONGEST_WAIT_TO_ASK = 30
 
 
 class _Copier:
@@ -65,27 +59,11 @@ def follow(
     job: JobId, elements: Sequence[Record], stream: BinaryIO, notify: Callable[[str], None]
 ) -> list[Record]:
     """Copies the logs until the job has ended, and returns how it did."""
-    copier, latest = _Copier(stream), {element.index: element for element in elements}
+    copier, ended = _Copier(stream), list(elements)
     if all(element.is_pending for element in elements):
         notify(f"Job {job} has not started. Waiting; Ctrl-C leaves it in the queue.")
-    wait, due = _PAUSE_SECONDS, 0.0
-    while not all(element.ended for element in latest.values()):
-        copier.copy_new(list(latest.values()))
-        if time.monotonic() >= due:  # the controller is shared, so it is asked less and less often
-            wait = min(wait * 1.2, _LONGEST_WAIT_TO_ASK)
-            due = time.monotonic() + wait
-            try:
-                queued = queries.in_queue(job)
-            except queries.NoAnswer as error:
-                _log.info("Slurm does not answer: %s", error.evidence)
-            else:
-                latest |= {element.index: element for element in queued}
-                if problem := errors.never_starts(job, queued):
-                    raise problem
-                if all(element.ended for element in queued):
-                    break
-        time.sleep(_PAUSE_SECONDS)
-    ended = list(latest.values())
+    if not all(element.ended for element in elements):
+        ended = until_ended(job, elements, notify, on_tick=copier.copy_new)
     _require_some(job, ended, copier, copier.copy_new(ended))
     return ended
 

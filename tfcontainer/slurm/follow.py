@@ -1,9 +1,10 @@
-"""Follows a submitted job: until it is clear that it can start, or until it has ended."""
+"""Follows a submitted job. `poll` is the one loop that asks Slurm again and again."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from tfcontainer.slurm import client, errors, options, queries, records
 from tfcontainer.slurm.client import JobId
@@ -13,9 +14,9 @@ from tfcontainer.slurm.submission import Submission
 
 _log = logging.getLogger(__name__)
 
+_TICK_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
-_POLL_SECONDS = 0.5
-_TRIES_BEFORE_WARNING = 5
+_ANSWERS_BEFORE_WARNING = 7  # they take about 5 s
 _MOST_ACCOUNTING_TRIES = 30
 
 Notify = Callable[[str], None]
@@ -23,19 +24,51 @@ Latest = dict[int | None, Record]
 """The last that was seen of each element, by its index. A plain job's index is None."""
 
 
-def require_can_start(job: JobId, notify: Notify) -> None:
-    """Raises an Error for a job that Slurm has accepted, but will never start."""
-    for _ in range(_TRIES_BEFORE_WARNING):
+def poll(
+    job: JobId,
+    notify: Notify,
+    *,
+    stop: Callable[[], bool] = lambda: False,
+    outlast_outages: bool = True,
+) -> Iterator[list[Record]]:
+    """Yields the job's records, ever less often, since all users share the controller.
+
+    Between queries it calls `stop` twice a second, and ends once that returns True.
+    """
+    pause, is_down = _TICK_SECONDS, False
+    while True:
         try:
             queued = queries.in_queue(job)
-        except NoAnswer:
-            return  # the job is queued all the same
-        if problem := errors.never_starts(job, queued):
-            raise problem
-        # A newer Slurm judges the time limit only at its next round of scheduling.
-        if not (queued and _is_too_long(queued[0])):
-            return
-        time.sleep(1)
+        except NoAnswer as error:
+            if not outlast_outages:
+                raise
+            if not is_down:
+                notify(f"Slurm does not answer. Still waiting for job {job}.\n  {error.evidence}")
+            is_down = True
+            _log.info("Slurm does not answer; asking again in %.0f s", pause)
+        else:
+            if is_down:
+                notify("Slurm answers again.")
+            is_down = False
+            yield queued
+        for _ in range(round(pause / _TICK_SECONDS)):
+            if stop():
+                return
+            time.sleep(_TICK_SECONDS)
+        pause = min(pause * 1.2, _LONGEST_PAUSE_SECONDS)
+
+
+def require_can_start(job: JobId, notify: Notify) -> None:
+    """Raises an Error for a job that Slurm has accepted, but will never start."""
+    try:
+        for queued in islice(poll(job, notify, outlast_outages=False), _ANSWERS_BEFORE_WARNING):
+            if problem := errors.never_starts(job, queued):
+                raise problem
+            # A newer Slurm judges the time limit only at its next round of scheduling.
+            if not (queued and _is_too_long(queued[0])):
+                return
+    except NoAnswer:
+        return  # the job is queued all the same
     notify("Its --time is beyond the partition's limit, so it starts only if your QOS lifts that.")
 
 
@@ -51,40 +84,53 @@ def _is_too_long(record: Record) -> bool:
 
 
 def wait(submission: Submission, notify: Notify) -> list[Record]:
-    """Waits for the job, through any outage of Slurm's, and returns how each element ended."""
-    job = submission.job
-    indexes: Sequence[int | None] = submission.array_indexes or [None]
+    """Waits for a job that was just submitted, and returns how each element ended."""
+    job, told = submission.job, set()
+    elements = []
+    for index in submission.array_indexes:
+        element = JobId(f"{job.number}_{index}", job.cluster)
+        elements.append(Record(job=element, index=index, state="PENDING"))
+
+    def tell_news(queued: list[Record]) -> None:
+        for news in _news(job, queued):
+            if news not in told:
+                told.add(news)
+                notify(news)
+
+    elements = elements or [Record(job=job, state="PENDING")]
+    return until_ended(job, elements, notify, on_answer=tell_news)
+
+
+def until_ended(
+    job: JobId,
+    elements: Sequence[Record],
+    notify: Notify,
+    *,
+    on_answer: Callable[[list[Record]], None] = lambda queued: None,
+    on_tick: Callable[[list[Record]], object] = lambda latest: None,
+) -> list[Record]:
+    """Waits for the job's elements, and returns how each ended."""
     # Slurm forgets an element minutes after it ends, which may be long before the last does.
-    latest: Latest = {}
-    told: set[str] = set()
-    is_down, accounting_tries = False, 0
-    for pause in _pauses():
-        try:
-            queued = queries.in_queue(job)
-            latest |= {record.index: record for record in queued}
-            is_over = all(record.ended for record in queued)
-            if is_over and not all(index in latest and latest[index].ended for index in indexes):
-                accounting_tries += 1
-                is_over = _add_forgotten(job, latest) or accounting_tries > _MOST_ACCOUNTING_TRIES
-        except NoAnswer as error:
-            if not is_down:
-                notify(f"Slurm does not answer. Still waiting for job {job}.\n  {error.evidence}")
-            is_down = True
-            _log.info("Slurm does not answer; asking again in %.0f s", pause)
-        else:
-            if is_down:
-                notify("Slurm answers again.")
-            is_down = False
-            for news in _news(job, queued):
-                if news not in told:
-                    told.add(news)
-                    notify(news)
-            if is_over:
-                break
-            if problem := errors.never_starts(job, queued):
-                raise problem
-        time.sleep(pause)
-    return [_ending(job, index, latest) for index in indexes]
+    latest = {element.index: element for element in elements}
+    accounting_tries = 0
+
+    def tick() -> bool:
+        on_tick(list(latest.values()))
+        return False
+
+    for queued in poll(job, notify, stop=tick):
+        latest |= {record.index: record for record in queued}
+        on_answer(queued)
+        if problem := errors.never_starts(job, queued):
+            raise problem
+        if not all(record.ended for record in queued):
+            continue
+        if all(record.ended for record in latest.values()):
+            break
+        accounting_tries += 1
+        if _add_forgotten(job, latest) or accounting_tries > _MOST_ACCOUNTING_TRIES:
+            break
+    return [_ending(latest[element.index]) for element in elements]
 
 
 def until(job: JobId, is_ready: Callable[[], bool], notify: Notify) -> bool:
@@ -92,27 +138,21 @@ def until(job: JobId, is_ready: Callable[[], bool], notify: Notify) -> bool:
 
     Returns False if the job ends first.
     """
-    told = ""
-    for pause in _pauses():
-        try:
-            queued = queries.in_queue(job)
-        except NoAnswer:
-            news, is_running = f"Slurm does not answer. Still waiting for job {job}.", True
-        else:
-            if all(record.ended for record in queued):
-                return False
-            if problem := errors.never_starts(job, queued):
-                raise problem
-            news, is_running = _progress(queued[0]), queued[0].state == "RUNNING"
-        if news != told:
+    told, may_be_running = "", True
+
+    def is_serving() -> bool:
+        return may_be_running and is_ready()
+
+    for queued in poll(job, notify, stop=is_serving):
+        if all(record.ended for record in queued):
+            return False
+        if problem := errors.never_starts(job, queued):
+            raise problem
+        may_be_running = queued[0].state == "RUNNING"
+        if (news := _progress(queued[0])) != told:
             notify(news)
             told = news
-        # The controller is asked ever more seldom, but looking for a file costs nobody anything.
-        for _ in range(round(pause / _POLL_SECONDS)):
-            if is_running and is_ready():
-                return True
-            time.sleep(_POLL_SECONDS)
-    raise AssertionError("the pauses never end")
+    return True
 
 
 def _progress(record: Record) -> str:
@@ -121,14 +161,6 @@ def _progress(record: Record) -> str:
     if record.reason == "None":  # the scheduler has not looked at it yet
         return f"Job {record.job} is queued."
     return f"Job {record.job} is queued ({record.reason}). {errors.advice_for_waiting(record)}"
-
-
-def _pauses() -> Iterator[float]:
-    """Yields ever longer pauses between queries, since all users share the controller."""
-    pause = 0.5
-    while True:
-        yield pause
-        pause = min(pause * 1.2, _LONGEST_PAUSE_SECONDS)
 
 
 def _add_forgotten(job: JobId, latest: Latest) -> bool:
@@ -160,13 +192,9 @@ def _news(job: JobId, queued: list[Record]) -> Iterator[str]:
             yield f"Job {job} is held ({record.reason}). {advice}"
 
 
-def _ending(job: JobId, index: int | None, latest: Latest) -> Record:
+def _ending(last: Record) -> Record:
     """Returns the element's last record, or an UNKNOWN one if its end was not seen.
 
     An element that was cancelled while it waited leaves no record, and must not count as a success.
     """
-    if index in latest and latest[index].ended:
-        return latest[index]
-    element = job if index is None else JobId(f"{job.number}_{index}", job.cluster)
-    logs = latest[index].logs if index in latest else ()
-    return Record(job=element, index=index, state=records.UNKNOWN, logs=logs)
+    return last if last.ended else replace(last, state=records.UNKNOWN, status=0, signal=0)

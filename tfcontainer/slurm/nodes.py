@@ -134,9 +134,7 @@ def _gpus(resources: str) -> dict[str, int]:
 def _has_features(node: Node, constraint: str) -> bool:
     """Whether the node meets a --constraint.
 
-    Only lists with & or with
-
-    are judged here. Others pass, and sbatch judges them node by node.
+    Only lists with & alone or | alone are judged here. sbatch judges the others node by node.
     """
     if not constraint or re.search(r"[][()*]|&.*\||\|.*&", constraint):
         return True

@@ -6,20 +6,19 @@ import re
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.slurm import client, errors, interactive, options, queries, records
+from tfcontainer.slurm import client, errors, follow, interactive, options, records
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.nodes import Node
-from tfcontainer.slurm.queries import NoAnswer
 from tfcontainer.slurm.records import Record
 from tfcontainer.slurm.submission import Submission
 
 _TIME_LIMIT = "10"
-_LONGEST_PAUSE_SECONDS = 5
+_LEAST_PATIENCE_SECONDS = 1  # Slurm takes a moment to start a job even on an idle node
 _OVERTIME_SECONDS = 300
 _RESERVED_OPTIONS = ("job-name", "output", "error", "dependency")
 _TOO_MANY_JOBS = re.compile(r"MaxSubmit|GrpSubmit")
@@ -88,7 +87,7 @@ class SurveyJobs:
         in_service = (node for node in nodes if not node.out_of_service)
         waiting = deque(sorted(in_service, key=lambda node: not node.is_idle))
         queued: dict[str, _Queued] = {}
-        refusals, to_try, pause = 0, len(waiting), 0.5
+        refusals, to_try = 0, len(waiting)
         try:
             while waiting or queued:
                 while waiting and len(queued) < at_once:
@@ -106,57 +105,50 @@ class SurveyJobs:
                         yield NodeOutcome(node, why_not=error.summary.removesuffix("."))
                     else:
                         queued[submission.job.number] = _Queued(node, submission, time.monotonic())
-                time.sleep(pause)
-                pause = min(pause * 1.1, _LONGEST_PAUSE_SECONDS)
-                yield from _take_ended(queued, cluster, patience)
+                if queued:
+                    yield from _take_next(queued, cluster, max(patience, _LEAST_PATIENCE_SECONDS))
         except BaseException:
             mine = f"--user={os.getuid()}", f"--name={self._name}"
             client.run("scancel", *client.on_clusters(cluster), *mine)
             raise
 
 
-def _take_ended(
+def _take_next(
     queued: dict[str, _Queued], cluster: str | None, patience: float
-) -> Iterator[NodeOutcome]:
-    """Yields and removes the jobs that have ended, or that it cancels for waiting too long."""
-    if not queued:
-        return
-    known = {record.job.number: record for record in _ask(JobId(",".join(queued), cluster))}
-    for number, job in list(queued.items()):
-        logs = tuple(job.submission.log_paths)
-        forgotten = Record(job=job.submission.job, state=records.UNKNOWN, logs=logs)
-        record, waited = known.get(number, forgotten), time.monotonic() - job.since
-        if record.state in ("CANCELLED", "PREEMPTED", "DEADLINE"):
-            outcome = NodeOutcome(job.node, why_not=f"its job was {record.state.lower()}")
-        elif record.ended:
-            outcome = NodeOutcome(job.node, record)
-        elif not record.is_pending:
-            if waited < patience + (record.time_limit or math.inf) + _OVERTIME_SECONDS:
-                continue
-            # A process that is stuck in the driver keeps its job from ever completing.
-            outcome = NodeOutcome(job.node, why_not=f"its job stayed {record.state.lower()}")
-            if record.state == "COMPLETING":
-                outcome = NodeOutcome(job.node, record)
-        elif errors.never_starts(record.job, [record]) or errors.is_held(record):
-            outcome = NodeOutcome(job.node, why_not=f"its job could not start ({record.reason})")
-        elif waited > patience:
-            outcome = NodeOutcome(job.node, why_not=f"not free in time ({record.reason})")
-        else:
-            continue
-        if not record.ended:
-            client.run("scancel", *client.on_clusters(cluster), number)
-        del queued[number]
-        yield outcome
+) -> list[NodeOutcome]:
+    """Waits until some jobs have ended or are given up, and removes those from `queued`."""
+    outcomes = []
+    for answer in follow.poll(JobId(",".join(queued), cluster), progress.note):
+        known = {record.job.number: record for record in answer}
+        for number, job in list(queued.items()):
+            logs = tuple(job.submission.log_paths)
+            forgotten = Record(job=job.submission.job, state=records.UNKNOWN, logs=logs)
+            record = known.get(number, forgotten)
+            if outcome := _outcome(job, record, patience):
+                if not record.ended:
+                    client.run("scancel", *client.on_clusters(cluster), number)
+                del queued[number]
+                outcomes.append(outcome)
+        if outcomes:
+            break
+    return outcomes
 
 
-def _ask(jobs: JobId) -> list[Record]:
-    """Returns the jobs' records. If the controller does not answer, waits until it does."""
-    is_told = False
-    while True:
-        try:
-            return queries.in_queue(jobs)
-        except NoAnswer as error:
-            if not is_told:
-                progress.note(f"Slurm does not answer. Still waiting.\n  {error.evidence}")
-            is_told = True
-            time.sleep(_LONGEST_PAUSE_SECONDS)
+def _outcome(job: _Queued, record: Record, patience: float) -> NodeOutcome | None:
+    """Returns what became of the job, or None if it is worth waiting for."""
+    waited = time.monotonic() - job.since
+    if record.state in ("CANCELLED", "PREEMPTED", "DEADLINE"):
+        return NodeOutcome(job.node, why_not=f"its job was {record.state.lower()}")
+    if record.ended:
+        return NodeOutcome(job.node, record)
+    if record.is_pending:
+        if errors.never_starts(record.job, [record]) or errors.is_held(record):
+            return NodeOutcome(job.node, why_not=f"its job could not start ({record.reason})")
+        if waited > patience:
+            return NodeOutcome(job.node, why_not=f"not free in time ({record.reason})")
+    elif waited > patience + (record.time_limit or math.inf) + _OVERTIME_SECONDS:
+        # A process that is stuck in the driver keeps its job from ever completing.
+        if record.state == "COMPLETING":
+            return NodeOutcome(job.node, record)
+        return NodeOutcome(job.node, why_not=f"its job stayed {record.state.lower()}")
+    return None
