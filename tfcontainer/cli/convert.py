@@ -1,15 +1,11 @@
 """The command that moves a user's own job script to an image."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import SITE
-
-if TYPE_CHECKING:
-    from tfcontainer.launch.convert import Conversion
 
 
 @click.command(params=[SITE])
@@ -36,21 +32,12 @@ def convert(image: Path, script: Path, site: str | None, binds: tuple[str, ...])
 
     conversion, warnings = convert_file(script, image, site, binds)
     click.echo(conversion.script.encode(errors="surrogateescape"), nl=False)
-    _summarise(conversion, script)
+    for note in conversion.notes:
+        printing.status(f"{script}:{note.line}: {note}")
+    if moved := conversion.in_image:
+        to_check = {note.line for note in conversion.notes if note.needs_checking}
+        printing.status(f"{moved} command(s) run in the image; {len(to_check)} line(s) to check.")
+    else:
+        printing.warn(f"{script} has no Python command that could be moved, so it runs as before.")
     for warning in warnings:
         printing.warn(warning)
-
-
-def _summarise(conversion: "Conversion", script: Path) -> None:
-    for note in conversion.notes:
-        click.echo(f"{script}:{note.line}: {note}", err=True)
-    if not conversion.in_image:
-        printing.warn(
-            f"{script} has no Python command that could be moved, so it runs as it did before."
-        )
-        return
-    to_check = len({note.line for note in conversion.notes if note.needs_checking})
-    click.echo(
-        f"{conversion.in_image} command(s) run in the image; {to_check} line(s) to check.",
-        err=True,
-    )

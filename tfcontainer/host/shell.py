@@ -85,7 +85,7 @@ class Node:
 
     @property
     def text(self) -> str:
-        return self.source[self.start_byte : self.end_byte].decode(errors="surrogateescape")
+        return decode(self.source[self.start_byte : self.end_byte])
 
     @property
     def named_children(self) -> list["Node"]:
@@ -163,6 +163,10 @@ def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def decode(source: bytes) -> str:
+    return source.decode(errors="surrogateescape")
+
+
 def parse(source: bytes, start: int = 0, end: int | None = None) -> Node:
     """Returns the tree of a script, or of a part of it, such as the argument of `bash -c`."""
     disguised = source[start:end]
@@ -223,11 +227,11 @@ def pieces(line: str) -> Iterator[tuple[str, str]]:
             done = target[0].end_byte if target else node.end_byte
         elif node.type in _SEPARATORS and node.text:
             piece += source[done : node.start_byte]
-            yield operator, piece.decode(errors="surrogateescape").strip(" \t")
+            yield operator, decode(piece).strip(" \t")
             operator, piece, done = node.type, b"", node.end_byte
         elif node.type not in _WORDS:
             waiting += reversed(node.children)
-    yield operator, (piece + source[done:]).decode(errors="surrogateescape").strip(" \t")
+    yield operator, decode(piece + source[done:]).strip(" \t")
 
 
 def split(command: str) -> list[str]:
@@ -255,7 +259,7 @@ def _simplified(command: str) -> str:
             kept.append(b"$(...)" if is_substitution else encode(node.text))
             done = node.end_byte
     kept.append(source[done:].replace(b"\\\n", b""))
-    return b"".join(kept).decode(errors="surrogateescape")
+    return decode(b"".join(kept))
 
 
 def program_index(command: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-# The magic, the processor, the descriptors' count and offset, and the data's offset.
+# The magic, the architecture, the descriptors' count and offset, and the data's offset.
 _HEADER = struct.Struct("<32x10s3x2s41xqq8xq8x")
 # An object's type, whether it is in use, its offset, size and name, and a partition's role.
 _DESCRIPTOR = struct.Struct("<i?12xqq40x128s4xi376x")
@@ -35,7 +35,7 @@ def is_sif(path: Path) -> bool:
 
 
 def arch_of(start: bytes) -> str | None:
-    """Returns the processor that a SIF is for, from its first bytes."""
+    """Returns the architecture that a SIF is for, from its first bytes."""
     if len(start) < _HEADER.size:
         return None
     magic, arch, *_ = _HEADER.unpack_from(start)
@@ -81,10 +81,10 @@ class Sif:
         end, place = self._file.seek(0, os.SEEK_END), self.root.described_at
         code = next(code for code, name in _ARCHES.items() if name == arch)
         for at, value in (
-            (45, code),  # the header's processor
+            (45, code),  # the header's architecture
             (120, struct.pack("<q", end - self._data)),  # the size of all data
             (place + 17, struct.pack("<qqq", offset, end - offset, end - offset)),  # offset, sizes
-            (place + 209, code),  # the partition's processor
+            (place + 209, code),  # the partition's architecture
         ):
             self._file.seek(at)
             self._file.write(value)

@@ -43,7 +43,7 @@ def _convert(script: str, target: Target, *, keep_set_up: bool) -> Conversion:
     _require_shallow(root)
     draft = Draft(root)
     first_command = next((n.start_byte for n in root.children if n.type != "comment"), len(source))
-    header = source[:first_command].decode(errors="surrogateescape")
+    header = shell.decode(source[:first_command])
     late = [
         node.start_byte
         for node in root.children

@@ -16,6 +16,8 @@ from tfcontainer.launch.convert.variables import REFERENCE, Variables
 from tfcontainer.slurm import user_script
 
 _RUN = "`tfcontainer run IMAGE --`"
+_LOOKUPS = ("which", "type", "command")
+_OLD_PROGRAM = re.compile(r"python[\d.]*|conda|mamba|nvcc|pip3?")
 _PYTHON_COMMAND = re.compile(r"python3?(\s[^;&|<>]*)?\)?")
 _PYTHON_ARGUMENT = re.compile(r"-[umc]$|.*\.py$|\$")
 _PYTHON_PATH = re.compile(r"(\S*/|.*(which|command -v) )python(3[\d.]*)?\W*")
@@ -42,7 +44,9 @@ class Converter:
     ) -> None:
         self._draft, self._target, self._variables = draft, target, Variables(root)
         self._needs = Needs(target.image, target.contents)
-        self._old = OldEnvironment(draft, self._variables, self._needs, keep=keep_set_up)
+        self._old = OldEnvironment(draft, self._variables, self._needs)
+        if keep_set_up:  # it is still recognised, but changed in a draft that is thrown away
+            self._old = OldEnvironment(Draft(root), self._variables, Needs("", Contents()))
         self._needs_gpu = asks_for_gpus and not self._variables.may_hide_gpus
         self._source, self._functions = root.source, shell.function_names(root)
         self.in_image = 0
@@ -84,7 +88,7 @@ class Converter:
             self._draft.leave(node.start_byte, "it starts a container or programs of its own.")
         elif words:
             for setting in filter(None, map(shell.ASSIGNMENT.fullmatch, launcher)):  # as of env
-                self._old.setting(node.start_byte, setting[1], setting[2])
+                self._old.settings.append((node.start_byte, setting[1], setting[2]))
             self._program(node, words, launcher)
         elif launcher[1:] and launcher[0] not in ("exec", "env"):
             self._leave_unknown(whole[0])
@@ -105,10 +109,14 @@ class Converter:
             self._manager(words, launcher)
         elif first.name in programs.RUNTIMES:
             self._container(words, launcher)
-        elif script := _inline_script(words):
-            self._visit_inside(script, launcher)
-        elif first.name in programs.RUNS_NOTHING:
-            self._lookup(words)
+        elif first.name == "eval" and len(words) == 2:
+            self._visit_inside(words[1], launcher)
+        elif at := shell.script_index([first.bare, *arguments]):
+            self._visit_inside(words[at], launcher)
+        elif first.name in _LOOKUPS and any(map(_OLD_PROGRAM.fullmatch, arguments)):
+            self._draft.leave(first.start, "it looks on the host, and not in the image.")
+        elif first.name in programs.RUNS_NOTHING or first.name == "command":
+            return
         elif self._move(first, launcher, first.start):
             subcommand = "-".join([first.name, *arguments[:1]])  # as jupyter runs jupyter-lab
             if subcommand != first.name and subcommand in programs.PYTHON_TOOLS:
@@ -141,7 +149,7 @@ class Converter:
         is_plain = len(rest) > 1 and all(map(self._is_plain_bind, binds))
         if is_plain and self._move(rest[1], launcher, start, binds):
             self._needs.tensorflow(start, self._variables.expand(rest[0].bare))
-            text = f"the image replaces {rest[0].text}, and must have the packages and files of it."
+            text = f"the image replaces {rest[0].text}, and must have its packages and files."
             self._draft.point_out(start, text)
         else:
             text = f"it uses a container of its own. For the image, write {_RUN} in its place."
@@ -151,9 +159,7 @@ class Converter:
         """Whether `run` takes this for one bind, and allows it."""
         text = self._variables.expand(bind.strip("\"'"))
         destination = text.split(":")[:2][-1]
-        return (
-            not re.search(r"[,\s]", text) and posixpath.normpath(destination) not in IMAGE_FOLDERS
-        )
+        return not (re.search(r"[,\s]", text) or posixpath.normpath(destination) in IMAGE_FOLDERS)
 
     def _move(self, word: Word, launcher: list[str], start: int, binds: Sequence[str] = ()) -> bool:
         """Moves a program to the image if it is Python's, and returns whether it did.
@@ -240,8 +246,6 @@ class Converter:
         files = [word for word in arguments if not word.bare.startswith("-")]
         if name.startswith("python2"):
             self._draft.leave(start, "the image has no Python 2.")
-        elif name == "command":
-            self._lookup(words)
         elif name in (*SHELLS, "source", ".") and files:
             if not programs.SHELL_SETUP.search(files[0].bare):
                 text = f"{files[0].text} was not read. Convert it if it runs Python."
@@ -257,12 +261,6 @@ class Converter:
         else:
             self._leave_unknown(words[0])
 
-    def _lookup(self, words: Sequence[Word]) -> None:
-        """Notes a command that asks where Python is."""
-        is_python = (re.fullmatch(r"python[\d.]*|conda|mamba|nvcc|pip3?", w.bare) for w in words)
-        if words[0].name in ("which", "type", "command") and any(is_python):
-            self._draft.leave(words[0].start, "it looks on the host, and not in the image.")
-
     def _leave_unknown(self, word: Word) -> None:
         shown = word.text if len(word.text) < 60 else "this"
         text = f"{shown} runs on the host. If it needs Python or CUDA, put {_RUN} before it."
@@ -276,15 +274,6 @@ def _wrapped_python(words: Sequence[Word]) -> Sequence[Word]:
     command = programs.after_options(words)
     if len(command) < 2 or not (words[0].name.endswith(".sh") or "/" in words[0].bare):
         return []
-    is_python = programs.PYTHON.fullmatch(command[0].name) and _PYTHON_ARGUMENT.match(
-        command[1].bare
-    )
-    return command if is_python or command[0].name == "tfcontainer" else []
-
-
-def _inline_script(words: Sequence[Word]) -> Word | None:
-    """Returns the argument of `eval` or `bash -c`, or None for any other command."""
-    if words[0].name == "eval" and len(words) == 2:
-        return words[1]
-    at = shell.script_index([word.bare for word in words])
-    return words[at] if at else None
+    name, argument = command[0].name, command[1].bare
+    is_python = programs.PYTHON.fullmatch(name) and _PYTHON_ARGUMENT.match(argument)
+    return command if is_python or name == "tfcontainer" else []

@@ -4,7 +4,6 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tfcontainer.host import shell
 from tfcontainer.host.shell import Node
@@ -24,24 +23,13 @@ class Note:
         return f"CHECK: {self.text}" if self.needs_checking else self.text
 
 
-class _Edit(NamedTuple):
-    start: int
-    end: int
-    text: bytes
-
-
-class _Removal(NamedTuple):
-    node: Node
-    reason: str
-    needs_checking: bool
-
-
 class Draft:
     def __init__(self, root: Node) -> None:
         self._source, self._root = root.source, root
         self._line_ends = [match.start() for match in re.finditer(b"\n", root.source)]
-        self._edits: list[_Edit] = []
-        self._removals: dict[Node, _Removal] = {}
+        self._edits: list[tuple[int, int, str]] = []
+        self._removals: dict[Node, tuple[str, bool]] = {}
+        """For each, the reason, and whether the user must check it."""
         self._emptied: set[Node] = set()
         self._notes: dict[int, list[Note]] = defaultdict(list)
         self.keep_commands_before = 0
@@ -52,7 +40,7 @@ class Draft:
         return sorted({note for notes in self._notes.values() for note in notes})
 
     def replace(self, start: int, end: int, text: str) -> None:
-        self._edits.append(_Edit(start, end, shell.encode(text)))
+        self._edits.append((start, end, text))
 
     def note(self, offset: int, text: str, *, needs_checking: bool = False) -> None:
         """Puts a comment above the statement at this byte."""
@@ -73,8 +61,15 @@ class Draft:
         self.point_out(offset, f"Left alone: {reason}")
 
     def remove(self, node: Node, reason: str, *, needs_checking: bool = False) -> None:
-        self._removals[node] = _Removal(node, reason, needs_checking)
-        self._mark_emptied(node)
+        """Removes a command, and so each statement around it that is left with nothing to do."""
+        self._removals[node] = reason, needs_checking
+        self._emptied.add(node)
+        for above in node.ancestors():
+            if above.type not in ("list", "redirected_statement"):
+                break
+            if not all(map(_only_silences, set(above.named_children) - self._emptied)):
+                break
+            self._emptied.add(above)
 
     def is_removed(self, node: Node) -> bool:
         return any(each in self._removals for each in (node, *node.ancestors()))
@@ -82,70 +77,37 @@ class Draft:
     def finish(self) -> str:
         """Makes the changes, and returns the script."""
         commented = set()
-        for removal in self._removals.values():
-            statement = self._statement(removal.node)
+        for node, (reason, needs_checking) in self._removals.items():
+            statement = node
+            while statement.parent and statement.parent in self._emptied:
+                statement = statement.parent
             if self._can_be_a_comment(statement):
                 what = "Commented out"
                 commented.add(statement)
             else:
-                what = f"`{removal.node.text}` became `true`"
-                self.replace(removal.node.start_byte, removal.node.end_byte, "true")
-            text = f"{what}: {removal.reason}"
-            self.note(removal.node.start_byte, text, needs_checking=removal.needs_checking)
-        for statement in commented:
-            lines = self._source[statement.start_byte : statement.end_byte].decode(
-                errors="surrogateescape"
-            )
-            self.replace(
-                statement.start_byte, statement.end_byte, "# " + lines.replace("\n", "\n# ")
-            )
+                what = f"`{node.text}` became `true`"
+                self.replace(node.start_byte, node.end_byte, "true")
+            self.note(node.start_byte, f"{what}: {reason}", needs_checking=needs_checking)
+        for node in commented:
+            self.replace(node.start_byte, node.end_byte, "# " + node.text.replace("\n", "\n# "))
+        for start in self._notes:
+            self.replace(start, start, self._new_comments(start))
 
         pieces, done = [], 0
-        for start, end, new in sorted([*self._comments(), *self._edits], key=lambda e: e[:2]):
-            pieces += [self._source[done:start], new]
+        for start, end, text in sorted(self._edits):
+            pieces += [shell.decode(self._source[done:start]), text]
             done = end
-        return b"".join([*pieces, self._source[done:]]).decode(errors="surrogateescape")
+        return "".join(pieces) + shell.decode(self._source[done:])
 
-    def _comments(self) -> list[_Edit]:
-        """Returns the edits that add the notes, less those left by an earlier conversion."""
-        edits = []
-        for start, notes in self._notes.items():
-            line = self._source[start : _line_end(self._source, start)].decode(
-                errors="surrogateescape"
-            )
-            indent = line[: len(line) - len(line.lstrip(" \t"))]
-            present = self._comments_above(start)
-            for comment in dict.fromkeys(f"{_MARK}{note}" for note in notes):
-                if comment not in present:
-                    edits.append(_Edit(start, start, f"{indent}{comment}\n".encode()))
-        return edits
-
-    def _comments_above(self, start: int) -> list[str]:
-        comments = []
-        while start:
-            end, start = start, _line_start(self._source, start - 1)
-            line = self._source[start:end].decode(errors="surrogateescape").strip()
-            if not line.startswith("#"):
-                break
-            comments.append(line)
-        return comments
-
-    def _statement(self, node: Node) -> Node:
-        """Returns the largest statement around a removed command that does nothing else."""
-        while node.parent and node.parent in self._emptied:
-            node = node.parent
-        return node
-
-    def _mark_emptied(self, node: Node) -> None:
-        """Marks a removed command, and each statement around it that is left with nothing to do."""
-        self._emptied.add(node)
-        for above in node.ancestors():
-            parts = above.named_children if above.type in ("list", "redirected_statement") else []
-            if not parts or not all(
-                part in self._emptied or _only_silences(part) for part in parts
-            ):
-                break
-            self._emptied.add(above)
+    def _new_comments(self, start: int) -> str:
+        """Returns the comments for the line at `start`, less those of an earlier conversion."""
+        line = shell.decode(self._source[start : _line_end(self._source, start)])
+        indent = line[: len(line) - len(line.lstrip(" \t"))]
+        comments = dict.fromkeys(f"{_MARK}{note}" for note in self._notes[start])
+        while start and (above := _line_above(self._source, start)).lstrip().startswith(b"#"):
+            comments.pop(shell.decode(above).strip(), None)
+            start -= len(above)
+        return "".join(f"{indent}{comment}\n" for comment in comments)
 
     def _can_be_a_comment(self, statement: Node) -> bool:
         source, block = self._source, statement.parent
@@ -170,6 +132,10 @@ def _line_start(source: bytes, offset: int) -> int:
     return source.rfind(b"\n", 0, offset) + 1
 
 
+def _line_above(source: bytes, start: int) -> bytes:
+    return source[_line_start(source, start - 1) : start]
+
+
 def _line_end(source: bytes, offset: int) -> int:
     end = source.find(b"\n", offset)
     return len(source) if end < 0 else end
@@ -179,7 +145,7 @@ def _takes_comment(root: Node, start: int) -> bool:
     """Whether a comment may go before the line at `start`, and change nothing."""
     if start == 0:
         return True
-    before = root.source[_line_start(root.source, start - 1) : start]
+    before = _line_above(root.source, start)
     if before.endswith(b"\\\n") and not before.lstrip().startswith(b"#"):
         return False
     node = _around(root, start - 1)

@@ -34,12 +34,12 @@ _MAY_USE_OUTPUT = (
 class OldEnvironment:
     """Finds the script's own set-up of Python and CUDA, and removes it from a draft."""
 
-    def __init__(self, draft: Draft, variables: Variables, needs: Needs, *, keep: bool) -> None:
-        """With `keep`, lines are recognised and nothing is taken out."""
-        self._draft, self._variables, self._needs, self._keep = draft, variables, needs, keep
+    def __init__(self, draft: Draft, variables: Variables, needs: Needs) -> None:
+        self._draft, self._variables, self._needs = draft, variables, needs
         self._folders: set[str] = set()
         """Of the environments that the image replaces."""
-        self._settings: list[tuple[int, str, str]] = []
+        self.settings: list[tuple[int, str, str]] = []
+        """The variables that programs get: each one's offset, name and value."""
         self._name = ""
         """Of the first environment that is entered."""
 
@@ -49,23 +49,21 @@ class OldEnvironment:
         if name in ("module", "ml") or (name == "spack" and arguments[:1] == ["load"]):
             self._modules(node, words)
         elif _installs(name, arguments):
-            self._remove(node, _BUILD_IT_IN, needs_checking=True)
+            self._draft.remove(node, _BUILD_IT_IN, needs_checking=True)
         elif _sets_up(name, words[1:]):
-            self._remove(node, _REPLACED)
+            self._draft.remove(node, _REPLACED)
             if "activate" in (name, *(word.name for word in words[1:2])) or name == "workon":
                 self.replaced(node.start_byte, words[-1].bare)
-            elif arguments and not self._keep:
+            elif arguments:
                 self._needs.tensorflow(node.start_byte, arguments[-1])
         elif _describes_the_host(name, arguments) and _only_prints(node):
-            self._remove(node, _REPLACED)
+            self._draft.remove(node, _REPLACED)
         else:
             return False
         return True
 
     def replaced(self, offset: int, path: str) -> None:
         """Records an environment that the image replaces, by its name, folder or program."""
-        if self._keep:
-            return
         path = self._variables.expand(path)
         self._needs.tensorflow(offset, path)
         folder = re.sub(r"/bin(/[^/]*)?/?$", "", path).rstrip("/")
@@ -80,10 +78,6 @@ class OldEnvironment:
                 text = f"the image stands for both {self._name} and {name}, and must suit both."
                 self._draft.point_out(offset, text)
 
-    def setting(self, offset: int, name: str, value: str) -> None:
-        """Records a variable that programs get."""
-        self._settings.append((offset, name, value))
-
     def assignments(self, node: Node) -> None:
         """Deals with an `export`, or with an assignment by itself or before a command."""
         parts = [node] if node.type == "variable_assignment" else node.named_children
@@ -92,7 +86,7 @@ class OldEnvironment:
         is_set_up = len(assigned) == len(parts) and all(self._is_set_up(*a) for a in assigned)
         if assigned and is_set_up and not is_prefix:
             runs_a_command = any(part.type == "command" for part in node.walk())
-            self._remove(node, _REPLACED, needs_checking=runs_a_command)
+            self._draft.remove(node, _REPLACED, needs_checking=runs_a_command)
             for name, value in assigned:
                 if name == "PATH":
                     for folder in _added(name, value):
@@ -100,20 +94,18 @@ class OldEnvironment:
             return
         for name, value in assigned:
             if is_prefix or self._variables.is_exported(name) or name in _DIFFERENT_IN_THE_IMAGE:
-                self.setting(node.start_byte, name, value)
+                self.settings.append((node.start_byte, name, value))
 
     def expansion(self, node: Node) -> None:
         name = next((part.text for part in node.walk() if part.type == "variable_name"), "")
         is_given = programs.SET_BY_ENVIRONMENTS.fullmatch(name)
         is_lost = is_given and not self._variables.is_assigned(name)
-        if (is_lost or programs.TOOLKIT_VARIABLE.fullmatch(name)) and not self._keep:
+        if is_lost or programs.TOOLKIT_VARIABLE.fullmatch(name):
             self._draft.point_out(node.start_byte, f"${name} may no longer be set.")
 
     def point_out_settings(self) -> None:
         """Notes the variables that will not mean in the image what they meant on the host."""
-        if self._keep:
-            return
-        for offset, name, value in self._settings:
+        for offset, name, value in self.settings:
             is_stale = any(map(self._is_in_an_environment, _added(name, value)))
             if is_stale and name not in programs.SEARCH_PATHS:
                 advice = "The image has its own, in /opt/tf: drop it, or point it there."
@@ -133,10 +125,8 @@ class OldEnvironment:
             return bool(re.fullmatch(r"--xla_gpu_cuda_data_dir=\S*", value))
         if name in programs.SEARCH_PATHS:
             added = _added(name, value)
-            is_old = programs.ENVIRONMENT_FOLDER.search
-            return bool(added) and all(
-                is_old(p) or is_old(self._variables.expand(p)) for p in added
-            )
+            is_old, expand = programs.ENVIRONMENT_FOLDER.search, self._variables.expand
+            return bool(added) and all(is_old(path) or is_old(expand(path)) for path in added)
         return bool(programs.TOOLKIT_VARIABLE.fullmatch(name))
 
     def _modules(self, node: Node, words: Sequence[Word]) -> None:
@@ -151,37 +141,27 @@ class OldEnvironment:
             names = names[1:]
         elif words[0].name != "ml" or action in _OTHER_ACTIONS:
             return
-        if self._keep:
-            return
-        replaced = [name for name in names if self._is_replaced(name)]
-        kept = [name for name in names if name not in replaced]
+        replaced, kept = [], []
+        for word in names:
+            values = self._variables.values(word) or [word.bare]
+            modules = self._variables.expand(" ".join(values)).split()
+            if modules and all(map(programs.is_replaced_module, modules)):
+                replaced.append(word)
+            else:
+                kept.append(word)
+            for module in modules:
+                self._needs.module(start, module)
         if replaced and not kept:
-            self._remove(node, _REPLACED)
+            self._draft.remove(node, _REPLACED)
         elif replaced:
             for before, word in pairwise(words):
                 if word in replaced:
                     self._draft.replace(before.end, word.end, "")
             self._draft.note(start, f"Took out {' '.join(w.text for w in replaced)}: {_REPLACED}")
-        for word in names:
-            for module in self._module_names(word):
-                self._needs.tensorflow(start, module)
-                for package, version in programs.module_packages(module):
-                    self._needs.package(start, package, version)
         if any(programs.PYTHON_2_MODULE.search(word.bare) for word in replaced):
             self._draft.point_out(start, "this was Python 2, and the image has Python 3.")
-        if others := [word.text for word in kept if not programs.is_host_module(word.bare)]:
+        if others := [word.text for word in kept if not programs.HOST_MODULE.search(word.bare)]:
             self._draft.leave(start, f"Python in the image cannot use {' '.join(others)}.")
-
-    def _module_names(self, word: Word) -> list[str]:
-        return self._variables.expand(" ".join(self._variables.values(word) or [word.bare])).split()
-
-    def _is_replaced(self, module: Word) -> bool:
-        names = self._module_names(module)
-        return bool(names) and all(map(programs.is_replaced_module, names))
-
-    def _remove(self, node: Node, reason: str, *, needs_checking: bool = False) -> None:
-        if not self._keep:
-            self._draft.remove(node, reason, needs_checking=needs_checking)
 
 
 def _installs(name: str, arguments: list[str]) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.host import bash
 from tfcontainer.launch.convert.draft import Draft
+from tfcontainer.launch.convert.programs import module_packages
 from tfcontainer.node import catalogue
 
 # As in TensorFlow/1.15.2-Python-3.7, tensorflow/python3.6/1.5.0, envs/tf2.4 and tf1.
@@ -51,14 +52,16 @@ class Needs:
         wanted = numbers(found[1])
         self._stack = dotted(next((stack for stack in stacks if stack >= wanted), stacks[-1]))
 
-    def package(self, offset: int, name: str, version: str = "") -> None:
-        """Records a package, unless the image has it in the same major version."""
-        own = self._contents.packages.get(name)
-        if not own:
-            self._lacks(offset, name, name, is_sure=bool(self._contents.packages))
-        elif version and numbers(version)[:1] != numbers(own)[:1]:
-            self._gaps.append((offset, f"this was {name} {version}, and the image has {own}."))
-            self._requirements.append(f"{name}=={version}")
+    def module(self, offset: int, module: str) -> None:
+        """Records a module's packages, but for those the image has in the same major version."""
+        self.tensorflow(offset, module)
+        for name, version in module_packages(module):
+            own = self._contents.packages.get(name)
+            if not own:
+                self._lacks(offset, name, name, is_sure=bool(self._contents.packages))
+            elif version and numbers(version)[:1] != numbers(own)[:1]:
+                self._gaps.append((offset, f"this was {name} {version}, and the image has {own}."))
+                self._requirements.append(f"{name}=={version}")
 
     def program(self, offset: int, name: str, package: str) -> None:
         if name not in self._contents.programs:

@@ -13,7 +13,7 @@ import tomli
 import webencodings
 from packaging.utils import canonicalize_name
 
-from tfcontainer.host import process, textfile
+from tfcontainer.host import process, shell, textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.launch import binds as job_binds
 from tfcontainer.launch import sites
@@ -97,8 +97,21 @@ def _start_warnings(target: Target, site: sites.Site, script: str) -> Iterator[s
             "this tfcontainer starts only with your shell's settings, such as a module's Python. "
             "Keep that module loaded in the script, or install tfcontainer with another Python."
         )
-    if warning := _runtime_warning(site, script):
-        yield warning
+    if site.runtime or site.setup:
+        return
+    runtime = apptainer.site_runtime()
+    if runtime:
+        may_leave_path = str(runtime.parent) not in _SYSTEM_PATH and _RESETS_PATH.search(script)
+        if may_leave_path and not _LOADS_RUNTIME.search(script):
+            yield (
+                f"the script resets its PATH, and so may not find {runtime}. "
+                "Load that program's module in it, or add its folder to PATH there."
+            )
+    elif not apptainer.pinned_path().exists():  # a compute node may have no network to fetch it
+        yield (
+            "there is no apptainer or singularity here. Load its module in the script, or have "
+            "tfcontainer fetch one before you submit: tfcontainer run --gpus 0 IMAGE -- true"
+        )
 
 
 def _read(script: Path) -> str:
@@ -118,9 +131,7 @@ def _read(script: Path) -> str:
             fix="send the output to another file: the shell empties the one after > at once.",
         )
     interpreter = re.match(r"#! *(?:\S*/env +(?:-\S+ +)*)?(\S+)", text)
-    if script.suffix == ".py" or (
-        interpreter and not re.fullmatch(r"(ba|da|k|z)?sh", Path(interpreter[1]).name)
-    ):
+    if script.suffix == ".py" or (interpreter and Path(interpreter[1]).name not in shell.SHELLS):
         raise Error(
             f"{script} is not a script for bash or sh.",
             fix="put 'tfcontainer run IMAGE --' before its Python yourself, or use submit.",
@@ -147,28 +158,6 @@ def _require_valid_bash(before: str, after: str, script: Path) -> None:
     )
 
 
-def _runtime_warning(site: sites.Site, script: str) -> str | None:
-    """Returns a warning if the job may find no container runtime.
-
-    `run` would then download one, and a compute node may have no network.
-    """
-    if site.runtime or site.setup:
-        return None
-    runtime = apptainer.site_runtime()
-    if not runtime and not apptainer.pinned_path().exists():
-        return (
-            "there is no apptainer or singularity here. Load its module in the script, or have "
-            "tfcontainer fetch one before you submit: tfcontainer run --gpus 0 IMAGE -- true"
-        )
-    is_lost = runtime and str(runtime.parent) not in _SYSTEM_PATH and _RESETS_PATH.search(script)
-    if runtime and is_lost and not _LOADS_RUNTIME.search(script):
-        return (
-            f"the script resets its PATH, and so may not find {runtime}. "
-            "Load that program's module in it, or add its folder to PATH there."
-        )
-    return None
-
-
 def _launcher() -> tuple[str, ...]:
     """Returns the words that start tfcontainer, by full path: a job may lack this PATH."""
     for program in (Path(sys.argv[0]), Path(sysconfig.get_path("scripts"), "tfcontainer")):
@@ -188,10 +177,8 @@ def _options(site: str | None, binds: tuple[str, ...]) -> tuple[str, ...]:
         options += ["--site", os.path.abspath(site) if os.path.isfile(site) else site]
     for bind in binds:
         job_binds.parse(bind)
-        options += [
-            "--bind",
-            bind if bind.startswith(("$", "~")) else os.path.join(Path.cwd(), bind),
-        ]
+        is_expanded_later = bind.startswith(("$", "~"))
+        options += ["--bind", bind if is_expanded_later else os.path.join(Path.cwd(), bind)]
     return tuple(options)
 
 

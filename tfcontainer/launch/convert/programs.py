@@ -55,11 +55,12 @@ _PACKAGE_MODULE = re.compile(
     rf"|tensorflow-(?:probability|datasets|addons|hub|text|io)){_SUFFIX}"
 )
 _BUNDLES = {"scipy-bundle": ("scipy", "pandas"), "scipy-stack": ("scipy", "pandas", "matplotlib")}
-_HOST_MODULE = re.compile(
+HOST_MODULE = re.compile(
     r"(^|[-_/])(apptainer|singularity(ce|pro)?|slurm|gcc(core)?|gnu|intel|(open|i|intel)?mpi(ch)?|foss"
     r"|stdenv|parallel|git|tfcontainer)(?![a-z])",
     re.IGNORECASE,
 )
+"""A module that plainly serves the script itself, and not its Python."""
 ACTIVATION = re.compile(
     r"(.*/)?((de)?activate|(conda|mamba|micromamba)\.sh|virtualenvwrapper\.sh)$"
 )
@@ -101,14 +102,9 @@ def is_replaced_module(name: str) -> bool:
         return True
     # Before the name may come categories, as in lang/python; after it, only variants.
     named = [part for part in named if not _VARIANT.fullmatch(part)]
-    return bool(named and _REPLACED_MODULE.fullmatch(named[-1])) and not named[0].endswith(
-        ("mpi", "mpich")
-    )
-
-
-def is_host_module(name: str) -> bool:
-    """Whether a module plainly serves the script itself, and not its Python."""
-    return bool(_HOST_MODULE.search(name))
+    if not named or named[0].endswith(("mpi", "mpich")):
+        return False
+    return bool(_REPLACED_MODULE.fullmatch(named[-1]))
 
 
 def is_launcher(command: Sequence[str]) -> bool:
