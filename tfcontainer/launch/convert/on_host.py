@@ -9,17 +9,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import tomli
 import webencodings
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host import process, shell, textfile
 from tfcontainer.host.errors import Error
+from tfcontainer.image import sbom
 from tfcontainer.launch import binds as job_binds
 from tfcontainer.launch import sites
 from tfcontainer.launch.convert import Contents, Conversion, Target, convert
 from tfcontainer.launch.convert.programs import PYTHON
-from tfcontainer.packages.lock import Lock
 from tfcontainer.runtime import apptainer, labels
 
 _ORDER = "name the image, and then the script: tfcontainer convert tf.sif job.sbatch"
@@ -60,11 +59,8 @@ def _contents(image: Path, description: labels.Description) -> Contents:
     """Returns what the image has. Only tfcontainer's images list their packages."""
     if not description.packages:
         return Contents(description.own.get("tensorflow", ""))
-    try:
-        lock = Lock.parse(tomli.loads(description.packages), image)
-    except tomli.TOMLDecodeError as error:
-        raise Error(f"{image} has a damaged list of packages.", fix="build it again.") from error
-    packages = {str(canonicalize_name(p.name)): p.version for p in lock.conda + lock.pypi}
+    rows = sbom.packages(image, description)
+    packages = {str(canonicalize_name(row["name"])): row["version"] for row in rows}
     programs, tools = set(), set()
     for name, is_python in _programs(image):
         if is_python:
