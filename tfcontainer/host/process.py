@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.rank import certain_cause
 from tfcontainer.host import bash, interruptions
 from tfcontainer.host.errors import Error
@@ -40,7 +40,7 @@ class Result:
 def _known_fix(lines: list[str]) -> str | None:
     """Returns the fix for a full disk or forbidden namespaces, which any program may meet."""
     cause = certain_cause(lines)
-    return CAUSES[cause].fix if cause in ("disk-quota", "userns-disabled") else None
+    return cause.fix if cause in (Cause.DISK_QUOTA, Cause.USERNS_DISABLED) else None
 
 
 def run(

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import requests
 import urllib3
 
-from tfcontainer.diagnosis.findings import without_secrets
+from tfcontainer.diagnosis.findings import printable, without_secrets
 from tfcontainer.host import http, trust
 from tfcontainer.host.errors import Error
 from tfcontainer.registry.credentials import Login
@@ -108,7 +108,7 @@ def of_exception(error: Exception, url: str, *, timeout: float, has_answered: bo
     """
     host = host_of(getattr(getattr(error, "request", None), "url", None) or url)
     causes = _causes(error)
-    evidence = _printable(str(causes[-1]))
+    evidence = _excerpt(str(causes[-1]))
     tries = TRIES if has_answered else FEW_TRIES
 
     def caused_by(*kinds: type[BaseException]) -> bool:
@@ -140,7 +140,7 @@ def host_of(url: str) -> str:
 def describe(response: requests.Response) -> str:
     """Returns the status and the server's reason. A whole body could hold a link's signature."""
     reasons = _registry_errors(response) or re.findall("<Message>(.*?)</Message>", response.text)
-    return _printable(": ".join([f"HTTP {response.status_code} {response.reason}", *reasons]))
+    return _excerpt(": ".join([f"HTTP {response.status_code} {response.reason}", *reasons]))
 
 
 def _is_from_signed_link(response: requests.Response) -> bool:
@@ -179,5 +179,5 @@ def _causes(error: BaseException) -> list[BaseException]:
     return [error, *_causes(inner)] if inner else [error]
 
 
-def _printable(text: str) -> str:
-    return without_secrets("".join(c if c.isprintable() else " " for c in text[:500]))
+def _excerpt(text: str) -> str:
+    return without_secrets(printable(text[:500]))

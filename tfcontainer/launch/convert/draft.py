@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tfcontainer.diagnosis.findings import printable
 from tfcontainer.host import shell
 from tfcontainer.host.shell import Node
 
@@ -49,7 +50,7 @@ class Draft:
             start = _line_start(self._source, start - 1)
         line = bisect_left(self._line_ends, offset) + 1
         # A note quotes the script, and must stay one line of plain text.
-        plain = "".join(c if c.isprintable() else " " for c in text.replace("\\\n", " "))
+        plain = printable(text.replace("\\\n", " "))
         self._notes[start].append(Note(line, " ".join(plain.split()), needs_checking))
 
     def point_out(self, offset: int, text: str) -> None:
