@@ -216,7 +216,7 @@ def test_other_lines_are_kept_without_a_word(line):
         ("./accelerate a", "./accelerate runs on the host"),
         ("./install.sh python 3.9", "./install.sh runs on the host"),
         ('PY=/e/bin/python\nPY="$PY -O"\n$PY a.py', "$PY runs on the host"),
-        ("trainer --fast", "tfcontainer build --requirements"),
+        ("trainer --fast", "add its package to the file that lists yours"),
         ("module load secondary", "cannot use secondary"),
         ("module load opencv-python python/opencv/4", "cannot use opencv-python python/opencv/4"),
         ("module load digits", "cannot use digits"),
@@ -266,14 +266,24 @@ def to_check(lines):
 )
 def test_another_tensorflow_is_sent_to_its_stack(line, stack):
     ((_, text),) = to_check(line)
-    assert text.endswith(f"tfcontainer build --stack {stack} --output /i/tf.sif")
+    assert text.endswith(f"--stack {stack} --output /i/tf-{stack}.sif")
+
+
+@pytest.mark.parametrize(
+    "line", ["pip install x", "ml matplotlib", "mytool a", "ml tensorflow/1.15"]
+)
+def test_no_advice_would_drop_the_images_other_packages(line):
+    ((_, text),) = to_check(line)
+    assert "your own tfcontainer build" in text
+    assert "--requirements" not in text
 
 
 def test_one_build_closes_every_gap():
     notes = to_check("ml TensorFlow/1.15.2\nml matplotlib/3.1.1 Keras/2.3.1\njupyter notebook")
     fix = (
-        "With matplotlib, keras==2.3.1, notebook in requirements.txt: "
-        "tfcontainer build --stack 1.15 --requirements requirements.txt --output /i/tf.sif"
+        "Add matplotlib, keras==2.3.1, notebook to the file that lists your packages. "
+        "Convert again with a new image, from your own tfcontainer build plus: "
+        "--stack 1.15 --output /i/tf-1.15.sif"
     )
     assert notes == [
         (1, f"this was TensorFlow 1.15, and the image has 2.22.0. {fix}"),
@@ -311,7 +321,7 @@ def test_a_variable_that_leads_into_the_old_environment(lines):
         ),
         ("CUDNN_PATH=$(python find.py)", "# CUDNN_PATH=$(python find.py)", "Commented out"),
         ("ffmpeg -i a", "RUN ffmpeg -i a", "the image's ffmpeg"),
-        ("papermill a b", "RUN papermill a b", "With papermill in requirements.txt"),
+        ("papermill a b", "RUN papermill a b", "Add papermill to the file that lists"),
         ("pipenv run python a.py", "RUN python a.py", ".env"),
         ("conda activate a\nconda activate b", "# conda activate a\n# conda activate b", "a and b"),
         ("ml python/intel/2.7.12", "# ml python/intel/2.7.12", "Python 2"),

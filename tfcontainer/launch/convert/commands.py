@@ -11,7 +11,7 @@ from tfcontainer.launch.binds import IMAGE_FOLDERS
 from tfcontainer.launch.convert import programs
 from tfcontainer.launch.convert.draft import Draft
 from tfcontainer.launch.convert.environment import OldEnvironment
-from tfcontainer.launch.convert.needs import Contents, Needs
+from tfcontainer.launch.convert.needs import REBUILD, Contents, Needs
 from tfcontainer.launch.convert.variables import REFERENCE, Variables
 from tfcontainer.slurm import user_script
 
@@ -255,8 +255,8 @@ class Converter:
         elif name in programs.MAY_RUN_OTHERS:
             return
         elif self._target.contents.programs and re.fullmatch(r"[\w.+-]+", words[0].bare):
-            build = "tfcontainer build --requirements FILE"
-            advice = f"If it came with the old environment, add its package to the image: {build}"
+            fix = f"add its package to the file that lists yours, and {REBUILD}"
+            advice = f"If it came with the old environment, {fix}"
             self._draft.leave(start, f"{name} runs on the host. {advice}")
         else:
             self._leave_unknown(words[0])

@@ -8,11 +8,11 @@ from tfcontainer.host import shell
 from tfcontainer.host.shell import Node, Word
 from tfcontainer.launch.convert import programs
 from tfcontainer.launch.convert.draft import Draft
-from tfcontainer.launch.convert.needs import Needs
+from tfcontainer.launch.convert.needs import REBUILD, Needs
 from tfcontainer.launch.convert.variables import Variables
 
 _REPLACED = "the image has its own Python, TensorFlow and CUDA."
-_BUILD_IT_IN = "add packages when you build the image: tfcontainer build --requirements FILE"
+_BUILD_IT_IN = f"add the packages to the file that lists yours, and {REBUILD}"
 _LOADS = ("load", "add", "try-load", "try-add")
 _OTHER_ACTIONS = (
     "purge", "list", "unload", "rm", "swap", "switch", "use", "unuse", "reset", "avail", "av",

@@ -4,12 +4,16 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.host import bash
 from tfcontainer.launch.convert.draft import Draft
 from tfcontainer.launch.convert.programs import module_packages
 from tfcontainer.node import catalogue
+
+REBUILD = "run your own tfcontainer build again."
+"""No whole command is offered: one without the user's other files would drop their packages."""
 
 # As in TensorFlow/1.15.2-Python-3.7, tensorflow/python3.6/1.5.0, envs/tf2.4 and tf1.
 _TENSORFLOW = re.compile(
@@ -74,11 +78,12 @@ class Needs:
 
     def point_out(self, draft: Draft) -> None:
         """Notes each gap, with the one build that closes them all."""
-        build, fix = ["tfcontainer", "build"], "Build one that fits"
-        if self._stack:
-            build += ["--stack", self._stack]
-        if self._requirements:
-            build += ["--requirements", "requirements.txt"]
-            fix = f"With {', '.join(dict.fromkeys(self._requirements))} in requirements.txt"
+        fix = REBUILD.capitalize()
+        if self._stack:  # other jobs may need the image as it is
+            output = Path(self._image).with_name(f"tf-{self._stack}.sif")
+            options = bash.join(["--stack", self._stack, "--output", str(output)])
+            fix = f"Convert again with a new image, from your own tfcontainer build plus: {options}"
+        if packages := ", ".join(dict.fromkeys(self._requirements)):
+            fix = f"Add {packages} to the file that lists your packages. {fix}"
         for offset, gap in self._gaps:
-            draft.point_out(offset, f"{gap} {fix}: {bash.join([*build, '--output', self._image])}")
+            draft.point_out(offset, f"{gap} {fix}")
