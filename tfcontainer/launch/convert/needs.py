@@ -4,11 +4,16 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tfcontainer.diagnosis.versions import dotted, numbers
 from tfcontainer.host import bash
 from tfcontainer.launch.convert.draft import Draft
+from tfcontainer.launch.convert.programs import module_packages
 from tfcontainer.node import catalogue
+
+REBUILD = "run your own tfcontainer build again."
+"""No whole command is offered: one without the user's other files would drop their packages."""
 
 # As in TensorFlow/1.15.2-Python-3.7, tensorflow/python3.6/1.5.0, envs/tf2.4 and tf1.
 _TENSORFLOW = re.compile(
@@ -51,14 +56,16 @@ class Needs:
         wanted = numbers(found[1])
         self._stack = dotted(next((stack for stack in stacks if stack >= wanted), stacks[-1]))
 
-    def package(self, offset: int, name: str, version: str = "") -> None:
-        """Records a package, unless the image has it in the same major version."""
-        own = self._contents.packages.get(name)
-        if not own:
-            self._lacks(offset, name, name, is_sure=bool(self._contents.packages))
-        elif version and numbers(version)[:1] != numbers(own)[:1]:
-            self._gaps.append((offset, f"this was {name} {version}, and the image has {own}."))
-            self._requirements.append(f"{name}=={version}")
+    def module(self, offset: int, module: str) -> None:
+        """Records a module's packages, but for those the image has in the same major version."""
+        self.tensorflow(offset, module)
+        for name, version in module_packages(module):
+            own = self._contents.packages.get(name)
+            if not own:
+                self._lacks(offset, name, name, is_sure=bool(self._contents.packages))
+            elif version and numbers(version)[:1] != numbers(own)[:1]:
+                self._gaps.append((offset, f"this was {name} {version}, and the image has {own}."))
+                self._requirements.append(f"{name}=={version}")
 
     def program(self, offset: int, name: str, package: str) -> None:
         if name not in self._contents.programs:
@@ -71,11 +78,12 @@ class Needs:
 
     def point_out(self, draft: Draft) -> None:
         """Notes each gap, with the one build that closes them all."""
-        build, fix = ["tfcontainer", "build"], "Build one that fits"
-        if self._stack:
-            build += ["--stack", self._stack]
-        if self._requirements:
-            build += ["--requirements", "requirements.txt"]
-            fix = f"With {', '.join(dict.fromkeys(self._requirements))} in requirements.txt"
+        fix = REBUILD.capitalize()
+        if self._stack:  # other jobs may need the image as it is
+            output = Path(self._image).with_name(f"tf-{self._stack}.sif")
+            options = bash.join(["--stack", self._stack, "--output", str(output)])
+            fix = f"Convert again with a new image, from your own tfcontainer build plus: {options}"
+        if packages := ", ".join(dict.fromkeys(self._requirements)):
+            fix = f"Add {packages} to the file that lists your packages. {fix}"
         for offset, gap in self._gaps:
-            draft.point_out(offset, f"{gap} {fix}: {bash.join([*build, '--output', self._image])}")
+            draft.point_out(offset, f"{gap} {fix}")

@@ -9,17 +9,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import tomli
 import webencodings
 from packaging.utils import canonicalize_name
 
-from tfcontainer.host import process, textfile
+from tfcontainer.host import process, shell, textfile
 from tfcontainer.host.errors import Error
+from tfcontainer.image import sbom
 from tfcontainer.launch import binds as job_binds
 from tfcontainer.launch import sites
 from tfcontainer.launch.convert import Contents, Conversion, Target, convert
 from tfcontainer.launch.convert.programs import PYTHON
-from tfcontainer.packages.lock import Lock
 from tfcontainer.runtime import apptainer, labels
 
 _ORDER = "name the image, and then the script: tfcontainer convert tf.sif job.sbatch"
@@ -60,11 +59,8 @@ def _contents(image: Path, description: labels.Description) -> Contents:
     """Returns what the image has. Only tfcontainer's images list their packages."""
     if not description.packages:
         return Contents(description.own.get("tensorflow", ""))
-    try:
-        lock = Lock.parse(tomli.loads(description.packages), image)
-    except tomli.TOMLDecodeError as error:
-        raise Error(f"{image} has a damaged list of packages.", fix="build it again.") from error
-    packages = {str(canonicalize_name(p.name)): p.version for p in lock.conda + lock.pypi}
+    rows = sbom.packages(image, description)
+    packages = {str(canonicalize_name(row["name"])): row["version"] for row in rows}
     programs, tools = set(), set()
     for name, is_python in _programs(image):
         if is_python:
@@ -97,8 +93,21 @@ def _start_warnings(target: Target, site: sites.Site, script: str) -> Iterator[s
             "this tfcontainer starts only with your shell's settings, such as a module's Python. "
             "Keep that module loaded in the script, or install tfcontainer with another Python."
         )
-    if warning := _runtime_warning(site, script):
-        yield warning
+    if site.runtime or site.setup:
+        return
+    runtime = apptainer.site_runtime()
+    if runtime:
+        may_leave_path = str(runtime.parent) not in _SYSTEM_PATH and _RESETS_PATH.search(script)
+        if may_leave_path and not _LOADS_RUNTIME.search(script):
+            yield (
+                f"the script resets its PATH, and so may not find {runtime}. "
+                "Load that program's module in it, or add its folder to PATH there."
+            )
+    elif not apptainer.pinned_path().exists():  # a compute node may have no network to fetch it
+        yield (
+            "there is no apptainer or singularity here. Load its module in the script, or have "
+            "tfcontainer fetch one before you submit: tfcontainer run --gpus 0 IMAGE -- true"
+        )
 
 
 def _read(script: Path) -> str:
@@ -118,9 +127,7 @@ def _read(script: Path) -> str:
             fix="send the output to another file: the shell empties the one after > at once.",
         )
     interpreter = re.match(r"#! *(?:\S*/env +(?:-\S+ +)*)?(\S+)", text)
-    if script.suffix == ".py" or (
-        interpreter and not re.fullmatch(r"(ba|da|k|z)?sh", Path(interpreter[1]).name)
-    ):
+    if script.suffix == ".py" or (interpreter and Path(interpreter[1]).name not in shell.SHELLS):
         raise Error(
             f"{script} is not a script for bash or sh.",
             fix="put 'tfcontainer run IMAGE --' before its Python yourself, or use submit.",
@@ -147,28 +154,6 @@ def _require_valid_bash(before: str, after: str, script: Path) -> None:
     )
 
 
-def _runtime_warning(site: sites.Site, script: str) -> str | None:
-    """Returns a warning if the job may find no container runtime.
-
-    `run` would then download one, and a compute node may have no network.
-    """
-    if site.runtime or site.setup:
-        return None
-    runtime = apptainer.site_runtime()
-    if not runtime and not apptainer.pinned_path().exists():
-        return (
-            "there is no apptainer or singularity here. Load its module in the script, or have "
-            "tfcontainer fetch one before you submit: tfcontainer run --gpus 0 IMAGE -- true"
-        )
-    is_lost = runtime and str(runtime.parent) not in _SYSTEM_PATH and _RESETS_PATH.search(script)
-    if runtime and is_lost and not _LOADS_RUNTIME.search(script):
-        return (
-            f"the script resets its PATH, and so may not find {runtime}. "
-            "Load that program's module in it, or add its folder to PATH there."
-        )
-    return None
-
-
 def _launcher() -> tuple[str, ...]:
     """Returns the words that start tfcontainer, by full path: a job may lack this PATH."""
     for program in (Path(sys.argv[0]), Path(sysconfig.get_path("scripts"), "tfcontainer")):
@@ -188,10 +173,8 @@ def _options(site: str | None, binds: tuple[str, ...]) -> tuple[str, ...]:
         options += ["--site", os.path.abspath(site) if os.path.isfile(site) else site]
     for bind in binds:
         job_binds.parse(bind)
-        options += [
-            "--bind",
-            bind if bind.startswith(("$", "~")) else os.path.join(Path.cwd(), bind),
-        ]
+        is_expanded_later = bind.startswith(("$", "~"))
+        options += ["--bind", bind if is_expanded_later else os.path.join(Path.cwd(), bind)]
     return tuple(options)
 
 
