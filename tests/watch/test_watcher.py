@@ -15,7 +15,7 @@ from tests.support.commands import tfcontainer, until
 from tests.watch.runs import made_up
 from tfcontainer import training
 from tfcontainer.diagnosis import recording
-from tfcontainer.diagnosis.verdict import Use, use_of
+from tfcontainer.diagnosis.usage import Use, use_of
 
 WATCH = [sys.executable, "-I", "-m", "tfcontainer.node.watch"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -7,7 +7,7 @@ import signal
 
 from tfcontainer.diagnosis.recording import Recording, mean
 from tfcontainer.diagnosis.units import duration, size
-from tfcontainer.diagnosis.verdict import Use, memory_use, use_of
+from tfcontainer.diagnosis.usage import Use, memory_use, use_of
 
 _BARS = "_▁▂▃▄▅▆▇█"  # the first is for no use at all
 _WIDTH = 40

@@ -8,7 +8,7 @@ from functools import cached_property
 from tfcontainer.diagnosis import summary
 from tfcontainer.diagnosis.findings import Finding, worst_first
 from tfcontainer.diagnosis.recording import Recording
-from tfcontainer.diagnosis.verdict import Use, use_of, verdict
+from tfcontainer.diagnosis.usage import Use, use_of, verdict
 from tfcontainer.history.report import steps, suggestions
 from tfcontainer.history.report.suggestions import Suggestion
 from tfcontainer.slurm.records import Record

@@ -14,7 +14,7 @@ from tfcontainer.diagnosis import summary
 from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.recording import Recording, Sample, merged
 from tfcontainer.diagnosis.units import duration, size
-from tfcontainer.diagnosis.verdict import Use, memory_use, use_of
+from tfcontainer.diagnosis.usage import Use, memory_use, use_of
 from tfcontainer.history.report import Report, heading, name
 from tfcontainer.host import paths
 from tfcontainer.host.errors import UsageError

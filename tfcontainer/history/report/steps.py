@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.recording import Recording
-from tfcontainer.diagnosis.verdict import Use, use_of, verdict
+from tfcontainer.diagnosis.usage import Use, use_of, verdict
 
 _ROUNDING = 1  # a start is stored in whole seconds
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.recording import Recording
 from tfcontainer.diagnosis.units import duration, size
-from tfcontainer.diagnosis.verdict import SATURATED, Use, is_memory_kill, use_of
+from tfcontainer.diagnosis.usage import SATURATED, Use, is_memory_kill, use_of
 from tfcontainer.history.report import steps
 from tfcontainer.slurm import endings
 from tfcontainer.slurm.records import UNKNOWN, Record

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from tfcontainer.diagnosis import allocation, recording, summary, verdict
+from tfcontainer.diagnosis import allocation, recording, summary, usage as verdict
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, without_secrets
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES

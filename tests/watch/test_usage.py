@@ -11,7 +11,7 @@ from tfcontainer.diagnosis.logs.marks import PREFIX
 from tfcontainer.diagnosis.logs.rank import judge
 from tfcontainer.diagnosis.logs.scan import scan_lines
 from tfcontainer.diagnosis.recording import Sample
-from tfcontainer.diagnosis.verdict import verdict
+from tfcontainer.diagnosis.usage import verdict
 from tfcontainer.node.watch import nvml
 from tfcontainer.node.watch.cgroup import ControlGroup
 
