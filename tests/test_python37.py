@@ -83,10 +83,10 @@ def test_the_watcher_samples_and_explains(python, driver, tmp_path):
 def test_the_log_scanner_names_a_cause(python, log, cause):
     program = """if True:
         import sys
-        from tfcontainer.diagnosis.logs.rank import judge
+        from tfcontainer.diagnosis.judge import Evidence, judge
         from tfcontainer.diagnosis.logs.scan import scan
         log = scan([sys.stdin.buffer.read()])
-        print(*(finding.cause for finding in judge([log]).findings))
+        print(*(finding.cause for finding in judge(Evidence([log])).findings))
     """
     assert python("-c", program, input=f"Epoch 1/3\n{log}\n").split() == [cause]
 

@@ -151,7 +151,7 @@ def replay(tmp_path, monkeypatch):
 
 def row(state, exit_code):
     cells = f"7 7 N/A {state} {exit_code} None 0 test main 5:00 node1 2026 ada a /w /w/log (null) "
-    cells += "N/A N/A 0:05 1 "
+    cells += "N/A N/A 0:05 1 2026-03-02T09:15:00 2026-03-02T09:15:05 "
     return cells.replace(" ", "\x1f") + "\n"
 
 

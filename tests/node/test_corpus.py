@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import need
-from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.judge import Evidence, judge
 from tfcontainer.diagnosis.logs.scan import scan
 
 CORPUS = Path(__file__).with_name("corpus")
@@ -44,9 +44,9 @@ RECORDED = {
 
 def summary(log):
     """How it ended, and the first error's cause."""
-    outcome, findings = judge([scan([log])])
-    errors = [finding.cause for finding in findings if finding.severity == "error"]
-    return " ".join([outcome.value, *errors[:1]])
+    verdict = judge(Evidence([scan([log])]))
+    errors = [finding.cause for finding in verdict.findings if finding.severity == "error"]
+    return " ".join([verdict.outcome.value, *errors[:1]])
 
 
 def job(folder, script):
@@ -69,7 +69,7 @@ def test_a_recorded_log(name):
 )
 def test_training_on_the_cpu_is_a_warning_until_the_log_shows_a_request_for_a_gpu(name, cause):
     log = (CORPUS / f"{name}.log").read_bytes()
-    first = judge([scan([log])]).findings[0]
+    first = judge(Evidence([scan([log])])).findings[0]
     assert (first.severity, first.cause) == ("warning", cause)
     assert summary(b"SLURM_JOB_GPUS=0\n" + log) == f"finished-on-cpu {cause}"
 
@@ -147,7 +147,7 @@ def test_output_that_was_still_in_the_buffer_does_not_outlive_the_exception(tmp_
 
 def test_a_program_that_is_not_in_the_image_is_named_with_how_to_add_it(tmp_path):
     log = job(tmp_path, "python -c \"import subprocess; subprocess.run(['wget2x'])\"")
-    (finding,) = judge([scan([log])]).findings
+    (finding,) = judge(Evidence([scan([log])])).findings
     assert "wget2x, which is not in the image" in finding.summary
     assert "--environment" in finding.fix
 

@@ -14,9 +14,8 @@ from docs import troubleshooting
 from tests.support.commands import TFCONTAINER, tfcontainer
 from tfcontainer.diagnosis.causes import CAUSES
 from tfcontainer.diagnosis.findings import finding as make_finding
-from tfcontainer.diagnosis.logs import relations
+from tfcontainer.diagnosis.judge import Evidence, judge
 from tfcontainer.diagnosis.logs.lines import BLOCK
-from tfcontainer.diagnosis.logs.rank import judge
 from tfcontainer.diagnosis.logs.scan import TAIL, scan, scan_lines
 from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.history.explain import explain as explain_source
@@ -27,11 +26,11 @@ NOISE = "E cuda_dnn.cc:9261] Unable to register cuDNN factory: already registere
 
 
 def explain(*lines):
-    return judge([scan_lines(lines)]).findings
+    return judge(Evidence([scan_lines(lines)])).findings
 
 
 def outcome(*lines):
-    return judge([scan_lines(lines)]).outcome.value
+    return judge(Evidence([scan_lines(lines)])).outcome.value
 
 
 def in_blocks(log, size):
@@ -175,7 +174,7 @@ def test_an_exception_is_quoted_with_the_programs_own_last_frame(label, block):
     lines = [*traceback("OSError: handled"), *traceback("ValueError: shapes", LIBRARY_FRAME)]
     lines = [label + line for line in lines]
     lines.insert(-1, "0: Epoch: 2")  # another task's
-    (finding,) = judge([in_blocks("\n".join(lines).encode(), block)]).findings
+    (finding,) = judge(Evidence([in_blocks("\n".join(lines).encode(), block)])).findings
     assert finding.evidence == [
         f"line 10: {(label + OWN_FRAME).strip()}",
         f"line 15: {label.lstrip()}ValueError: shapes",
@@ -193,7 +192,7 @@ def test_credentials_are_not_quoted():
 
 @given(
     before=st.lists(
-        st.sampled_from([b"step 1/9\r", b"\xff\xfe\x00", b"text\n", b"\r\n"]), max_size=9
+        st.sampled_from([b"step 1/9\r", b"\xff\x00\xfe", b"text\n", b"\r\n"]), max_size=9
     ),
     padding=st.sampled_from([0, 1, 5000, BLOCK - 30, 2 * BLOCK - 30]),
     prefix=st.sampled_from([b"", b"3: ", b"[1,0]<stderr>:", b"\x1b[1;31m"]),
@@ -205,7 +204,7 @@ def test_a_message_is_found_on_its_line_whatever_surrounds_it(before, padding, p
     log = head + case(OOM.encode()).replace(b" ", b" \x1b[0m") + b"\r\nlast"
     scanned = in_blocks(log, block)
     assert scanned.lines == log.count(b"\n") + 1
-    (finding,) = judge([scanned]).findings
+    (finding,) = judge(Evidence([scanned])).findings
     assert finding.cause == "gpu-out-of-memory"
     assert finding.evidence[0].startswith(f"line {head.count(10) + 1}: ")
     assert all(line.isprintable() and len(line) < 400 for line in finding.evidence)
@@ -328,7 +327,9 @@ def test_a_worker_that_lost_another_is_not_the_cause():
 
 def test_lines_keep_their_numbers_past_the_start_of_the_tail():
     filler = ["x" * 999] * (2 * TAIL // 1000)
-    (finding,) = judge([in_blocks("\n".join([*filler, "KeyError: 1"]).encode(), 5000)]).findings
+    (finding,) = judge(
+        Evidence([in_blocks("\n".join([*filler, "KeyError: 1"]).encode(), 5000)])
+    ).findings
     assert finding.evidence == [f"line {len(filler) + 1}: KeyError: 1"]
 
 
@@ -351,7 +352,7 @@ def test_our_warning_stays_a_warning_and_hides_no_exception():
 def test_what_we_printed_is_read_back_as_it_was(cause, severity, label, block):
     printed = make_finding(severity, cause, OOM, summary="Seen [here].", fix="Do this.")
     log = "".join(f"{label}{line}\n" for line in str(printed).split("\n"))
-    (found,) = judge([in_blocks(log.encode(), block)]).findings
+    (found,) = judge(Evidence([in_blocks(log.encode(), block)])).findings
     assert found.evidence[0].startswith("line 1: ")
     found.evidence = found.evidence[1:]
     assert str(found) == str(printed)
@@ -374,10 +375,6 @@ def test_a_report_of_an_idle_gpu_is_a_run_that_finished_on_the_cpu():
 )
 def test_what_a_passed_check_ruled_out_is_not_listed(line, causes):
     assert errors(PASSED, line) == causes.split()
-
-
-def test_the_relations_name_known_causes():
-    assert set(CAUSES) >= relations.CHECKED | relations.KILLS | relations.SYMPTOMS | relations.WASTE
 
 
 @pytest.mark.parametrize(
@@ -434,6 +431,12 @@ def test_a_compressed_log_reads_as_the_plain_one(tmp_path, compress):
     (tmp_path / "log").write_bytes(b"".join(map(compress, parts)))
     assert str(explain_source(str(tmp_path / "log"))) == plain
     assert plain.startswith("The run failed.\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+def test_a_log_with_a_byte_order_mark_opens(tmp_path, encoding):
+    (tmp_path / "log").write_bytes(f"\ufeff{OOM}\r\n".encode(encoding))
+    assert explain_source(str(tmp_path / "log")).findings[0].cause == "gpu-out-of-memory"
 
 
 def test_a_damaged_log_is_read_as_far_as_it_goes(tmp_path):

@@ -1,7 +1,7 @@
 """Recordings that are made up, for what would take hours to happen."""
 
 from tfcontainer.diagnosis import recording
-from tfcontainer.diagnosis.recording import Ending, Gpu, GpuSample, Hung, Recording, Sample, Start
+from tfcontainer.diagnosis.recording import Exit, Gpu, GpuSample, Hung, Recording, Sample, Start
 
 CLOSED = "closed"
 SILENT = "silent"
@@ -28,12 +28,12 @@ def made_up(*phases, cores=1.0, memory=3000, tensorflow=True, unknown="", start=
     run = Recording(Start(**given | (start or {})), [Gpu("A100", 40960, unknown)] * count, samples)
     run.hung_for = ending.pop("hung_for", 0)
     if not ending.pop("running", False):
-        run.ending = Ending(now, **({} if "signal" in ending else {"status": 0}) | ending)
+        run.exit = Exit(now, **({} if "signal" in ending else {"status": 0}) | ending)
     return run
 
 
 def stored(run, path):
-    entries = [run.start, run.gpus, *run.samples, Hung(run.hung_for), *filter(None, [run.ending])]
+    entries = [run.start, run.gpus, *run.samples, Hung(run.hung_for), *filter(None, [run.exit])]
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join(map(recording.as_line, entries)))
     return path

@@ -15,14 +15,17 @@ from tests.support.images import folder_image
 from tests.support.texts import TEXT
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
 from tfcontainer.diagnosis import recording
+from tfcontainer.diagnosis.judge import Evidence
 from tfcontainer.diagnosis.recording import Gpu
-from tfcontainer.history.report import Report, page, sources
+from tfcontainer.history import evidence
+from tfcontainer.history.report import Report, page
 from tfcontainer.host import paths
 from tfcontainer.node.watch import settings
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
 
 HOUR = 3600
+OOM = "slurm-oom-kill"
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +42,12 @@ def keep(folder, *runs):
             path = stored(one, folder / f".tfcontainer-watch/{one.start.job}-{number}.jsonl")
             print(f"{number}: watch| Samples: {path}", file=file)
     return log
+
+
+def report_of(runs, unread=()):
+    job = evidence.JudgedJob(unread=list(unread))
+    job.findings = job.add(Evidence(recordings=runs)).findings
+    return Report(job)
 
 
 def ranks(count, *phases, **options):
@@ -76,7 +85,7 @@ AT_ONCE = steps((0, HOUR, 90), (5, HOUR, 90))
     ],
 )
 def test_what_to_ask_for_next_time(runs, expected):
-    assert " ".join(f"{s.option} {s.value}" for s in Report(runs).suggestions) == expected
+    assert " ".join(f"{s.option} {s.value}" for s in report_of(runs).suggestions) == expected
 
 
 @pytest.mark.parametrize(
@@ -85,25 +94,30 @@ def test_what_to_ask_for_next_time(runs, expected):
 )
 def test_what_a_script_does_besides_its_programs_counts(tmp_path, state, expected):
     log = keep(tmp_path, made_up((60, 90)))
-    report = sources.of_job([Record(job=JobId("7"), state=state, logs=(log,), seconds=2 * HOUR)])
+    report = Report(
+        evidence.of_job([Record(job=JobId("7"), state=state, logs=(log,), seconds=2 * HOUR)])
+    )
     assert [suggestion.value for suggestion in report.suggestions[:1]] == expected
 
 
 def test_a_step_on_the_cpu_is_no_error_in_a_job_that_uses_its_gpu():
-    report = Report(steps((0, 600, CLOSED), (600, HOUR, 90)))
+    report = report_of(steps((0, 600, CLOSED), (600, HOUR, 90)))
     (found,) = report.findings
     assert (found.severity, found.cause) == ("warning", "gpu-never-used")
     assert "--gpus 0" in found.fix
     assert "job 7, step 1" in found.evidence[0]
     assert report.suggestions[0].value == "1:30:00"
-    assert Report(steps((0, 600, CLOSED), (600, HOUR, CLOSED))).findings[0].severity == "error"
+    assert report_of(steps((0, 600, CLOSED), (600, HOUR, CLOSED))).findings[0].severity == "error"
 
 
 def test_a_job_over_a_memory_limit_that_nobody_enforces_was_not_killed_for_it(tmp_path):
     log = keep(tmp_path, made_up((HOUR, 90), running=True, memory=20000))
-    for state, is_kill in (("TIMEOUT", False), ("FAILED", True), ("OUT_OF_MEMORY", True)):
-        report = sources.of_job([Record(job=JobId("7"), state=state, signal=9, logs=(log,))])
-        assert [found.cause for found in report.findings] == ["slurm-oom-kill"] * is_kill
+    causes = {"TIMEOUT": "slurm-time-limit", "FAILED": OOM, "OUT_OF_MEMORY": OOM}
+    for state, cause in causes.items():
+        report = Report(
+            evidence.of_job([Record(job=JobId("7"), state=state, signal=9, logs=(log,))])
+        )
+        assert [found.cause for found in report.findings] == [cause]
 
 
 def test_a_job_is_found_by_its_id_its_log_or_a_log_that_was_moved(tmp_path, capsys):
@@ -152,9 +166,10 @@ def test_a_field_that_a_newer_image_adds_is_passed_over(tmp_path):
 
 def test_a_hang_is_known_though_the_watcher_was_killed_with_the_job(tmp_path):
     log = keep(tmp_path, made_up((HOUR,), running=True, hung_for=900, start={"time_left": HOUR}))
-    report = sources.of_job([Record(job=JobId("7"), state="TIMEOUT", logs=(log,))])
+    report = Report(evidence.of_job([Record(job=JobId("7"), state="TIMEOUT", logs=(log,))]))
     assert [(found.severity, found.cause) for found in report.findings] == [
-        ("error", "program-hung")
+        ("error", "program-hung"),
+        ("error", "slurm-time-limit"),
     ]
     assert report.suggestions == []
 
@@ -181,7 +196,7 @@ def test_a_damaged_recording_is_refused_or_shown(tmp_path, data, junk):
     values = list(re.finditer(r'(?<=[:,\[])([\d.]+|null|true|false|"\w*"|\[\])(?=[,\]}])', text))
     start, end = data.draw(st.sampled_from(values)).span()
     try:
-        report = Report([recording.read((text[:start] + junk + text[end:]).splitlines(True))])
+        report = report_of([recording.read((text[:start] + junk + text[end:]).splitlines(True))])
     except ValueError:
         return
     assert "Memory" in str(report)
@@ -208,7 +223,7 @@ def test_users_text_stays_text_in_the_page(text):
         start = dict.fromkeys(["command", "node", "job"], text)
         one = made_up((12, CLOSED), changed_mask=text, start=start)
         one.gpus = [Gpu(text, 100)]
-        return Page(page.render(Report([one], unread=[text])))
+        return Page(page.render(report_of([one], unread=[text])))
 
     hostile = f'</title></style>"><script>&amp;{text}'
     assert shown(hostile).tags == shown("plain").tags

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from tests.watch.runs import CLOSED, SILENT, made_up, reading, stored
 from tfcontainer.diagnosis import allocation, recording, summary
+from tfcontainer.diagnosis.judge import Evidence, judge
 from tfcontainer.diagnosis.logs.ending import Outcome
 from tfcontainer.diagnosis.logs.marks import PREFIX
-from tfcontainer.diagnosis.logs.rank import judge
 from tfcontainer.diagnosis.logs.scan import scan_lines
 from tfcontainer.diagnosis.recording import Sample
-from tfcontainer.diagnosis.usage import verdict
+from tfcontainer.diagnosis.usage import of_run
 from tfcontainer.node.watch import nvml
 from tfcontainer.node.watch.cgroup import ControlGroup
 
@@ -52,7 +52,7 @@ SOUND = {
 
 @pytest.mark.parametrize("name", SOUND)
 def test_no_false_alarm(name):
-    assert verdict(SOUND[name]) == []
+    assert of_run(SOUND[name]) == []
 
 
 NEVER, UNDER = "error: gpu-never-used", "warning: gpu-underused"
@@ -87,7 +87,7 @@ FAULTS = [
 
 @pytest.mark.parametrize(("run", "expected", "words"), FAULTS, ids=[case[2] for case in FAULTS])
 def test_a_fault_is_named_with_its_reason(run, expected, words):
-    (found,) = verdict(run)
+    (found,) = of_run(run)
     assert f"{found.severity}: {found.cause}" == expected
     assert words in str(found)
 
@@ -104,8 +104,8 @@ def test_a_fault_is_named_with_its_reason(run, expected, words):
     ],
 )
 def test_explain_reads_the_summary(run, outcome, causes):
-    log = ["hello", *(PREFIX + line for line in summary.lines(run)), *map(str, verdict(run))]
-    judged = judge([scan_lines(log)])
+    log = ["hello", *(PREFIX + line for line in summary.lines(run)), *map(str, of_run(run))]
+    judged = judge(Evidence([scan_lines(log)]))
     assert (judged.outcome, [found.cause for found in judged.findings]) == (outcome, causes)
 
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from tests.watch.runs import made_up
 from tfcontainer import training
 from tfcontainer.diagnosis import recording
 from tfcontainer.diagnosis.usage import Use, use_of
+from tfcontainer.node.watch.writer import Writer
 
 WATCH = [sys.executable, "-I", "-m", "tfcontainer.node.watch"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -367,7 +369,7 @@ def test_where_no_file_is_private_the_command_is_not_stored(monkeypatch):
     monkeypatch.setattr(os, "open", lambda path, flags, mode=0: real_open(path, flags, 0o644))
     umask = os.umask(0)
     try:
-        update(recording.Writer(".tfcontainer-watch/7.jsonl"), 2)
+        update(Writer(".tfcontainer-watch/7.jsonl"), 2)
     finally:
         os.umask(umask)
     assert recorded().start.command == ""
@@ -378,7 +380,7 @@ def test_where_no_file_is_private_the_command_is_not_stored(monkeypatch):
 def test_a_file_in_the_recordings_place_is_left_alone(tmp_path, is_link, is_later):
     """The log names the path before it is written, and others may write in the folder."""
     path, theirs = tmp_path / "7.jsonl", tmp_path / "theirs"
-    writer = recording.Writer(str(path))
+    writer = Writer(str(path))
     if is_later:
         update(writer, 1)
         path.unlink()
@@ -391,7 +393,7 @@ def test_a_file_in_the_recordings_place_is_left_alone(tmp_path, is_link, is_late
 
 
 def test_a_recording_that_was_deleted_is_written_again_whole():
-    writer = recording.Writer(".tfcontainer-watch/7.jsonl")
+    writer = Writer(".tfcontainer-watch/7.jsonl")
     update(writer, 1)
     shutil.rmtree(".tfcontainer-watch")
     run = update(writer, 3)
@@ -401,3 +403,21 @@ def test_a_recording_that_was_deleted_is_written_again_whole():
 def test_a_password_in_the_command_is_not_stored():
     logged(["true", "https://ada:secret@example.org/data"])
     assert "secret" not in recorded().start.command
+
+
+@pytest.mark.parametrize("kept", [0, 1], ids=["from the start", "later"])
+def test_samples_are_kept_again_once_the_disk_has_room(kept):
+    writer = Writer(".tfcontainer-watch/7.jsonl")
+    if kept:
+        update(writer, kept)
+    room = os.path.getsize(writer.path) + 10 if kept else 10  # so a line is cut short
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+    try:
+        update(writer, 3)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert writer.problem
+    run = update(writer, 5)
+    assert recorded() == run
+    assert not writer.problem

@@ -1,7 +1,6 @@
 """Commands that find the user's jobs and their output: `jobs` and `logs`."""
 
 import json
-import re
 import sys
 
 import click
@@ -9,7 +8,7 @@ import click
 from tfcontainer.cli import printing
 from tfcontainer.history import print_logs
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.slurm import history, lookup
+from tfcontainer.slurm import client, history, lookup
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
 
@@ -54,7 +53,8 @@ def jobs(days: int, limit: int, clusters: str | None, as_json: bool) -> None:
     recent = lookup.recent(clusters, days)
     if recent.no_answer:
         printing.warn(f"some jobs may be missing. {recent.no_answer}")
-    listed = [listing.summarise(job) for job in recent.jobs[:limit]]
+    others = [record for job in recent.jobs for record in job]
+    listed = [listing.summarise(job, others) for job in recent.jobs[:limit]]
     if as_json:
         click.echo(json.dumps({"schema": 1, "jobs": [job.as_json() for job in listed]}, indent=2))
     elif listed:
@@ -110,7 +110,7 @@ def source_or_last(source: str | None, clusters: str | None) -> tuple[str, str |
 
 
 def _find(number: str, clusters: str | None) -> list[Record]:
-    if not re.fullmatch(r"\d+(_\d+)?", number, re.ASCII):
+    if not client.is_job_id(number):
         raise UsageError(f"{number!r} is not a job's id.", fix="give one such as 123, or 123_4.")
     if elements := lookup.find(number, clusters):
         return elements

@@ -28,12 +28,12 @@ def report(source: str | None, as_json: bool, html: Path | None, clusters: str |
     Example:
       tfcontainer report 123 --html report.html
     """
-    from tfcontainer.history.report import page, sources  # slow to import
+    from tfcontainer.history.report import find, page  # slow to import
 
     if html:
         page.require_writable(html)
     source, clusters = find_jobs.source_or_last(source, clusters)
-    result = sources.find(source, clusters)
+    result = find(source, clusters)
     if html:
         page.write(html, result)
     click.echo(findings.as_json(result.findings, result.facts) if as_json else str(result))

@@ -15,7 +15,7 @@ from tfcontainer.cli.launch import prepare
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.launch.survey import AT_ONCE, PATIENCE_MINUTES, Survey, new_folder
 from tfcontainer.launch.survey.results import Result
-from tfcontainer.launch.survey.summary import Summary, verdict
+from tfcontainer.launch.survey.summary import Summary, describe
 from tfcontainer.slurm.nodes import Node
 
 _NOT_FOR_A_SURVEY = ("check", "output", "error", "job-name", "dependency", "mail-type", "mail-user")
@@ -78,7 +78,7 @@ def survey(
             for result in arriving:
                 results[result.node.name] = result
                 printing.status(
-                    f"[{len(results)}/{len(nodes)}] {result.node.name}: {verdict(result)}"
+                    f"[{len(results)}/{len(nodes)}] {result.node.name}: {describe(result)}"
                 )
     except Error:
         raise

@@ -1,6 +1,6 @@
-"""What the watcher saw of one run, and the file that keeps it.
+"""What the watcher saw of one run, and the format of the file that keeps it.
 
-The file has one JSON value a line: the start, then samples and what has changed, then the ending.
+The file has one JSON value a line: the start, then samples and what has changed, then the exit.
 It is only appended to, so it can be read at any time.
 """
 
@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import json
 import math
-import os
-from dataclasses import asdict, dataclass, field, fields, replace
+import signal
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Iterable, List, NamedTuple, TypeVar, Union
 
 from tfcontainer.diagnosis.findings import Finding
 
 FORMAT = 1
 
-T = TypeVar("T", "Start", "Ending")
+T = TypeVar("T", "Start", "Exit")
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Ending:
-    """How a run ended."""
+class Exit:
+    """What the watcher measured as the program exited."""
 
     time: float
     status: int | None = None
@@ -98,25 +98,38 @@ class Ending:
     failure: list[Finding] = field(default_factory=list)
     """What its output says of why it failed."""
 
+    @property
+    def is_failure(self) -> bool:
+        """A program that saved its work for a requeue, or whose reader left, has not failed."""
+        lost_its_reader = self.signal == signal.SIGPIPE or self.status == 128 + signal.SIGPIPE
+        return bool(self.status or self.signal) and not (self.saved_for_requeue or lost_its_reader)
+
 
 @dataclass
 class Recording:
     start: Start
     gpus: list[Gpu] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
-    ending: Ending | None = None
+    exit: Exit | None = None
     hung_for: float = 0
     """For how many seconds the program has done nothing, if that is enough to call it hung."""
+    has_gap: bool = False
+    """The job went on after the last sample that was kept. This is not stored, but judged."""
+
+    @property
+    def name(self) -> str:
+        rank = "" if self.start.rank is None else f", rank {self.start.rank}"
+        return f"job {self.start.job}{rank}" if self.start.job else "the run"
 
     @property
     def seconds(self) -> float:
-        if self.ending:
-            return self.ending.time
+        if self.exit:
+            return self.exit.time
         return self.samples[-1].time if self.samples else 0
 
     @property
     def peak_memory(self) -> int:
-        return max([self.ending.memory if self.ending else 0, *(s.memory for s in self.samples)])
+        return max([self.exit.memory if self.exit else 0, *(s.memory for s in self.samples)])
 
     @property
     def mean_cores(self) -> float:
@@ -167,76 +180,20 @@ class Hung(NamedTuple):
     seconds: float
 
 
-Entry = Union[Start, List[Gpu], Sample, Hung, Ending]
+Entry = Union[Start, List[Gpu], Sample, Hung, Exit]
 
 
 def as_line(entry: Entry) -> str:
     value: object = entry
     if isinstance(entry, Start):
         value = {"format": FORMAT, "start": asdict(entry)}
-    elif isinstance(entry, Ending):
+    elif isinstance(entry, Exit):
         value = {"ending": asdict(entry)}
     elif isinstance(entry, Hung):
         value = {"hung": entry.seconds}
     elif isinstance(entry, list):
         value = {"gpus": entry}
     return json.dumps(value, separators=(",", ":")) + "\n"
-
-
-class Writer:
-    """Appends a recording to its file as it grows. An error stops it, and is kept in `problem`.
-
-    The command may hold a secret, and others may write in the folder. So the file is private, and
-    nothing is added to a file that this writer did not create.
-    """
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.problem = ""
-        self._created: tuple[int, bytes] | None = None
-        """The file's owner and first line. A new file can have a deleted one's inode."""
-        self._gpus: list[Gpu] | None = None
-        self._samples, self._hung_for = 0, 0.0
-
-    def update(self, run: Recording) -> None:
-        """Writes what is new in `run` since the last call, or all of it if the file was deleted."""
-        if self.problem:
-            return
-        try:
-            if not (self._created and os.path.lexists(self.path)):
-                self._create(run.start)
-            self._append(self._new_entries(run))
-        except OSError as error:
-            self.problem = error.strerror or str(error)
-
-    def _create(self, start: Start) -> None:
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        with open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            status = os.fstat(file.fileno())
-            if status.st_mode & 0o077:  # a file system with no permissions, as some Windows shares
-                start = replace(start, command="")
-            first_line = as_line(start).encode()
-            file.write(first_line)
-        self._created = (status.st_uid, first_line)
-        self._gpus, self._samples, self._hung_for = None, 0, 0.0
-
-    def _new_entries(self, run: Recording) -> list[Entry]:
-        entries: list[Entry] = []
-        if run.gpus != self._gpus:
-            entries.append(run.gpus)
-        entries += run.samples[self._samples :]
-        if run.hung_for != self._hung_for:
-            entries.append(Hung(run.hung_for))
-        if run.ending:
-            entries.append(run.ending)
-        self._gpus, self._samples, self._hung_for = run.gpus, len(run.samples), run.hung_for
-        return entries
-
-    def _append(self, entries: list[Entry]) -> None:
-        with open(os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW), "r+b") as file:
-            if (os.fstat(file.fileno()).st_uid, file.readline()) != self._created:
-                raise FileExistsError("another file has taken their place")
-            file.writelines(as_line(entry).encode() for entry in entries)
 
 
 def read(lines: Iterable[str]) -> Recording:
@@ -268,7 +225,7 @@ def _add_entry(recording: Recording, value: Any) -> None:
         ]
     else:
         failure = [Finding(**finding) for finding in value["ending"]["failure"]]
-        recording.ending = _checked_entry(Ending, {**value["ending"], "failure": failure})
+        recording.exit = _checked_entry(Exit, {**value["ending"], "failure": failure})
 
 
 def _checked_entry(entry_type: type[T], values: dict[str, Any]) -> T:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import signal
 
+from tfcontainer.diagnosis.logs.marks import FINISHED
 from tfcontainer.diagnosis.recording import Recording, mean
 from tfcontainer.diagnosis.units import duration, size
 from tfcontainer.diagnosis.usage import Use, memory_use, use_of
@@ -21,8 +22,10 @@ def lines(run: Recording) -> list[str]:
 
 
 def ending(run: Recording) -> str:
-    """Returns a sentence on how the run ended. node/logs matches these words, so keep them."""
-    end, took = run.ending, duration(run.seconds)
+    """Returns a sentence on how the run ended. The log reader knows a bad status or signal."""
+    end, took = run.exit, duration(run.seconds)
+    if run.has_gap:
+        return f"The samples stop after {took}, which leaves a gap until the job's end."
     if not end:
         return f"The program had run for {took} at the last sample."
     if end.stopped_for_idling:
@@ -36,7 +39,7 @@ def ending(run: Recording) -> str:
         return f"The program was ended from outside after {took}."
     if end.status:
         return f"The program failed with exit status {end.status} after {took}."
-    return f"The program ended without error after {took}."
+    return f"{FINISHED} after {took}."
 
 
 def mean_busy(run: Recording, index: int) -> float:

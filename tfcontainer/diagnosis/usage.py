@@ -1,4 +1,4 @@
-"""Turns a recording into findings. It is pure, and says nothing where the samples leave doubt."""
+"""The rules that turn recordings into findings. They say nothing where the samples leave doubt."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import signal
 from dataclasses import replace
 from enum import Enum
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.findings import Finding, error, finding, warning, worst_first
-from tfcontainer.diagnosis.recording import Ending, GpuSample, Recording, Sample, mean
+from tfcontainer.diagnosis.findings import Finding, by_cause, error, finding, warning, worst_first
+from tfcontainer.diagnosis.recording import Exit, GpuSample, Recording, Sample, mean
 from tfcontainer.diagnosis.units import duration, size
 
 if TYPE_CHECKING:
@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 JUDGED_AFTER = 10
 """The seconds that a run must last to be judged, if it loaded TensorFlow and ended well."""
 _JUDGED_AFTER_OTHERWISE = 300
-"""The same for any other run: one that failed or still runs may not have got to its GPU yet."""
+"""The same for any other run: one that failed may not have got to its GPU yet."""
 _SURELY_IDLE = 60
 """With a context open for less, a few small kernels may have run between two samples."""
-_OPENING_SECONDS, _OPENING_WORK = 5, 0.25
-"""Opening a GPU takes no longer than the first, and keeps it busy for less than the second."""
+_OPENING_SECONDS = 5
+"""Opening a GPU takes no longer than this."""
+_OPENING_WORK = 0.25
+"""Opening a GPU keeps it busy for fewer seconds than this."""
 _COVERAGE = 0.8
 """The part of the run for which the driver must have answered."""
 _LOW_PERCENT = 25
@@ -31,6 +33,7 @@ _LOW_MINUTES = 3
 _LOW_PART = 0.8
 """A GPU is underused if it is below the percentage for these minutes, and this part of its time."""
 _ONE_BUSY_CORE = 0.7
+_MOST_NAMED = 6
 SATURATED = 0.85
 """A program that uses this part of its cores or memory has reached the limit."""
 
@@ -50,8 +53,53 @@ class _Minute(NamedTuple):
     cores: float
 
 
-def verdict(run: Recording) -> list[Finding]:
+def of_job(runs: Sequence[Recording]) -> list[Finding]:
+    """Returns the findings of a job's programs: each cause once, with the tasks that share it."""
+    if len(runs) == 1:
+        return of_run(runs[0])
+    found = []
+    for steps in by_task(runs):
+        used_a_gpu = any_used_a_gpu(steps)
+        for number, step in enumerate(steps, 1):
+            name = f"{step.name}, step {number}" if len(steps) > 1 else step.name
+            found += [(name, of_cpu_step(each) if used_a_gpu else each) for each in of_run(step)]
+    grouped = []
+    for members in by_cause(found):
+        names, example = [name for name, _ in members], members[0][1]
+        listed = "; ".join(names[:_MOST_NAMED]) + ("; ..." if len(names) > _MOST_NAMED else "")
+        which = f"In {len(names)} of {len(runs)} tasks: {listed}. From {names[0]}:"
+        grouped.append(replace(example, evidence=[which, *example.evidence]))
+    return grouped
+
+
+def by_task(runs: Sequence[Recording]) -> list[list[Recording]]:
+    """Groups the programs by job and rank. A user's own script may run several, as steps."""
+    tasks: dict[tuple[str, int | None], list[Recording]] = {}
+    for run in runs:
+        tasks.setdefault((run.start.job, run.start.rank), []).append(run)
+    return list(tasks.values())
+
+
+def any_used_a_gpu(steps: Sequence[Recording]) -> bool:
+    return any(use_of(step, index) is Use.USED for step in steps for index in range(len(step.gpus)))
+
+
+def of_cpu_step(found: Finding) -> Finding:
+    """Returns a step's finding, given that another step used the GPU: it may prepare the data."""
+    if found.cause is not Cause.GPU_NEVER_USED:
+        return found
+    return replace(
+        found,
+        severity="warning",
+        summary="One step of the job did not use the GPU. Another did.",
+        fix="If that step needs no GPU, give its run --gpus 0, or a job of its own if it is long.",
+    )
+
+
+def of_run(run: Recording) -> list[Finding]:
     """Returns why the run failed, if it did, and how it wasted its GPUs, worst first."""
+    if run.has_gap:
+        return []
     wasted = _never_seen(run) or _never_used(run)
     if not wasted:
         wasted = _idle(run) + _unused(run) + _underused(run)
@@ -65,6 +113,8 @@ def use_of(run: Recording, index: int) -> Use:
         return Use.UNKNOWN
     if any(gpu.busy for _, gpu in readings) and not _only_opened(readings):
         return Use.USED
+    if run.has_gap:
+        return Use.UNKNOWN
     covered = sum(sample.seconds for sample, _ in readings)
     return Use.UNUSED if readings and covered >= _COVERAGE * run.seconds else Use.UNKNOWN
 
@@ -111,64 +161,64 @@ def memory_use(run: Recording) -> str:
 
 def is_memory_kill(run: Recording) -> bool:
     """Whether the program was killed for using too much memory."""
-    ending, limit = run.ending, run.start.memory_limit
-    if not ending or ending.status == 0 or ending.saved_for_requeue or ending.stopped_for_idling:
+    end, limit = run.exit, run.start.memory_limit
+    if not end or end.status == 0 or end.saved_for_requeue or end.stopped_for_idling:
         return False
     is_full = bool(limit and run.peak_memory >= SATURATED * limit)
-    return ending.out_of_memory or (_got_sigkill(ending) and is_full)
+    return end.out_of_memory or (_got_sigkill(end) and is_full)
 
 
-def _got_sigkill(ending: Ending) -> bool:
-    return ending.signal == signal.SIGKILL or ending.status == 128 + signal.SIGKILL
+def _got_sigkill(end: Exit) -> bool:
+    return end.signal == signal.SIGKILL or end.status == 128 + signal.SIGKILL
 
 
 def _failure(run: Recording) -> list[Finding]:
     """Returns why the program failed, or that it hangs."""
-    ending = run.ending
-    if not ending:
+    end = run.exit
+    if not end:
         return [hung_finding("warning", run.hung_for)] if run.hung_for else []
-    if ending.status == 0 or ending.stopped_for_idling:
+    if end.status == 0 or end.stopped_for_idling:
         return []
     memory = f"Memory: {memory_use(run)}."
     if is_memory_kill(run):
         return [error(Cause.SLURM_OOM_KILL, memory)]
-    if _got_sigkill(ending):
+    if _got_sigkill(end):
         summary = (
             "SIGKILL ended the program. Most often that is the kernel, when the job or the node "
             "runs out of memory, but no sample shows it."
         )
         fix = "If nobody killed it, raise --mem, or shrink shuffle and prefetch buffers."
         return [error(Cause.SLURM_OOM_KILL, memory, summary=summary, fix=fix)]
-    was_ended = ending.status in (None, 128 + signal.SIGTERM)
-    if run.hung_for and was_ended and not ending.failure:
+    was_ended = end.status in (None, 128 + signal.SIGTERM)
+    if run.hung_for and was_ended and not end.failure:
         return [hung_finding("error", run.hung_for)]
-    return ending.failure
+    return end.failure
 
 
 def _is_judged(run: Recording) -> bool:
     """Whether the program has had its chance to use a GPU."""
-    ending = run.ending
-    if ending and ending.stopped_for_idling:
+    end = run.exit
+    if end and end.stopped_for_idling:
         return True
-    if not ending:
+    if not end:
         return run.seconds >= run.start.idle_limit
-    has_tensorflow = ending.tensorflow or any(sample.tensorflow for sample in run.samples)
-    return run.seconds >= (
-        JUDGED_AFTER if has_tensorflow and ending.status == 0 else _JUDGED_AFTER_OTHERWISE
-    )
+    has_tensorflow = end.tensorflow or any(sample.tensorflow for sample in run.samples)
+    if end.status == 0:
+        return run.seconds >= (JUDGED_AFTER if has_tensorflow else _JUDGED_AFTER_OTHERWISE)
+    return run.seconds >= min(_JUDGED_AFTER_OTHERWISE, run.start.idle_limit)
 
 
 def _never_seen(run: Recording) -> list[Finding]:
     """Reports a GPU that was hidden before the watcher started, and so has no samples."""
-    ending = run.ending
-    if not (run.start.gpus and ending and ending.none_visible and ending.status == 0):
+    end = run.exit
+    if not (run.start.gpus and end and end.none_visible and end.status == 0):
         return []
     why = "The driver showed no GPU, even before the program started."
     fix = "Remove what sets CUDA_VISIBLE_DEVICES before the program, or run it with --check quick."
-    if ending.tensorflow_gpus == [0, 0]:
+    if end.tensorflow_gpus == [0, 0]:
         return [error(Cause.GPU_NEVER_USED, why, "TensorFlow found none either.", fix=fix)]
     # A program that uses Sessions leaves no word of its devices.
-    may_have_one = ending.tensorflow_gpus or ending.changed_mask is not None
+    may_have_one = end.tensorflow_gpus or end.changed_mask is not None
     if _is_judged(run) and not may_have_one:
         return [warning(Cause.GPU_NEVER_USED, why, fix=fix)]
     return []
@@ -179,25 +229,25 @@ def _never_used(run: Recording) -> list[Finding]:
     indexes = range(len(run.gpus))
     if not run.gpus or any(use_of(run, index) is not Use.UNUSED for index in indexes):
         return []
-    ending = run.ending or Ending(run.seconds)
+    end = run.exit or Exit(run.seconds)
     opened = max(sum(s.seconds for s, gpu in run.of_gpu(i) if gpu.opened) for i in indexes)
-    listed, visible = ending.tensorflow_gpus or (None, None)
-    computed_on_cpu = visible == 0 and not opened and ending.status == 0
+    listed, visible = end.tensorflow_gpus or (None, None)
+    computed_on_cpu = visible == 0 and not opened and end.status == 0
     if not (computed_on_cpu or _is_judged(run)):
         return []
     measured = f"The GPU was 0% busy over {duration(run.seconds)}."
-    if not run.ending:
+    if not run.exit:
         summary = "The job holds a GPU, and its program has not used it yet."
         return [warning(Cause.GPU_NEVER_USED, measured, summary=summary)]
     if opened or visible:
-        if opened < JUDGED_AFTER and not ending.stopped_for_idling:
+        if opened < JUDGED_AFTER and not end.stopped_for_idling:
             return []
-        is_sure = opened >= _SURELY_IDLE or ending.stopped_for_idling
+        is_sure = opened >= _SURELY_IDLE or end.stopped_for_idling
         why = "The program opened the GPU, but gave it no work that could be measured."
         return [finding("error" if is_sure else "warning", Cause.GPU_NEVER_USED, measured, why)]
     never = error(Cause.GPU_NEVER_USED, measured, "The program never opened the GPU.")
-    if ending.changed_mask is not None and not listed:
-        why = f"The program set CUDA_VISIBLE_DEVICES={ending.changed_mask!r}."
+    if end.changed_mask is not None and not listed:
+        why = f"The program set CUDA_VISIBLE_DEVICES={end.changed_mask!r}."
         fix = "Remove the line that sets CUDA_VISIBLE_DEVICES. The job has already set it."
     elif listed and visible == 0:
         why = f"TensorFlow found {listed} GPU(s), and the program hid them."
@@ -217,7 +267,7 @@ def _idle(run: Recording) -> list[Finding]:
         if not is_idle(run, sample):
             break
         seconds += sample.seconds
-    if run.ending and run.ending.stopped_for_idling:
+    if run.exit and run.exit.stopped_for_idling:
         return [idle_finding("error", max(seconds, run.start.idle_limit))]
     return [idle_finding("warning", seconds)] if seconds >= run.start.idle_limit else []
 
@@ -233,10 +283,10 @@ def _unused(run: Recording) -> list[Finding]:
         return []
     idle = ", ".join(str(index) for index, use in enumerate(uses) if use is Use.UNUSED)
     evidence = [f"GPU {idle} was 0% busy over {duration(run.seconds)}."]
-    ending = run.ending or Ending(run.seconds)
-    listed, visible = ending.tensorflow_gpus or (0, 0)
-    if ending.changed_mask is not None:
-        evidence.append(f"The program set CUDA_VISIBLE_DEVICES={ending.changed_mask!r}.")
+    end = run.exit or Exit(run.seconds)
+    listed, visible = end.tensorflow_gpus or (0, 0)
+    if end.changed_mask is not None:
+        evidence.append(f"The program set CUDA_VISIBLE_DEVICES={end.changed_mask!r}.")
     elif visible < listed:
         evidence.append(f"The program let TensorFlow see only {visible} of {listed}.")
     summary = f"The program used {used} of its {run.start.gpus} GPUs."

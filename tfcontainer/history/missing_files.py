@@ -7,10 +7,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error
 from tfcontainer.host.paths import SYSTEM_FOLDERS
 
-_LOOKALIKE_CAUSES = ("file-not-found", "path-not-bound")
+_LOOKALIKE_CAUSES = (Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND)
 _MOST_ENTRIES = 5000  # a parallel file system lists large folders slowly
 
 
@@ -32,13 +33,13 @@ def narrow_down(findings: list[Finding]) -> list[Finding]:
     if any(map(path.is_relative_to, SYSTEM_FOLDERS)):  # the image has its own
         return findings
     if os.path.exists(path):
-        verdict = error("path-not-bound", *quoted, f"{path} exists on this machine now.")
+        settled = error(Cause.PATH_NOT_BOUND, *quoted, f"{path} exists on this machine now.")
     else:
-        verdict = error(
-            "file-not-found", *quoted, f"{path} is not here either.", fix=similar_name(path)
+        settled = error(
+            Cause.FILE_NOT_FOUND, *quoted, f"{path} is not here either.", fix=similar_name(path)
         )
     first, second = candidates[:2]
-    return [verdict if each is first else each for each in findings if each is not second]
+    return [settled if each is first else each for each in findings if each is not second]
 
 
 def similar_name(path: Path) -> str:

@@ -1,8 +1,8 @@
-"""Translates Slurm's record of how a job ended into the form that `explain` judges."""
+"""Translates Slurm's record of how a job ended into the judge's terms."""
 
-import signal
-
-from tfcontainer.diagnosis.logs import ending, stops
+from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.logs import stops
+from tfcontainer.diagnosis.logs.ending import Ending
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.signatures import cluster
 from tfcontainer.slurm.records import Record
@@ -23,34 +23,22 @@ def reached_time_limit(record: Record) -> bool:
     return _KILLS.get(record.state) is cluster.TIME_LIMIT
 
 
-def ran_out_of_memory(record: Record) -> bool:
-    return _KILLS.get(record.state) is cluster.OUT_OF_MEMORY
-
-
-def got_sigkill(record: Record) -> bool:
-    """Whether SIGKILL ended the job.
-
-    Where Slurm polls for memory, this is all that it records of a memory kill.
-    """
-    return record.state == "FAILED" and record.signal == signal.SIGKILL
-
-
-def for_judging(record: Record) -> ending.Record | None:
+def of(record: Record) -> Ending | None:
     """Returns how the job ended, or None if it has not, or Slurm does not know."""
     line = Line(0, record.ending, "Slurm's record")
     if record.state in _KILLS:
-        return ending.Record(line, kill=_KILLS[record.state])
+        return Ending(kills={_KILLS[record.state]: [line]})
     if record.state == "COMPLETED":
-        return ending.Record(line, succeeded=True)
+        return Ending(finish=line, succeeded=True)
     if record.state != "FAILED":
         return None
     if record.signal == _CANNOT_OPEN_LOG:
         summary = "Slurm could not open the job's log, so the job never ran."
-        stop = stops.Stop(stops.Kind.STATUS, [line], "log-not-writable", summary)
+        stop = stops.Stop(stops.Kind.STATUS, [line], Cause.LOG_NOT_WRITABLE, summary)
     elif record.signal:
         stop = stops.by_signal(record.signal, line)
     elif record.status:
         stop = stops.by_status(record.status, line)
     else:
         stop = stops.Stop(stops.Kind.STATUS, [line])
-    return ending.Record(line, stop=stop)
+    return Ending(stop=stop)

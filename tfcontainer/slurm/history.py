@@ -129,8 +129,7 @@ def _store(path: Path, elements: list[Record]) -> None:
     if os.path.lexists(path) and not _is_ours(path):
         raise FileExistsError(f"tfcontainer did not write {path}")
     earlier = list(_load(path))
-    folders = {record.log_names.folder for record in elements if record.log_names}
-    same_job = [old for old in earlier if old.log_names and old.log_names.folder in folders]
+    same_job = [old for old in earlier if old.may_be_same_job(elements[0])]
     cluster = path.stem.partition("@")[2]
     now = [replace(record, job=JobId(record.job.number, cluster)) for record in elements]
     merged = list({record.index: record for record in same_job + now}.values())

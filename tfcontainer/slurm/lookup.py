@@ -117,7 +117,10 @@ def _gather(
     # The history takes every job for ended, which is true only of those that the queue lacks.
     from_history = [] if queue_error else list(stored.values())
     for record in from_history + accounted + queued:
-        jobs[record.array][record.index] = record
+        known = jobs[record.array]
+        if known and not record.may_be_same_job(next(iter(known.values()))):
+            known.clear()  # the id has come round again
+        known[record.index] = record
     ordered = [sorted(job.values(), key=lambda r: r.index or 0) for job in jobs.values()]
     return JobList(sorted(ordered, key=_submission_order, reverse=True), no_answer)
 
@@ -155,8 +158,7 @@ def _with_logs(record: Record, stored: Record | None) -> Record:
     """
     if not (stored and stored.log_names and stored.logs and record.log_names and record.logs):
         return record
-    is_same_job = record.log_names.folder == stored.log_names.folder
-    if not is_same_job or record.log_names.output or record.log_names.error:
+    if not record.may_be_same_job(stored) or record.log_names.output or record.log_names.error:
         return record
     return replace(record, logs=stored.logs, log_names=stored.log_names)
 

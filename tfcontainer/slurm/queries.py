@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from tfcontainer.host import process
@@ -10,18 +11,18 @@ from tfcontainer.host.errors import Error
 from tfcontainer.slurm import client, options
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Ids, Logs
-from tfcontainer.slurm.records import Record
+from tfcontainer.slurm.records import ENDED, Record
 
 _SEPARATOR = "\x1f"  # names and paths may hold any printable character
 
 _QUEUE_FIELDS = (
     "JobID", "ArrayJobID", "ArrayTaskID", "State", "exit_code", "Reason", "RestartCnt", "Cluster",
     "Partition", "TimeLimit", "BatchHost", "SubmitTime", "UserName", "Name", "WorkDir", "StdOut",
-    "StdErr", "tres-per-job", "tres-per-node", "TimeUsed", "BatchFlag",
+    "StdErr", "tres-per-job", "tres-per-node", "TimeUsed", "BatchFlag", "StartTime", "EndTime",
 )  # fmt: skip
 _ACCOUNTING_FIELDS = (
     "JobID", "JobIDRaw", "State", "ExitCode", "Cluster", "NodeList", "Submit", "User", "JobName",
-    "WorkDir", "AllocTRES", "ElapsedRaw",
+    "WorkDir", "AllocTRES", "ElapsedRaw", "Start", "End",
 )  # fmt: skip
 
 Row = dict[str, str]
@@ -124,6 +125,8 @@ def _from_queue(row: Row, asked: JobId) -> Record:
         time_limit=options.seconds(row["TimeLimit"]),
         user=row["UserName"],
         submitted=row["SubmitTime"],
+        since=_time(row["StartTime" if has_started else "SubmitTime"]),
+        until=_time(row["EndTime"], latest=True) if row["State"] in ENDED else None,
         name=row["Name"],
         seconds=_elapsed(row["TimeUsed"]),
         is_batch=row["BatchFlag"] != "0",
@@ -154,10 +157,23 @@ def _from_accounting(row: Row, asked: JobId) -> Iterator[Record]:
             has_gpus=_names_gpus(row["AllocTRES"]),
             user=row["User"],
             submitted=row["Submit"],
+            since=_time(row["Start" if has_started else "Submit"]),
+            until=_time(row["End"], latest=True),
             name=row["JobName"],
             seconds=int(row["ElapsedRaw"]) if row["ElapsedRaw"].isdecimal() else None,
             log_names=log_names,
         )
+
+
+def _time(text: str, *, latest: bool = False) -> float | None:
+    """Reads a local time. Slurm has several words for one that it does not know.
+
+    When clocks go back, an hour comes twice. `latest` then takes the second.
+    """
+    try:
+        return datetime.fromisoformat(text).replace(fold=latest).timestamp()
+    except ValueError:
+        return None
 
 
 def _elapsed(text: str) -> int | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Logs
 
-_ENDED = (
+ENDED = (
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",
     "PREEMPTED", "TIMEOUT",
 )  # fmt: skip
@@ -39,6 +39,10 @@ class Record:
     user: str = ""
     submitted: str = ""
     """In ISO 8601."""
+    since: float | None = None
+    """When it last started, or else was submitted, in seconds since 1970."""
+    until: float | None = None
+    """When it ended, if it has."""
     name: str = ""
     seconds: int | None = None
     """For how long it has run."""
@@ -49,7 +53,12 @@ class Record:
 
     @property
     def ended(self) -> bool:
-        return self.state in (*_ENDED, UNKNOWN)
+        return self.state in (*ENDED, UNKNOWN)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether Slurm says that it ended, and not well."""
+        return self.state in ENDED and self.state != "COMPLETED"
 
     @property
     def array(self) -> JobId:
@@ -76,6 +85,19 @@ class Record:
     def ending(self) -> str:
         """How it ended, in scontrol's words, such as `JobState=TIMEOUT ExitCode=0:15`."""
         return f"JobState={self.state} ExitCode={self.status}:{self.signal}"
+
+    def was_running_at(self, time: float, skew: float) -> bool:
+        """Whether a time may be one of the job's, by a clock that is up to `skew` seconds off."""
+        if self.since and not self.restarts and time < self.since - skew:
+            return False
+        return not self.until or time <= self.until + skew
+
+    def may_be_same_job(self, other: "Record") -> bool:
+        """Tells this job from an earlier one with its id, as far as what is stored allows."""
+        if not (self.log_names and other.log_names):
+            return True
+        ours, theirs = self.log_names, other.log_names
+        return (ours.folder, ours.is_array) == (theirs.folder, theirs.is_array)
 
 
 def logs_of(elements: Sequence[Record]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 `scan` streams a log. It keeps the lines that match `signatures`, our own `reports`, and the log's
 end, whose shape `structure` reads. `ending` decides how the run ended, and `rank` names the causes.
+`diagnosis/judge.py` calls those two, with what else is known of the job.
 
     signature   a message that is known to show a cause, or to suggest some
     hit         a line that matches a signature
@@ -10,5 +11,4 @@ end, whose shape `structure` reads. `ending` decides how the run ended, and `ran
     outlived    said of a stop that the run went on after
     kill        the scheduler's ending of the job
     report      a finding that tfcontainer itself printed in the log
-    record      what is known of the end besides the log, such as the exit status
 """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Dict, Iterator, List, NamedTuple, Sequence
+from typing import Dict, Iterator, List, Sequence
 
 from tfcontainer.diagnosis.causes import WASTE, Cause
 from tfcontainer.diagnosis.logs.lines import Line
@@ -28,20 +28,12 @@ class Outcome(Enum):
     UNKNOWN = "unknown"
 
 
-class Record(NamedTuple):
-    """What is known of the end besides the logs, such as the scheduler's record. It is trusted."""
-
-    line: Line
-    succeeded: bool = False
-    kill: Signature | None = None
-    """Why the scheduler ended the job, if it did."""
-    stop: Stop | None = None
-    """The exit status or signal, if it was a bad one."""
-
-
 @dataclass
 class Ending:
-    """How a run ended: by a stop, a kill or a report, with a finish, or with none of these."""
+    """How a run ended: by a stop, a kill or a report, with a finish, or with none of these.
+
+    The scheduler's record, the watcher and the log each give one. `find` settles between them.
+    """
 
     stop: Stop | None = None
     """Where the program stopped, if it did so by itself."""
@@ -53,6 +45,8 @@ class Ending:
     """Our own error is the last word, as when `check` stops a job."""
     finish: Line | None = None
     """The line that shows that the run finished."""
+    succeeded: bool = False
+    """The scheduler recorded that finish, so it is certain."""
     outlived: list[Stop] = field(default_factory=list)
     """The stops that the run went on after."""
 
@@ -72,36 +66,36 @@ _MOST_INFORMATIVE_FIRST = (
 )
 
 
-def find(logs: Sequence[Log], record: Record | None) -> Ending:
-    """Returns how the run ended. Of several stops that it did not outlive, the most informative."""
-    ending = Ending()
+def find(logs: Sequence[Log], known: Ending | None) -> Ending:
+    """Returns how the run ended. What is `known` from a surer source than the logs is trusted.
+
+    Of several stops that the run did not outlive, this takes the most informative.
+    """
+    ending = Ending(succeeded=bool(known and known.succeeded))
     for log in logs:
-        ending.kills.update(_kills(log, record))
-    if record and record.kill:
-        ending.kills[record.kill] = [record.line]
+        ending.kills.update(_kills(log, succeeded=ending.succeeded))
+    if known:
+        ending.kills.update(known.kills)
     candidates: list[tuple[Stop, Log | None]] = []
     for log in logs:
         for stop in _stops(log):
-            succeeded = record and record.succeeded and stop.kind not in CERTAIN
-            if log.structure.outlived(stop) or succeeded:
+            if log.structure.outlived(stop) or (ending.succeeded and stop.kind not in CERTAIN):
                 ending.outlived.append(stop)
             elif not _follows_from_kill(stop, log, ending.kills):
                 candidates.append((stop, log))
-    if record and record.stop and not ending.kills:
-        candidates.append((record.stop, None))
+    if known and known.stop and not ending.kills:
+        candidates.append((known.stop, None))
     earlier = _stops_of_earlier_runs(candidates, ending.kills)
     ending.outlived += earlier
     candidates = [(stop, log) for stop, log in candidates if stop not in earlier]
     if candidates:
         ending.stop, ending.log = min(reversed(candidates), key=lambda pair: _sort_key(pair[0]))
-    if record and record.stop and ending.stop and ending.stop.kind is Kind.LAST_WORDS:
+    if known and known.stop and ending.stop and ending.stop.kind is Kind.LAST_WORDS:
         # Last words name no cause, and the recorded status does.
-        ending.stop = replace(ending.stop, cause=record.stop.cause, summary=record.stop.summary)
+        ending.stop = replace(ending.stop, cause=known.stop.cause, summary=known.stop.summary)
     ending.stopped_by_report = any(_ends_with_report(log, ending) for log in logs)
     finishes = [log.structure.finish for log in logs]
-    if record:
-        finishes = [record.line if record.succeeded else None]
-    ending.finish = next(filter(None, finishes), None)
+    ending.finish = known.finish if known else next(filter(None, finishes), None)
     return ending
 
 
@@ -160,7 +154,7 @@ def _stops(log: Log) -> Iterator[Stop]:
             yield stop
 
 
-def _kills(log: Log, record: Record | None) -> Hits:
+def _kills(log: Log, *, succeeded: bool) -> Hits:
     """Returns the last attempt's kills. A requeued job's log also has those of earlier ones."""
     structure, kills = log.structure, {}
     for signature, lines in log.hits.items():
@@ -169,7 +163,7 @@ def _kills(log: Log, record: Record | None) -> Hits:
         number = lines[-1].number
         # A program goes on for a while after it is told to end, so progress alone proves nothing.
         went_on = structure.progress > number
-        began_again = structure.start > number or structure.finish or (record and record.succeeded)
+        began_again = structure.start > number or structure.finish or succeeded
         is_earlier = (went_on and began_again) or structure.began > number
         if _is_in_preface(lines[-1], log) or not is_earlier:
             kills[signature] = lines

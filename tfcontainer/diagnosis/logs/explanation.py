@@ -10,9 +10,11 @@ from typing import Callable, Iterator
 
 from tfcontainer.diagnosis.causes import NO_GPU, Cause
 from tfcontainer.diagnosis.findings import Finding, passed
+from tfcontainer.diagnosis.judge import Evidence, judge
 from tfcontainer.diagnosis.logs.ending import Outcome
-from tfcontainer.diagnosis.logs.rank import judge
 from tfcontainer.diagnosis.logs.scan import Log, scan
+
+Decompressor = Callable[[io.BufferedReader], Iterator[bytes]]
 
 _ONE_RUN = {
     Outcome.FAILED: "The run failed.",
@@ -50,18 +52,11 @@ class Explanation:
     is_over: bool = True
 
     @classmethod
-    def of_log(
-        cls,
-        path: str,
-        blocks: Callable[[io.BufferedReader], Iterator[bytes]],
-        tfcheck: str | None = None,
-    ) -> Explanation:
-        """Explains one log, or standard input if `path` is -. `blocks` decompresses it."""
-        explanation, is_stdin = cls(), path == "-"
-        with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
-            log = explanation.read(blocks(file), "standard input" if is_stdin else path)
-        outcome, explanation.findings = judge([log], tfcheck=tfcheck)
-        explanation.outcomes[outcome] = 1
+    def of_log(cls, path: str, blocks: Decompressor, tfcheck: str | None = None) -> Explanation:
+        """Explains a log from its text alone."""
+        explanation = cls()
+        verdict = judge(Evidence([explanation.read(path, blocks)]), tfcheck)
+        explanation.findings, explanation.outcomes[verdict.outcome] = verdict.findings, 1
         return explanation
 
     @property
@@ -78,6 +73,11 @@ class Explanation:
             "outcomes": {outcome.value: count for outcome, count in self.outcomes.items()},
         }
 
+    @property
+    def slurms_words(self) -> list[str]:
+        where = f" on cluster {self.cluster}" if self.cluster else ""
+        return [f"Slurm{where} says: {line}" for line in self.ending.splitlines()[:_MOST_LISTED]]
+
     def __str__(self) -> str:
         read = [f"Read {count} line(s) of {name}." for name, count in self.lines.items()]
         if len(read) > _MOST_LISTED:
@@ -85,12 +85,8 @@ class Explanation:
         unread = [f"Could not read {reason}." for reason in self.unread[:_MOST_LISTED]]
         if len(self.unread) > _MOST_LISTED:
             unread.append(f"Could not read {len(self.unread) - _MOST_LISTED} more.")
-        where = f" on cluster {self.cluster}" if self.cluster else ""
-        from_slurm = [
-            f"Slurm{where} says: {line}" for line in self.ending.splitlines()[:_MOST_LISTED]
-        ]
         blocks = [
-            "\n".join([self._headline, *read, *unread, *from_slurm]),
+            "\n".join([self._headline, *read, *unread, *self.slurms_words]),
             *map(str, self.findings),
         ]
         if passed(self.findings) and all(f.cause is not Cause.JOB_PENDING for f in self.findings):
@@ -118,15 +114,18 @@ class Explanation:
             return "The run finished on the CPU."
         return _ONE_RUN[outcomes[0]]
 
-    def read(self, blocks: Iterator[bytes], source: str, name: str = "") -> Log:
-        """Scans one log, and notes how much of it could be read."""
+    def read(self, path: str, blocks: Decompressor, name: str = "") -> Log:
+        """Scans a log, or standard input if `path` is -, and notes how much could be read."""
+        is_stdin = path == "-"
+        source = "standard input" if is_stdin else path
 
-        def readable() -> Iterator[bytes]:
+        def readable(file: io.BufferedReader) -> Iterator[bytes]:
             try:
-                yield from blocks
+                yield from blocks(file)
             except OSError as error:
                 self.unread.append(f"all of {source}: {str(error).rstrip('.')}")
 
-        log = scan(readable(), name)
+        with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
+            log = scan(readable(file), name)
         self.lines[source] = log.lines
         return log

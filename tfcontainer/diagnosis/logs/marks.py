@@ -3,7 +3,9 @@
 PREFIX = "watch| "
 """Starts each line of the watcher's that is not part of a finding."""
 SAMPLES = "Samples: "
-"""After the prefix, this names a recording. `tfcontainer report` looks for it in logs."""
+"""After the prefix, this names a recording."""
+FINISHED = "The program ended without error"
+"""After the prefix, this begins the summary of a program whose exit status was 0."""
 
 # The last line of a passed check. Images of earlier releases print these too, so they must stay.
 COMPUTES_ON = "OK: TensorFlow computes correctly on"

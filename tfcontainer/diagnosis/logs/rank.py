@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Iterable, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Iterable, Sequence
 
+from tfcontainer.diagnosis import usage
 from tfcontainer.diagnosis.causes import (
     CHECKED,
     KILLS,
@@ -16,7 +17,7 @@ from tfcontainer.diagnosis.causes import (
 )
 from tfcontainer.diagnosis.findings import Finding, error, info, warning, worst_first
 from tfcontainer.diagnosis.logs import advice, ending, relations
-from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome, Record
+from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome
 from tfcontainer.diagnosis.logs.likelihood import by_likelihood, quote
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.scan import Log, scan_lines
@@ -34,25 +35,26 @@ _ON_CPU = "The program ran on the CPU. The log does not show whether it was mean
 _IGNORED = "Python ignored this exception, as it does while it shuts down."
 
 
-class Verdict(NamedTuple):
-    outcome: Outcome
-    findings: list[Finding]
+def explain(
+    logs: Sequence[Log],
+    end: Ending,
+    measured: Sequence[Finding] = (),
+    clues: Iterable[Clue] = (),
+    tfcheck: str | None = None,
+) -> tuple[Outcome, list[Finding]]:
+    """Returns a run's outcome and findings. This is the judge's last step.
 
-
-def judge(logs: Sequence[Log], record: Record | None = None, tfcheck: str | None = None) -> Verdict:
-    """Returns the verdict on one run, from its logs and any record of how it ended.
-
-    `tfcheck` is the command that starts tfcheck.pyz, if that is what asks.
+    `measured` are the findings of its recordings, and `clues` are what is known besides its logs.
     """
-    run = _Run(logs, record, tfcheck)
+    run = _Run(logs, end, measured, clues, tfcheck)
     failure, lost_gpu, kills = run.failure(), run.lost_gpu(), run.kills()
     reported = [finding for finding in run.reported if finding.severity == "error"]
     if run.stopped_for_lack_of_gpu() and lost_gpu:
         failure = []
     errors = relations.causes_first([*reported, *failure, *lost_gpu, *kills])
     findings = _one_for_each_cause([*errors, *run.reported, *run.survived()]) + run.notes()
-    outcome = _outcome(run.end, errors, failed=bool(failure))
-    return Verdict(outcome, [run.with_fitting_fix(finding) for finding in findings])
+    outcome = _outcome(run, errors, failed=bool(failure))
+    return outcome, [run.with_fitting_fix(finding) for finding in findings]
 
 
 def certain_cause(output: Iterable[str], suspect: Cause | None = None) -> Cause | None:
@@ -66,7 +68,8 @@ def certain_cause(output: Iterable[str], suspect: Cause | None = None) -> Cause 
         s.causes[0] for s in [*log.hits, *stops] if len(s.causes) == 1 and s.weight >= TELLING
     }
     certain |= {report.finding.cause for report in log.reports}
-    for finding in judge([log], Record(failed, stop=Stop(Kind.STATUS, [failed]))).findings:
+    _, findings = explain([log], ending.find([log], Ending(Stop(Kind.STATUS, [failed]))))
+    for finding in findings:
         if finding.severity == "error" and finding.cause in {*certain, suspect}:
             return finding.cause
     return None
@@ -81,7 +84,24 @@ def without_noise(output: Iterable[str]) -> list[str]:
     ]
 
 
-def _outcome(end: Ending, errors: list[Finding], *, failed: bool) -> Outcome:
+def _reported(logs: Sequence[Log], measured: Sequence[Finding]) -> list[Finding]:
+    """Returns tfcontainer's own findings, in the order in which the job printed them.
+
+    The watcher prints what it saw of one program. What all the recordings show replaces that.
+    """
+    surer = {finding.cause: finding for finding in reversed(measured)}
+    printed = []
+    for log in logs:
+        for line, finding in log.reports:
+            quoted = replace(finding, evidence=[str(line), *finding.evidence])
+            if min(log.structure.progress, log.structure.gpu_worked) > line.number:
+                quoted = usage.of_cpu_step(quoted)
+            printed.append(surer.get(finding.cause, quoted))
+    return [*printed, *measured]
+
+
+def _outcome(run: _Run, errors: list[Finding], *, failed: bool) -> Outcome:
+    end = run.end
     causes = {finding.cause for finding in errors if finding.severity == "error"}
     # Without a scheduler's word, a kill shows as a signal from outside, or in a report of ours.
     is_reported = end.stopped_by_report and causes & KILLS
@@ -92,8 +112,7 @@ def _outcome(end: Ending, errors: list[Finding], *, failed: bool) -> Outcome:
     if not end.finish:
         return Outcome.UNKNOWN
     lost_gpu = causes & {*NO_GPU, Cause.GPU_TOO_OLD, Cause.GPU_NEVER_USED}
-    on_cpu = lost_gpu or any(finding.summary == _ON_CPU for finding in errors)
-    return Outcome.FINISHED_ON_CPU if on_cpu else Outcome.FINISHED
+    return Outcome.FINISHED_ON_CPU if lost_gpu or run.may_be_a_cpu_job else Outcome.FINISHED
 
 
 def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
@@ -106,17 +125,19 @@ def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
 class _Run:
     """The evidence on one run. Each public method answers one question about it."""
 
-    def __init__(self, logs: Sequence[Log], record: Record | None, tfcheck: str | None) -> None:
-        self.logs = logs
-        self.end = ending.find(logs, record)
-        self.succeeded = bool(record and record.succeeded)
-        self.clues = {clue for log in logs for clue in log.clues}
+    def __init__(
+        self,
+        logs: Sequence[Log],
+        end: Ending,
+        measured: Sequence[Finding],
+        clues: Iterable[Clue],
+        tfcheck: str | None,
+    ) -> None:
+        self.logs, self.end = logs, end
+        self.clues = set(clues).union(*(log.clues for log in logs))
         self.setting = advice.setting_of(self.clues, tfcheck)
-        self.reported = [
-            replace(finding, evidence=[str(line), *finding.evidence])
-            for log in logs
-            for line, finding in log.reports
-        ]
+        self.reported = _reported(logs, measured)
+        self.may_be_a_cpu_job = False
         self.hits: Hits = {}
         for log in logs:
             for signature, lines in log.hits.items():
@@ -168,7 +189,7 @@ class _Run:
                 replace(error(Cause.GPU_NEVER_USED, *quote(telling), note), severity=severity)
             ]
         if findings and in_doubt:
-            first = findings[0]
+            self.may_be_a_cpu_job, first = True, findings[0]
             findings[0] = replace(first, summary=_ON_CPU, evidence=[first.summary, *first.evidence])
         return findings
 
@@ -273,7 +294,7 @@ class _Run:
 
     def _is_last_word(self, signature: Signature) -> bool:
         """Whether nothing follows a signature's last hit, so that it may have ended the run."""
-        return not self.succeeded and any(
+        return not self.end.succeeded and any(
             not log.structure.went_on_after(log.hits[signature][-1].number)
             and not log.structure.finished_after(log.hits[signature][-1].number)
             and not self._ran_until_cancelled(log, log.hits[signature][-1])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Generic, Iterable, Iterator, TypeVar
 
 from tfcontainer.diagnosis.logs import structure
 from tfcontainer.diagnosis.logs.lines import OVERLAP, Line, excerpt, plain_blocks
+from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.diagnosis.logs.reports import Report, Reports
 from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.diagnosis.logs.signatures.clues import CLUES, Clue
@@ -22,6 +25,8 @@ _FIRST_EXAMPLES = 2
 _TRIES = 200
 """A phrase is tried on this many lines of a block at most, from each end."""
 _RESTART = b": the job was requeued, and starts again."
+_RECORDING = re.compile(re.escape(PREFIX + SAMPLES).encode() + rb"(/(?:.*/)?(\d*).*\.jsonl)")
+"""A recording's path. Its name starts with the id of its job, or of the whole array."""
 _DIGITS = b"0123456789"
 
 
@@ -35,6 +40,10 @@ class Log:
     clues: set[Clue] = field(default_factory=set)
     reports: list[Report] = field(default_factory=list)
     structure: Structure = field(default_factory=Structure)
+    recordings: list[str] = field(default_factory=list)
+    """The paths that the watcher printed."""
+    job: str = ""
+    """The id of the job that those are of, or of its whole array."""
 
 
 def scan(blocks: Iterable[bytes], name: str = "") -> Log:
@@ -43,11 +52,14 @@ def scan(blocks: Iterable[bytes], name: str = "") -> Log:
     tail: deque[bytes] = deque()
     kept = 0
     for block in plain_blocks(blocks):
-        before, restart, after = block.rpartition(_RESTART)
-        if restart:  # only the last attempt tells how the job ended
-            log, reports = Log(lines=log.lines + before.count(b"\n")), Reports(name)
+        start = _last_start(block, log.job)
+        if start is not None:
+            log, reports = Log(lines=log.lines + block.count(b"\n", 0, start)), Reports(name)
             tail, kept = deque(), 0
-        text = reports.take(after, log.lines + 1)
+        for path, job in _RECORDING.findall(block, start or 0):
+            log.recordings.append(os.fsdecode(path))
+            log.job = job.decode() or log.job
+        text = reports.take(block[start:], log.lines + 1)
         _search(text, log, name)
         log.lines += text.count(b"\n")
         tail.append(text)
@@ -58,6 +70,22 @@ def scan(blocks: Iterable[bytes], name: str = "") -> Log:
     log.structure = structure.read(end, log.lines - end.count("\n") + 1, name)
     log.reports = list(reports.first.values())
     return log
+
+
+def _last_start(block: bytes, job: str) -> int | None:
+    """Returns where the output of a new attempt or of another job starts, if it does in this block.
+
+    What comes before that says nothing of how the last one ended.
+    """
+    starts = []
+    if _RESTART in block:
+        starts.append(block.rfind(_RESTART) + len(_RESTART))
+    for named in _RECORDING.finditer(block):
+        this_job = named[2].decode() or job
+        if job and this_job != job:
+            starts.append(named.start())
+        job = this_job
+    return max(starts, default=None)
 
 
 def scan_lines(lines: Iterable[str]) -> Log:

@@ -75,7 +75,7 @@ class Stop:
 
 
 _ILLEGAL_INSTRUCTION = suggests([Cause.CPU_NO_AVX])
-_SIGKILL = suggests(
+SIGKILL = suggests(
     [Cause.SLURM_OOM_KILL],
     note="SIGKILL with no reason given is most often the kernel's, when memory runs out.",
     weight=3,
@@ -84,7 +84,7 @@ _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGU
 """These come from outside the program, so they are no crash."""
 _BY_SIGNAL = {
     signal.SIGILL: _ILLEGAL_INSTRUCTION,
-    signal.SIGKILL: _SIGKILL,
+    signal.SIGKILL: SIGKILL,
     signal.SIGXCPU: shows(Cause.SLURM_TIME_LIMIT),
     signal.SIGXFSZ: shows(Cause.DISK_QUOTA),
 }

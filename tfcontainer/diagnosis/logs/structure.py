@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Iterator
 
 from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
+from tfcontainer.diagnosis.logs.marks import FINISHED
 from tfcontainer.diagnosis.logs.marks import PREFIX as WATCHER
 from tfcontainer.diagnosis.logs.runs import Beginnings
 from tfcontainer.diagnosis.logs.stops import CERTAIN, PIPE_BUFFER, Kind, Stop, last_words, stop_at
@@ -46,6 +47,7 @@ _SCHEDULERS_FINISH = re.compile(
 )
 # Newer Slurm puts the time where slurmstepd's name was.
 _SCHEDULERS_KILL = re.compile(r"^slurmstepd|^\[[-\d:.T]+\] error: |PBS: job killed")
+_GPU_BUSY = re.compile(r" GPU \d+ +\S+ [1-9]\d*% busy")
 _EPOCH = re.compile(r"(?i)\bepoch:? \[?(\d{1,9}) ?/ ?(\d{1,9})\b")
 _STEPS = re.compile(r" *(\d+)/(\d+) ")
 _LSF_SCRIPT = "# LSBATCH: User input"
@@ -77,6 +79,8 @@ class Structure:
     """Some program ran, and not only the script's set-up."""
     spoke: int = 0
     """A line of a program's own, and not one that a script or site prints around every job."""
+    gpu_worked: int = 0
+    """The watcher's last summary shows a GPU at work."""
     began: int = 0
     """A program began anew, so what stopped before this was an earlier run."""
     finish: Line | None = None
@@ -133,7 +137,7 @@ def read(text: str, first_line: int, log: str) -> Structure:
         if line.text.startswith((_LSF_SUMMARY, _LSF_SUMMARY_END)):
             reader.read_summary_bound(line)
         elif line.text.startswith(WATCHER):
-            reader.read_watcher_line(line)
+            reader.read_watcher_line(line, label)
         else:
             reader.read(line, label)
     return reader.close()
@@ -168,11 +172,16 @@ class _Reader:
             )
         self._summary = 0
 
-    def read_watcher_line(self, line: Line) -> None:
-        """Reads a line of the watcher's. Only how the program ended bears on the run."""
-        self._structure.stops += filter(None, [stop_at(line)])
-        if line.text.startswith(f"{WATCHER}The program ended without error"):
-            self._structure.finish = line
+    def read_watcher_line(self, line: Line, label: str) -> None:
+        """Reads how the program ended and whether it used a GPU, from the watcher's summary."""
+        structure, stop = self._structure, stop_at(line)
+        if stop:
+            structure.stops.append(stop)
+            structure.gpu_worked = 0
+        elif line.text.startswith(WATCHER + FINISHED):
+            structure.finish, structure.gpu_worked = line, 0
+        elif _GPU_BUSY.search(line.text) and not label:  # one rank says nothing of another
+            structure.gpu_worked = line.number
 
     def read(self, line: Line, label: str) -> None:
         structure, text, task = self._structure, line.text, self._tasks[label]

@@ -1,94 +1,90 @@
-"""What the watcher saw of a job: each task's summary, the verdict, and what to ask for next."""
+"""What `report` prints: each task's use of what it was given, the findings, and what to ask for."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from tfcontainer.diagnosis import summary
-from tfcontainer.diagnosis.findings import Finding, worst_first
+from tfcontainer.diagnosis.findings import Finding, passed, printable
 from tfcontainer.diagnosis.recording import Recording
-from tfcontainer.diagnosis.usage import Use, use_of, verdict
-from tfcontainer.history.report import steps, suggestions
+from tfcontainer.diagnosis.usage import Use, use_of
+from tfcontainer.history import evidence
+from tfcontainer.history.evidence import JudgedJob
+from tfcontainer.history.report import suggestions
 from tfcontainer.history.report.suggestions import Suggestion
-from tfcontainer.slurm.records import Record
+from tfcontainer.host.errors import Error
+from tfcontainer.node.watch.settings import FOLDER
 
 _MOST_IN_FULL = 8
-_MOST_NAMED = 6
+_MOST_UNREAD = 6
 
 
 @dataclass(frozen=True)
 class Report:
-    runs: list[Recording]
-    """One for each task, of each element of an array."""
-    unread: list[str] = field(default_factory=list)
-    records: Sequence[Record] = ()
-    """Slurm's, if it was asked. They cover what a script did besides its watched programs."""
+    job: JudgedJob
 
-    @cached_property
+    @property
     def findings(self) -> list[Finding]:
-        """Each cause once, with the tasks that share it."""
-        if len(self.runs) == 1:
-            return verdict(self.runs[0])
-        groups = defaultdict(list)
-        for task in steps.by_task(self.runs):
-            for number, findings in enumerate(steps.verdicts(task), 1):
-                step = name(task[0]) + (f", step {number}" if len(task) > 1 else "")
-                for finding in findings:
-                    groups[finding.severity, finding.cause].append((step, finding))
-        grouped = []
-        for members in groups.values():
-            names, (first, finding) = [task for task, _ in members], members[0]
-            listed = "; ".join(names[:_MOST_NAMED]) + ("; ..." if len(names) > _MOST_NAMED else "")
-            which = f"In {len(names)} of {len(self.runs)} tasks: {listed}. From {first}:"
-            grouped.append(replace(finding, evidence=[which, *finding.evidence]))
-        return worst_first(grouped)
+        return [finding for finding in self.job.findings if finding.severity != "info"]
+
+    @property
+    def unread(self) -> list[str]:
+        """The logs and recordings that could not be read, and the elements that left none."""
+        sampled = {run.start.job for run in self.job.runs}
+        started = [evidence.job_name(element) for element in self.job.elements if element.logs]
+        lacking = [f"samples of job {job}: it has none" for job in started if job not in sampled]
+        return [*self.job.unread, *lacking, *self.job.unread_runs]
 
     @cached_property
     def suggestions(self) -> list[Suggestion]:
-        return suggestions.suggest(self.runs, self.findings, self.records)
+        return suggestions.suggest(self.job.runs, self.job.elements)
 
     @property
     def facts(self) -> dict[str, object]:
         return {
-            "tasks": [_facts(run) for run in self.runs],
+            "tasks": [_facts(run) for run in self.job.runs],
             "suggestions": [asdict(suggestion) for suggestion in self.suggestions],
             "unread": self.unread,
         }
 
     def __str__(self) -> str:
-        if len(self.runs) <= _MOST_IN_FULL:
-            blocks = ["\n  ".join([heading(run), *summary.lines(run)]) for run in self.runs]
+        unread = [f"Could not read {reason}." for reason in self.unread[:_MOST_UNREAD]]
+        notes = "\n".join([*self.job.slurms_words, *unread])
+        return self.around(notes, *map(str, self.findings))
+
+    def around(self, *paragraphs: str) -> str:
+        """Returns the tasks' summaries, then these paragraphs, then the suggestions."""
+        runs = self.job.runs
+        if len(runs) <= _MOST_IN_FULL:
+            blocks = ["\n  ".join([heading(run), *summary.lines(run)]) for run in runs]
         else:
-            blocks = [self._overview()]
-        blocks += [f"Could not read {reason}." for reason in self.unread[:_MOST_NAMED]]
-        blocks += map(str, self.findings)
+            blocks = [_overview(runs)]
+        blocks += filter(None, paragraphs)
         if self.suggestions:
             rows = (f"{s.option + ' ' + s.value:<22}{s.reason}" for s in self.suggestions)
             blocks.append("\n  ".join(["For next time:", *rows]))
         # A recording quotes the program, and a terminal would obey its control characters.
-        return "".join(c if c.isprintable() or c == "\n" else " " for c in "\n\n".join(blocks))
-
-    def _overview(self) -> str:
-        width = max(len(name(run)) for run in self.runs)
-        rows = []
-        for run in self.runs:
-            percents = (busy(run, index) for index in range(len(run.gpus)))
-            gpus = ", ".join("unknown" if p is None else f"{p:.0f}% busy" for p in percents)
-            row = f"{name(run):<{width}}  {summary.ending(run)}"
-            rows.append(f"{row} GPU: {gpus}" if gpus else row)
-        return "\n".join(rows)
+        return printable("\n\n".join(blocks), keep="\n")
 
 
-def name(run: Recording) -> str:
-    start = run.start
-    rank = "" if start.rank is None else f", rank {start.rank}"
-    return f"job {start.job}{rank}" if start.job else "the run"
+def find(source: str, clusters: str | None = None) -> Report:
+    """Returns the report for a job's id, a log's path, or a recording's path."""
+    job = evidence.find(source, clusters)
+    if job.runs or not passed(job.findings):
+        return Report(job)
+    if job.elements and all(element.is_pending for element in job.elements):
+        raise Error(f"job {source} has not started.", fix=f"tfcontainer explain {source}")
+    unread = [*job.unread, *job.unread_runs][:_MOST_UNREAD]
+    raise Error(
+        f"there are no samples of {source}.",
+        evidence="\n".join(f"Could not read {reason}." for reason in unread),
+        fix=f"run this in the job's working folder, which has them in {FOLDER}. There are none "
+        "with --watch off, or before the program starts. Try: tfcontainer explain",
+    )
 
 
 def heading(run: Recording) -> str:
     restart = f", after {run.start.restart} restart(s)" if run.start.restart else ""
-    title = f"{name(run)} on {run.start.node}{restart}: {run.start.command}"
+    title = f"{run.name} on {run.start.node}{restart}: {run.start.command}"
     return " ".join((title[0].upper() + title[1:]).splitlines())
 
 
@@ -97,8 +93,19 @@ def busy(run: Recording, index: int) -> float | None:
     return None if use_of(run, index) is Use.UNKNOWN else round(summary.mean_busy(run, index), 1)
 
 
+def _overview(runs: list[Recording]) -> str:
+    width = max(len(run.name) for run in runs)
+    rows = []
+    for run in runs:
+        percents = (busy(run, index) for index in range(len(run.gpus)))
+        gpus = ", ".join("unknown" if p is None else f"{p:.0f}% busy" for p in percents)
+        row = f"{run.name:<{width}}  {summary.ending(run)}"
+        rows.append(f"{row} GPU: {gpus}" if gpus else row)
+    return "\n".join(rows)
+
+
 def _facts(run: Recording) -> dict[str, object]:
-    start, ending = run.start, run.ending
+    start = run.start
     gpus = [
         {"name": gpu.name, "use": use_of(run, index).value, "busy_percent": busy(run, index)}
         for index, gpu in enumerate(run.gpus)
@@ -110,9 +117,9 @@ def _facts(run: Recording) -> dict[str, object]:
         "node": start.node,
         "command": start.command,
         "seconds": run.seconds,
-        "ended": ending is not None,
-        "status": ending.status if ending else None,
-        "signal": ending.signal if ending else None,
+        "ended": run.exit is not None or run.has_gap,
+        "status": run.exit.status if run.exit else None,
+        "signal": run.exit.signal if run.exit else None,
         "gpus": gpus,
         "cores": start.cores,
         "mean_cores": round(run.mean_cores, 2),

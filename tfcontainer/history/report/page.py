@@ -15,7 +15,7 @@ from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.recording import Recording, Sample, merged
 from tfcontainer.diagnosis.units import duration, size
 from tfcontainer.diagnosis.usage import Use, memory_use, use_of
-from tfcontainer.history.report import Report, heading, name
+from tfcontainer.history.report import Report, heading
 from tfcontainer.host import paths
 from tfcontainer.host.errors import UsageError
 
@@ -82,8 +82,10 @@ def _is_own(path: Path) -> bool:
 
 
 def render(report: Report) -> str:
-    jobs = dict.fromkeys(run.start.job.partition("_")[0] for run in report.runs)
-    title = f"Job {', '.join(jobs)}" if any(jobs) else name(report.runs[0]).capitalize()
+    numbers = [element.job.number for element in report.job.elements]
+    numbers += [run.start.job for run in report.job.runs]
+    jobs = dict.fromkeys(number.partition("_")[0] for number in numbers)
+    title = f"Job {', '.join(jobs)}" if any(jobs) else "The run"
     page = Element("html", lang="en")
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
@@ -94,7 +96,7 @@ def render(report: Report) -> str:
     for finding in report.findings:
         _finding(body, finding)
     if not report.findings:
-        _add(body, "p", "The watcher found nothing wrong.")
+        _add(body, "p", "Nothing wrong was found in what was read.")
     for reason in report.unread:
         _add(body, "p", f"Could not read {reason}.")
     if report.suggestions:
@@ -105,7 +107,7 @@ def render(report: Report) -> str:
             _add(SubElement(row, "td"), "code", f"{suggestion.option} {suggestion.value}")
             _add(row, "td", suggestion.reason)
     _add(body, "h2", "Use over time")
-    for number, run in enumerate(report.runs):
+    for number, run in enumerate(report.job.runs):
         _task(SubElement(body, "details", {"open": ""} if number < _MOST_OPEN else {}), run)
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
 

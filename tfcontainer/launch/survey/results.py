@@ -10,6 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error, passed
 from tfcontainer.node.probes.files import read_text
 from tfcontainer.slurm.nodes import Node
@@ -21,7 +22,7 @@ _SLOW_CHECK_FACTOR, _SLOW_CHECK_MARGIN_SECONDS = 3, 10
 _FILE_DELAY_SECONDS = 30
 
 
-class Verdict(Enum):
+class Health(Enum):
     OK = "ok"
     FAILED = "failed"
     NOT_CHECKED = "not-checked"
@@ -40,10 +41,10 @@ class Result:
     logs: tuple[Path, ...] = ()
 
     @property
-    def verdict(self) -> Verdict:
+    def health(self) -> Health:
         if self.why_not_checked:
-            return Verdict.NOT_CHECKED
-        return Verdict.OK if passed(list(self.findings)) else Verdict.FAILED
+            return Health.NOT_CHECKED
+        return Health.OK if passed(list(self.findings)) else Health.FAILED
 
 
 def read(outcome: NodeOutcome) -> Result:
@@ -56,11 +57,14 @@ def read(outcome: NodeOutcome) -> Result:
         return Result(
             outcome.node, findings=_why_none(record), seconds=record.seconds, logs=record.logs
         )
+    findings = [Finding(**fields) for fields in report["findings"]]
+    if passed(findings) and record.has_failed:  # after its check had passed
+        findings = [*_judged(record), *findings]
     facts = report["facts"]
     driver, nvml, run = (facts.get(name) or {} for name in ("driver", "nvml", "run"))
     return Result(
         outcome.node,
-        findings=[Finding(**fields) for fields in report["findings"]],
+        findings=findings,
         gpus=tuple(gpu["name"] for gpu in driver.get("gpus", ()) if gpu["name"]),
         driver=nvml.get("driver_version") or facts["host"].get("kernel_driver"),
         seconds=record.seconds,
@@ -87,15 +91,19 @@ def _report(record: Record) -> dict[str, Any] | None:
     return None
 
 
+def _judged(record: Record) -> list[Finding]:
+    from tfcontainer.history import evidence  # slow to import
+
+    return evidence.of_job([record], others=()).findings  # its logs are in a new folder
+
+
 def _why_none(record: Record) -> list[Finding]:
     """Returns why the job gave no report, as when the container does not start there."""
-    from tfcontainer.history.explain import explain_job  # slow to import
-
-    findings = explain_job([record]).findings
+    findings = _judged(record)
     if passed(findings):
         summary = "The job ended with no report from check."
         fix = "Read its log. If there is none, the node cannot write in this folder."
-        return [error("unknown", record.ending, summary=summary, fix=fix), *findings]
+        return [error(Cause.UNKNOWN, record.ending, summary=summary, fix=fix), *findings]
     return findings
 
 
@@ -104,9 +112,9 @@ def slowness(result: Result, results: Sequence[Result]) -> str | None:
     peers = [
         other
         for other in results
-        if other is not result and other.verdict is Verdict.OK and other.gpus == result.gpus
+        if other is not result and other.health is Health.OK and other.gpus == result.gpus
     ]
-    if result.verdict is not Verdict.OK:
+    if result.health is not Health.OK:
         return None
     speeds = [speed for peer in peers for speed in peer.teraflops.values()]
     if speeds and result.teraflops:

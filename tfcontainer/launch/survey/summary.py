@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
-from tfcontainer.diagnosis.findings import SCHEMA, Finding, worst_first
-from tfcontainer.launch.survey.results import Result, Verdict, slowness
+from tfcontainer.diagnosis.findings import SCHEMA, Finding, by_cause
+from tfcontainer.launch.survey.results import Health, Result, slowness
 from tfcontainer.slurm.nodes import hostlist
 
 
@@ -16,14 +16,14 @@ class Summary:
 
     @property
     def is_ok(self) -> bool:
-        return bool(self._names(Verdict.OK)) and not self._names(Verdict.FAILED)
+        return bool(self._names(Health.OK)) and not self._names(Health.FAILED)
 
     def table(self) -> list[list[str]]:
         rows = [["NODE", "GPU", "DRIVER", "TIME", "VERDICT"]]
         for result in self.results:
             name = result.node.name
             seconds = "-" if result.seconds is None else f"{result.seconds} s"
-            words = verdict(result) + (", slow" if name in self._slow else "")
+            words = describe(result) + (", slow" if name in self._slow else "")
             rows.append([name, _gpus(result), result.driver or "-", seconds, words])
         return rows
 
@@ -39,9 +39,9 @@ class Summary:
         if reasons:
             lines = (f"{hostlist(names)}: {reason}." for reason, names in reasons.items())
             yield "\n  ".join(["Not checked:", *lines])
-        counts = (f"{len(self._names(kind))} {kind.value.replace('-', ' ')}" for kind in Verdict)
+        counts = (f"{len(self._names(kind))} {kind.value.replace('-', ' ')}" for kind in Health)
         lines_at_end = [f"Of {len(self.results)} node(s): {', '.join(counts)}."]
-        if failed := self._names(Verdict.FAILED):
+        if failed := self._names(Health.FAILED):
             lines_at_end.append(f"To keep jobs off those that failed: --exclude={hostlist(failed)}")
         if self._slow:
             which = "the slow ones too" if failed else "the slow ones"
@@ -54,7 +54,7 @@ class Summary:
         nodes = [
             {
                 "name": result.node.name,
-                "verdict": result.verdict.value,
+                "verdict": result.health.value,
                 "reason": result.why_not_checked or None,
                 "findings": [asdict(finding) for finding in result.findings],
                 "gpus": result.gpus,
@@ -66,11 +66,11 @@ class Summary:
             }
             for result in self.results
         ]
-        exclude = hostlist(self._names(Verdict.FAILED))
+        exclude = hostlist(self._names(Health.FAILED))
         return {"schema": SCHEMA, "ok": self.is_ok, "exclude": exclude, "nodes": nodes}
 
-    def _names(self, wanted: Verdict) -> list[str]:
-        return [result.node.name for result in self.results if result.verdict is wanted]
+    def _names(self, wanted: Health) -> list[str]:
+        return [result.node.name for result in self.results if result.health is wanted]
 
     @cached_property
     def _slow(self) -> dict[str, str]:
@@ -79,22 +79,18 @@ class Summary:
 
     def _by_cause(self) -> list[Finding]:
         """Returns each cause once, with the nodes that share it, in the words of the first."""
-        groups: dict[tuple[str, str], dict[str, Finding]] = defaultdict(dict)
-        for result in self.results:
-            for finding in result.findings:
-                if finding.severity != "info":
-                    groups[finding.severity, finding.cause].setdefault(result.node.name, finding)
+        found = [(r.node.name, f) for r in self.results for f in r.findings if f.severity != "info"]
         grouped = []
-        for members in groups.values():
-            first, finding = next(iter(members.items()))
-            where = f"On {hostlist(members)}." + (f" From {first}:" if len(members) > 1 else "")
-            grouped.append(replace(finding, evidence=[where, *finding.evidence]))
-        return worst_first(grouped)
+        for members in by_cause(found):
+            names, example = list(dict(members)), members[0][1]
+            where = f"On {hostlist(names)}." + (f" From {names[0]}:" if len(names) > 1 else "")
+            grouped.append(replace(example, evidence=[where, *example.evidence]))
+        return grouped
 
 
-def verdict(result: Result) -> str:
-    """Returns the verdict with its main cause, such as `failed: driver-kernel-mismatch`."""
-    words = result.verdict.value.replace("-", " ")
+def describe(result: Result) -> str:
+    """Returns a node's health with its main cause, such as `failed: driver-kernel-mismatch`."""
+    words = result.health.value.replace("-", " ")
     main = next((finding for finding in result.findings if finding.severity != "info"), None)
     if not main:
         return words

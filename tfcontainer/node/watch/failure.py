@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import signal
 import stat
 from contextlib import suppress
 from dataclasses import replace
@@ -12,39 +11,31 @@ from typing import Iterable
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding
-from tfcontainer.diagnosis.logs import stops
-from tfcontainer.diagnosis.logs.ending import Record
-from tfcontainer.diagnosis.logs.lines import Line, excerpt
-from tfcontainer.diagnosis.logs.rank import judge
+from tfcontainer.diagnosis.judge import WATCHER, Evidence, judge, watched_failure
+from tfcontainer.diagnosis.logs.lines import excerpt
 from tfcontainer.diagnosis.logs.scan import TAIL, scan
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
-from tfcontainer.diagnosis.recording import Ending
+from tfcontainer.diagnosis.recording import Exit
 
 # The summary's first line already says these, or the scheduler does.
 _UNINFORMATIVE_CAUSES = (Cause.UNKNOWN, Cause.PROGRAM_EXITED, Cause.JOB_CANCELLED)
-_SOURCE = "The watcher"
 _CRASH_FIX = (
     "Start from the line at which it crashed: a Python program's stack is in the log. Compiled "
     "packages that were built for other versions are a common reason."
 )
 
 
-def explain(ending: Ending, output: bytes, clues: Iterable[Clue]) -> list[Finding]:
+def explain(end: Exit, output: bytes, clues: Iterable[Clue]) -> list[Finding]:
     """Returns the errors that the end of the program's output shows."""
-    line = Line(0, "", _SOURCE)
-    if ending.signal:
-        stop = stops.by_signal(ending.signal, line)
-    else:
-        stop = stops.by_status(ending.status or 0, line)
-    lost_its_reader = ending.signal == signal.SIGPIPE or ending.status == 128 + signal.SIGPIPE
-    if stop.cause is Cause.JOB_CANCELLED or lost_its_reader:
+    ending = watched_failure([end])
+    if not (ending and ending.stop) or ending.stop.cause is Cause.JOB_CANCELLED:
         return []
     log = scan([output])
     log.clues.update(clues)
     log.reports.clear()  # they are in the log already
     findings = [
         replace(finding, evidence=_without_line_numbers(finding.evidence))
-        for finding in judge([log], Record(line, stop=stop)).findings
+        for finding in judge(Evidence([log], ending=ending)).findings
         if finding.severity == "error" and finding.cause not in _UNINFORMATIVE_CAUSES
     ]
     return [
@@ -63,7 +54,7 @@ def _with_crash_location(crash: Finding, output: bytes) -> Finding:
 
 def _without_line_numbers(evidence: list[str]) -> list[str]:
     """Removes the line numbers from evidence. Only the log's end was read, so they are wrong."""
-    return [re.sub(r"^line \d+: ", "", line) for line in evidence if not line.startswith(_SOURCE)]
+    return [re.sub(r"^line \d+: ", "", line) for line in evidence if not line.startswith(WATCHER)]
 
 
 def output_since(offset: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Samples the program until it ends, warns while there is time to act, and prints the verdict."""
+"""Samples the program until it ends, warns while there is time to act, and prints the findings."""
 
 from __future__ import annotations
 
@@ -12,19 +12,20 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from tfcontainer.diagnosis import allocation, recording, summary, usage as verdict
+from tfcontainer.diagnosis import allocation, recording, summary, usage
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, without_secrets
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
-from tfcontainer.diagnosis.recording import Ending, Recording, Sample, Start
+from tfcontainer.diagnosis.recording import Exit, Recording, Sample, Start
 from tfcontainer.diagnosis.units import duration, size
 from tfcontainer.node.watch.cgroup import ControlGroup
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
 from tfcontainer.node.watch.processes import Tree, Usage
+from tfcontainer.node.watch.program import FAIL_THE_JOB, Program
 from tfcontainer.node.watch.settings import Settings
-from tfcontainer.node.watch.supervisor import FAIL_THE_JOB, Program
 from tfcontainer.node.watch.system import Pipe, pass_on_crashes, say, signal_set
+from tfcontainer.node.watch.writer import Writer
 
 REQUEUE_STATUS = 75
 """As in `tfcontainer.training`, which is too heavy to import here."""
@@ -62,7 +63,7 @@ class _Monitor:
         self._tree, self._cgroup = Tree(program.pid), ControlGroup()
         self._earlier_kills = self._cgroup.kills()
         self._notes_pipe = Pipe(program.notes, b"\0")
-        self._file = recording.Writer(program.recording)
+        self._file = Writer(program.recording)
         self._notes: dict[str, str] = {}
         self._crash_dump = b""
         self._path_is_printed = settings.batch  # in a batch job, the supervisor has printed it
@@ -103,28 +104,28 @@ class _Monitor:
         self._check_idling(sample.time)
         self._check_hanging(sample.time)
         self._check_memory(sample.memory)
-        if sample.time >= verdict.JUDGED_AFTER:
+        if sample.time >= usage.JUDGED_AFTER:
             # Import it now, since the signal that ends a job may also unmount the image.
             importlib.import_module("tfcontainer.node.watch.failure")
 
     def finish(self) -> bool:
-        """Prints and saves the verdict. Returns True if the job is to fail for it."""
-        ending = self._run.ending = self._ending()
-        if ending.stopped_for_idling:
+        """Prints and saves the findings. Returns True if the job is to fail for it."""
+        end = self._run.exit = self._exit()
+        if end.stopped_for_idling:
             self._tree.send(signal.SIGKILL)
-        if (ending.status or ending.signal) and not ending.saved_for_requeue:
-            ending.failure = self._explain(ending)
-        findings = verdict.verdict(self._run)
-        if self._settings.batch or findings or ending.time >= _SHORT_RUN:
+        if end.is_failure:
+            end.failure = self._explain(end)
+        findings = usage.of_run(self._run)
+        if self._settings.batch or findings or end.time >= _SHORT_RUN:
             lines = [PREFIX + line for line in summary.lines(self._run)]
             say("\n".join(["", *lines, *map(str, findings)]))
-            if self._is_worth_saving(ending.time):
+            if self._is_worth_saving(end.time):
                 self._save_at_end()
         else:
             self._save()
         wasted = any(f.cause is Cause.GPU_NEVER_USED and f.severity == "error" for f in findings)
-        went_well = ending.status == 0 or ending.saved_for_requeue
-        return ending.stopped_for_idling or (self._settings.strict and wasted and went_well)
+        went_well = end.status == 0 or end.saved_for_requeue
+        return end.stopped_for_idling or (self._settings.strict and wasted and went_well)
 
     def _is_worth_saving(self, seconds: float) -> bool:
         return self._settings.batch or bool(self._run.start.job) or seconds >= _SHORT_RUN
@@ -173,27 +174,27 @@ class _Monitor:
             idle_limit=60 * settings.idle_minutes,
         )
 
-    def _sample(self, usage: Usage) -> Sample:
+    def _sample(self, used: Usage) -> Sample:
         now, before = self._now(), self._usage
         seconds = max(now - self._sampled_at, 0.01)
         if not self._has_tensorflow and now >= self._next_search_at:
             self._has_tensorflow = self._tree.has_tensorflow()
             self._next_search_at = now + min(now / 10, 60)
-        cores = max(0, usage.processor - before.processor) / seconds
+        cores = max(0, used.processor - before.processor) / seconds
         gpus = self._gpus.sample(self._tree.pids)
         was_suspended = seconds > _LONGEST_PERIOD + _SUSPENDED_SECONDS
         if was_suspended:  # by the scheduler or the terminal, and then idling is no fault
             gpus, self._progressed_at = (), now
-        sample = Sample(now, seconds, cores, usage.memory, self._has_tensorflow, gpus)
+        sample = Sample(now, seconds, cores, used.memory, self._has_tensorflow, gpus)
         self._run.gpus = self._gpus.listed
         if self._owns_all_visible and self._run.start.gpus < len(self._run.gpus):
             self._run.start = replace(self._run.start, gpus=len(self._run.gpus))
-        if not verdict.is_idle(self._run, sample):
+        if not usage.is_idle(self._run, sample):
             self._gpu_worked_at, self._warned_of_idling = now, False
         is_busy = any(gpu and gpu.busy for gpu in gpus)
-        if is_busy or cores > _QUIET_CORES or usage.traffic != before.traffic:
+        if is_busy or cores > _QUIET_CORES or used.traffic != before.traffic:
             self._progressed_at = now
-        self._sampled_at, self._usage = now, usage
+        self._sampled_at, self._usage = now, used
         self._unmerged.append(sample)
         return sample
 
@@ -223,7 +224,7 @@ class _Monitor:
         elif idle >= (limit / 2 if strict else limit) and not self._warned_of_idling:
             self._warned_of_idling = True
             then = f"will be stopped at {duration(limit)}" if strict else "goes on"
-            _print_finding(verdict.idle_finding("warning", idle, f"The program {then}."))
+            _print_finding(usage.idle_finding("warning", idle, f"The program {then}."))
 
     def _hung_for(self, now: float) -> float:
         """Returns how long the program has been still, if long and the job may soon end; or 0."""
@@ -242,7 +243,7 @@ class _Monitor:
         self._run.hung_for = round(self._hung_for(now))
         if self._run.hung_for and not self._warned_of_hanging:
             self._warned_of_hanging = True
-            _print_finding(verdict.hung_finding("warning", self._run.hung_for))
+            _print_finding(usage.hung_finding("warning", self._run.hung_for))
             self._save()
             self._print_stacks()
             # Printing them is not progress.
@@ -270,32 +271,32 @@ class _Monitor:
                 os.kill(pid, STACKS_SIGNAL)
             time.sleep(0.2)
 
-    def _ending(self) -> Ending:
+    def _exit(self) -> Exit:
         """Takes the last sample, and returns how the program ended."""
         fields = os.read(self._program.ending, 200).split()
-        ending = Ending(round(self._now(), 2))
-        usage = self._usage
+        end = Exit(round(self._now(), 2))
+        used = self._usage
         if fields:
-            status, ending.memory = int(fields[0]), int(fields[1]) >> 10
-            ending.signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
-            ending.status = None if ending.signal else os.WEXITSTATUS(status)
-            usage = usage._replace(processor=float(fields[2]))
-        self._sample(usage)
+            status, end.memory = int(fields[0]), int(fields[1]) >> 10
+            end.signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
+            end.status = None if end.signal else os.WEXITSTATUS(status)
+            used = used._replace(processor=float(fields[2]))
+        self._sample(used)
         self._merge()
-        ending.out_of_memory = self._cgroup.kills() > self._earlier_kills
-        ending.none_visible = self._gpus.none_visible
-        ending.stopped_for_idling = self._stopped_at is not None
+        end.out_of_memory = self._cgroup.kills() > self._earlier_kills
+        end.none_visible = self._gpus.none_visible
+        end.stopped_for_idling = self._stopped_at is not None
         was_told_to_save = os.path.exists(os.environ.get("TFCONTAINER_STOP_FILE", ""))
-        ending.saved_for_requeue = was_told_to_save and ending.status == REQUEUE_STATUS
-        ending.tensorflow = "tensorflow" in self._notes
+        end.saved_for_requeue = was_told_to_save and end.status == REQUEUE_STATUS
+        end.tensorflow = "tensorflow" in self._notes
         if "devices" in self._notes:
-            ending.tensorflow_gpus = [int(count) for count in self._notes["devices"].split()]
+            end.tensorflow_gpus = [int(count) for count in self._notes["devices"].split()]
         mask = self._notes.get("mask")
         if mask != os.environ.get("CUDA_VISIBLE_DEVICES"):
-            ending.changed_mask = mask
-        return ending
+            end.changed_mask = mask
+        return end
 
-    def _explain(self, ending: Ending) -> list[Finding]:
+    def _explain(self, end: Exit) -> list[Finding]:
         from tfcontainer.diagnosis.logs.signatures.clues import Clue  # slow, and seldom needed
         from tfcontainer.node.watch import failure
 
@@ -308,7 +309,7 @@ class _Monitor:
             clues.add(Clue.OUR_IMAGE)
         output = failure.output_since(self._program.log_size)
         output = output or self._notes.get("exception", "").encode() + self._crash_dump
-        return failure.explain(ending, output, clues)
+        return failure.explain(end, output, clues)
 
 
 def _prints_stacks(pid: int) -> bool:

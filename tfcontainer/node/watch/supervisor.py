@@ -14,38 +14,18 @@ import stat
 import sys
 import time
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.node.watch.hook._tfcontainer_output import identity
+from tfcontainer.node.watch.program import FAIL_THE_JOB, Program
 from tfcontainer.node.watch.settings import FOLDER, Settings
 from tfcontainer.node.watch.signals import RELAYED, Relay
 from tfcontainer.node.watch.system import fork, pass_on_crashes, say
 
-FAIL_THE_JOB = 99
-"""The monitor's exit status, when a strict watch is to fail the job."""
 _STRICT_STATUS = 1
 _SUMMARY_SECONDS = 10
 _HOOK = os.path.join(os.path.dirname(os.path.abspath(__file__)), "hook")
-
-
-class Program(NamedTuple):
-    """What the monitor is told of the program."""
-
-    pid: int
-    command: list[str]
-    began: float
-    """By the monotonic clock."""
-    log_size: int
-    """How many bytes its standard error had before it, if that is a file."""
-    recording: str
-    """The path for its samples."""
-    notes: int
-    """A pipe, which the hook writes to."""
-    crashes: int
-    """A pipe, which Python's fault handler writes to where the log cannot be read back."""
-    ending: int
-    """A pipe, which gives the wait status, peak KiB and processor seconds, and then closes."""
 
 
 def run(settings: Settings, command: list[str]) -> NoReturn:

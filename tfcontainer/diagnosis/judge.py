@@ -1,0 +1,114 @@
+"""The one judge of a job. Every command that says how a job ended, or why, prints its verdict.
+
+It is a pure function of the evidence. Of how the job ended, the scheduler's record is the surest
+source, then the watcher's recordings, then the log.
+"""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import dataclass, replace
+from typing import Sequence
+
+from tfcontainer.diagnosis import usage
+from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.logs import ending, rank, stops
+from tfcontainer.diagnosis.logs.ending import Ending, Outcome
+from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.scan import Log
+from tfcontainer.diagnosis.logs.signatures.clues import Clue
+from tfcontainer.diagnosis.logs.signatures.cluster import OUT_OF_MEMORY
+from tfcontainer.diagnosis.recording import Exit, Recording, sample_seconds
+
+WATCHER = "The watcher"
+"""Names the source of evidence that is from a recording."""
+_SECONDS_TO_END = 120
+"""A job that is killed may be recorded as ending this long after its watcher did."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of one job, or of one element of an array. Any part may be missing."""
+
+    logs: Sequence[Log] = ()
+    recordings: Sequence[Recording] = ()
+    """In the order of rank, and then of time."""
+    # The rest is the scheduler's record.
+    ending: Ending | None = None
+    ended_at: float | None = None
+    """In seconds since 1970."""
+    is_active: bool = False
+    """The job is queued or running."""
+    has_gpus: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    findings: list[Finding]
+    """The worst first, and a cause before its effects."""
+    recordings: list[Recording]
+    """Those of the evidence. One that stops early says what became of its program."""
+
+
+def judge(evidence: Evidence, tfcheck: str | None = None) -> Verdict:
+    """Says how a job ended and why, and what it wasted.
+
+    `tfcheck` is the command that starts tfcheck.pyz, if that is what asks.
+    """
+    tasks = usage.by_task(evidence.recordings)
+    last_exits = [] if evidence.is_active else [steps[-1].exit for steps in tasks]
+    end = ending.find(evidence.logs, evidence.ending or watched_failure(last_exits))
+    # A script may fail after its programs have ended well, so this outranks nothing.
+    if not evidence.ending and last_exits and all(e and e.status == 0 for e in last_exits):
+        end.finish = end.finish or Line(0, "every program ended without error", WATCHER)
+
+    recordings = list(evidence.recordings)
+    if not evidence.is_active and (evidence.ending or end.kills):
+        recordings = [_closed(run, end, evidence.ended_at) for run in recordings]
+
+    clues = set()
+    if evidence.has_gpus:
+        clues.add(Clue.GPU_EXPECTED)
+    if tasks and all(map(usage.any_used_a_gpu, tasks)):
+        clues.add(Clue.GPU_FOUND)
+    outcome, findings = rank.explain(evidence.logs, end, usage.of_job(recordings), clues, tfcheck)
+    # What the log of an active job ends with is not the job's end.
+    return Verdict(Outcome.UNKNOWN if evidence.is_active else outcome, findings, recordings)
+
+
+def watched_failure(exits: Sequence[Exit | None]) -> Ending | None:
+    """Returns how the job failed, if the watcher saw a task's last program fail."""
+    failures = []
+    for each in exits:
+        if not each or not each.is_failure or each.stopped_for_idling:
+            continue
+        if each.signal:
+            line = Line(0, f"signal {each.signal} ended the program", WATCHER)
+            failures.append(stops.by_signal(each.signal, line))
+        elif each.status:
+            line = Line(0, f"the program exited with status {each.status}", WATCHER)
+            failures.append(stops.by_status(each.status, line))
+    # When one rank fails, the launcher signals the others.
+    own = [stop for stop in failures if stop.cause is not Cause.JOB_CANCELLED]
+    return Ending(stop=(own or failures)[0]) if failures else None
+
+
+def _closed(run: Recording, end: Ending, ended_at: float | None) -> Recording:
+    """Returns a recording of a job that is over, with the job's ending if it has none of its own.
+
+    Either the watcher was killed with the job, or it could not keep its last samples.
+    """
+    if run.exit:
+        is_schedulers_kill = run.exit.signal == signal.SIGKILL and end.kills
+        if is_schedulers_kill and OUT_OF_MEMORY not in end.kills:
+            return replace(run, exit=replace(run.exit, signal=None))
+        return run
+    due = run.start.time + run.seconds + sample_seconds(run.seconds) + _SECONDS_TO_END
+    if end.succeeded or (ended_at and ended_at > due):
+        return replace(run, has_gap=True)
+    # Where Slurm polls for memory, SIGKILL is all that it records of a memory kill.
+    got_sigkill = end.stop and end.stop.shows is stops.SIGKILL
+    killed = Exit(run.seconds, signal=signal.SIGKILL if got_sigkill else None)
+    return replace(run, exit=replace(killed, out_of_memory=OUT_OF_MEMORY in end.kills))

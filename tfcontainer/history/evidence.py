@@ -1,0 +1,312 @@
+"""Gathers a job's logs, recordings and Slurm's record, and hands them to the judge.
+
+Ids come round again and logs get reused, so a file belongs to a job by the job's id and its time.
+"""
+
+import io
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import zstandard
+
+from tfcontainer.diagnosis import recording
+from tfcontainer.diagnosis.findings import Finding, worst_first
+from tfcontainer.diagnosis.judge import Evidence, Verdict, judge
+from tfcontainer.diagnosis.logs import compressed
+from tfcontainer.diagnosis.logs.explanation import Explanation
+from tfcontainer.diagnosis.logs.scan import Log
+from tfcontainer.diagnosis.recording import Recording
+from tfcontainer.history import missing_files
+from tfcontainer.host.errors import Error
+from tfcontainer.node.watch.settings import FOLDER
+from tfcontainer.slurm import client, endings, lookup, options, queries
+from tfcontainer.slurm.records import Record
+
+_JOB_NAME = re.compile(r"\d[\w.\[\]-]*")  # PBS adds its server's name, and an index in brackets
+# In seconds: how far two machines' clocks usually differ, and how far they can while Slurm works.
+_USUAL_SKEW, _MOST_SKEW = 3, 300
+# A list of jobs must be quick, so there is a limit to what it reads. `explain` has none.
+_QUICK_LOG_BYTES = 20_000_000
+_QUICK_ELEMENTS = 8
+_QUICK_ARRAY_BYTES = 4_000_000
+"""For the logs of an array's further elements, and as much again for their recordings."""
+
+
+@dataclass
+class JudgedJob(Explanation):
+    """An explanation, with all else that the commands print of a job."""
+
+    elements: Sequence[Record] = ()
+    """Slurm's records, if it has any."""
+    runs: list[Recording] = field(default_factory=list)
+    unread_runs: list[str] = field(default_factory=list)
+    """Each recording that could not be read, with the reason."""
+    is_all_read: bool = True
+    """Every element's logs were read, or at least its recordings."""
+
+    def add(self, evidence: Evidence) -> Verdict:
+        verdict = judge(evidence)
+        self.outcomes[verdict.outcome] += 1
+        self.runs += verdict.recordings
+        return replace(verdict, findings=missing_files.narrow_down(verdict.findings))
+
+
+def find(source: str, clusters: str | None = None) -> JudgedJob:
+    """Judges a job by its id, by the path of its log or of a recording, or by - for a piped log."""
+    if Path(source).is_file() or not _JOB_NAME.fullmatch(source):
+        return _of_files(source)
+    here = [] if clusters else _kept_in(Path.cwd(), source)
+    default_log = f"slurm-{source}.out"
+    try:
+        is_slurms = client.is_job_id(source) and client.is_installed()
+        if is_slurms and (elements := lookup.find(source, clusters)):
+            return of_job(elements, also=here)
+    except queries.NoAnswer:
+        if not (here or os.path.exists(default_log)):
+            raise
+    if os.path.exists(default_log):
+        return _of_files(default_log, here)
+    if here:
+        return _of_files(None, here)
+    raise Error(
+        f"there is no file {source} and no samples of {source} here, and Slurm knows no such job.",
+        fix="name the job's log file.",
+    )
+
+
+def of_job(
+    elements: Sequence[Record],
+    *,
+    also: Sequence[Path] = (),
+    others: Sequence[Record] | None = None,
+    quick: bool = False,
+) -> JudgedJob:
+    """Judges a job, or each element of an array.
+
+    `also` names further recordings to consider. `others` are the user's recent jobs, if the caller
+    has them at hand. With `quick`, large logs and most of a large array's files are left unread.
+    """
+    job = JudgedJob(
+        elements=elements,
+        ending="\n".join(dict.fromkeys(record.ending for record in elements)),
+        cluster=elements[0].job.cluster,
+        is_over=all(record.ended for record in elements),
+    )
+    files = _Files(job, also, others)
+    findings = {}
+    for count, element in enumerate(failures_first(elements)):
+        limit = _QUICK_ARRAY_BYTES if quick and count >= _QUICK_ELEMENTS else None
+        logs = files.logs(element, limit, _QUICK_LOG_BYTES if quick else None)
+        runs = files.recordings(element, logs, limit)
+        if not (runs or (logs and len(logs) == len(element.logs))):
+            job.is_all_read = False
+        evidence = Evidence(
+            logs, runs, endings.of(element), element.until, not element.ended, element.has_gpus
+        )
+        findings[element.index or 0] = job.add(evidence).findings
+    job.runs.sort(key=_order)
+    job.findings = _by_element(findings) if len(elements) > 1 else findings.popitem()[1]
+    return job
+
+
+def failures_first(elements: Sequence[Record]) -> list[Record]:
+    """Sorts the elements: failed ones first, then running, waiting and successful ones."""
+
+    def rank(element: Record) -> int:
+        if element.ended:
+            return 0 if element.exit_code else 3
+        return 2 if element.is_pending else 1
+
+    return sorted(elements, key=rank)
+
+
+def _of_files(source: str | None, kept: Sequence[Path] = ()) -> JudgedJob:
+    """Judges a job of which there is no record. `kept` serve if the log names no recordings."""
+    job, logs, named = JudgedJob(), [], []
+    if source and source.endswith(".jsonl"):
+        kept = [Path(source)]
+    runs = _read_recordings(kept, job)
+    if source and not (runs and source.endswith(".jsonl")):
+        try:
+            logs = [job.read(source, _blocks)]
+        except OSError as error:
+            raise Error(
+                f"cannot read {source}: {_reason(error)}.",
+                fix="name a job's log, a job's id, or - for standard input.",
+            ) from error
+        if job.nothing_was_readable:
+            raise Error(f"cannot read {job.unread[0]}.", fix="copy or compress the log again.")
+        named = _read_recordings(_named_in(logs[0], Path(source).parent), job)
+    job.findings = job.add(Evidence(logs, _last_attempts(named or runs))).findings
+    return job
+
+
+class _Files:
+    """Finds and reads the files of one job's elements. What cannot be read is noted in `job`."""
+
+    def __init__(
+        self, job: JudgedJob, also: Sequence[Path], others: Sequence[Record] | None
+    ) -> None:
+        self._job, self._others = job, others
+        self._logs: dict[Path, Log | None] = {}
+        self._log_bytes = self._recording_bytes = 0
+        self._has_several_logs = len({log for each in job.elements for log in each.logs}) > 1
+        number = job.elements[0].array.number
+        folders = {each.log_names.folder for each in job.elements if each.log_names}
+        self._kept: dict[str, list[Path]] = defaultdict(list)
+        for path in [*also, *(path for folder in folders for path in _kept_in(folder, number))]:
+            self._kept[path.name.partition("-")[0]].append(path)
+
+    def logs(self, element: Record, total_limit: int | None, limit: int | None) -> list[Log]:
+        """Returns the logs that still hold the element's output, within limits on their bytes."""
+        for path in element.logs:
+            if path in self._logs:  # elements may share one
+                continue
+            self._logs[path] = None
+            try:
+                size = path.stat().st_size
+                if (limit and size > limit) or (total_limit and self._log_bytes > total_limit):
+                    continue
+                self._log_bytes += size
+                self._logs[path] = self._own_log(path, element)
+            except OSError as error:
+                self._job.unread.append(f"{path}: {_reason(error)}")
+        return [log for path in element.logs if (log := self._logs[path])]
+
+    def recordings(self, element: Record, logs: list[Log], limit: int | None) -> list[Recording]:
+        """Returns the recordings of the element's last attempt."""
+        if limit and self._recording_bytes > limit:
+            return []
+        name = job_name(element)
+        named = [path for log in logs for path in _named_in(log, element.logs[0].parent)]
+        named = [path for path in named if path.name.startswith(f"{name}-")]
+        runs = []
+        for path in {path.name: path for path in [*named, *self._kept[name]]}.values():
+            skew = _MOST_SKEW if any(path.name == each.name for each in named) else _USUAL_SKEW
+            for run in _read_recordings([path], self._job):
+                self._recording_bytes += path.stat().st_size
+                if run.start.job == name and element.was_running_at(run.start.time, skew):
+                    runs.append(run)
+        return _last_attempts(runs)
+
+    def _own_log(self, path: Path, element: Record) -> Log:
+        """Reads a log. Raises OSError if it holds another job's output."""
+        modified = path.stat().st_mtime
+        if element.since and not element.restarts and modified < element.since - _MOST_SKEW:
+            raise OSError("it is older than the job")
+        was_written_later = element.ended and modified > (element.until or 0) + _USUAL_SKEW
+        has_fixed_name = element.log_names and element.log_names.may_exist_already
+        if has_fixed_name or (was_written_later and element.until):
+            for other in self._later_jobs:
+                if path in other.logs:
+                    raise OSError(f"job {other.array} has replaced it")
+        log = self._job.read(str(path), _blocks, path.name if self._has_several_logs else "")
+        if was_written_later and log.job not in ("", element.array.number):
+            del self._job.lines[str(path)]
+            raise OSError(f"job {log.job} has replaced it")
+        return log
+
+    @cached_property
+    def _later_jobs(self) -> list[Record]:
+        """The user's other jobs that started after this one, the latest first."""
+        first = min(self._job.elements, key=_start_order)
+        others = self._others
+        if others is None:
+            others = []
+            days = int((time.time() - (first.since or time.time())) / 86400) + lookup.RECENT_DAYS
+            with suppress(Error):
+                others = [record for job in lookup.recent(days=days).jobs for record in job]
+        later = [r for r in others if _start_order(r) > _start_order(first)]
+        return sorted((r for r in later if r.array != first.array), key=_start_order, reverse=True)
+
+
+def _start_order(record: Record) -> tuple[float, str, int]:
+    """Slurm's times are in whole seconds, so the order of submission breaks ties."""
+    return record.since or 0, record.submitted, int(re.split(r"\D", record.job.number)[0])
+
+
+def job_name(element: Record) -> str:
+    """Returns the id by which the watcher knows the element."""
+    number = element.array.number
+    return number if element.index is None else f"{number}_{element.index}"
+
+
+def _kept_in(folder: Path, job: str) -> list[Path]:
+    """Returns the recordings of a job's id in a working folder.
+
+    In their names, a date, an element's index or the name of PBS's server follows the id.
+    """
+    names = re.compile(rf"{re.escape(job)}[-_.\[]")
+    return [path for path in (folder / FOLDER).glob("*.jsonl") if names.match(path.name)]
+
+
+def _named_in(log: Log, folder: Path) -> Iterator[Path]:
+    """Yields the recordings that a log names, or their copies in the folder it was moved to."""
+    for path in map(Path, dict.fromkeys(log.recordings)):
+        moved = folder / FOLDER / path.name
+        yield moved if not os.path.isfile(path) and os.path.isfile(moved) else path
+
+
+def _read_recordings(paths: Iterable[Path], job: JudgedJob) -> list[Recording]:
+    runs = []
+    for path in paths:
+        try:
+            if not path.is_file():
+                raise ValueError("there is no such file")
+            with path.open(encoding="ascii") as file:
+                runs.append(recording.read(file))
+        except (OSError, ValueError) as error:
+            job.unread_runs.append(f"{path}: {error}")
+    return runs
+
+
+def _last_attempts(runs: list[Recording]) -> list[Recording]:
+    """Returns the runs of each job's last restart, in the order of job, rank and time."""
+    restarts: dict[str, int] = {}
+    for run in runs:
+        restarts[run.start.job] = max(run.start.restart, restarts.get(run.start.job, 0))
+    return sorted((run for run in runs if run.start.restart == restarts[run.start.job]), key=_order)
+
+
+def _order(run: Recording) -> tuple[list[int], int, float]:
+    numbers = [int(number) for number in re.findall(r"\d+", run.start.job)]
+    return numbers, run.start.rank or 0, run.start.time
+
+
+def _by_element(findings: dict[int, list[Finding]]) -> list[Finding]:
+    """Returns each finding once, with the elements that share it.
+
+    Main causes come first, then the commonest.
+    """
+    examples: dict[tuple[str, str, str], tuple[int, Finding]] = {}
+    indexes = defaultdict(list)
+    for index in sorted(findings):
+        for position, example in enumerate(findings[index]):
+            key: tuple[str, str, str] = example.severity, example.cause, example.summary
+            examples.setdefault(key, (position, example))
+            indexes[key].append(index)
+    grouped = []
+    for key in sorted(examples, key=lambda key: (examples[key][0], -len(indexes[key]))):
+        example, sharing = examples[key][1], indexes[key]
+        which = f"{len(sharing)} element(s): {options.format_array(sharing)}. From {sharing[0]}:"
+        grouped.append(replace(example, evidence=[which, *example.evidence]))
+    return worst_first(grouped)
+
+
+def _blocks(file: io.BufferedReader) -> Iterator[bytes]:
+    """Adds zstd to the formats that `compressed` reads, which has only the standard library."""
+    unzstd = zstandard.ZstdDecompressor().stream_reader
+    return compressed.blocks(file, lambda packed: unzstd(packed, read_across_frames=True))
+
+
+def _reason(error: OSError) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "there is no file of that name"
+    return error.strerror or str(error)
