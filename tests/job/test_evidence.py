@@ -151,6 +151,13 @@ def test_a_finding_of_one_element_in_20_is_listed(site, odd_one, cause):
     assert site.listed("7")["verdict"] == cause
 
 
+def test_a_log_that_elements_share_blames_only_the_one_at_fault(site):
+    for index in range(3):
+        run = made_up((60, CLOSED if index == 1 else 90))
+        site.add(f"7_{index}", "COMPLETED", run, log="all.out", append=True)
+    assert "[gpu-never-used]\n  1 element(s): 1." in site.ask("explain", "7").stdout
+
+
 def test_an_array_that_is_too_large_to_read_is_not_called_ok(site, monkeypatch):
     for index in range(20):
         site.add(f"7_{index}", "COMPLETED", made_up((60, 90)))
@@ -184,6 +191,12 @@ def test_a_log_shows_that_it_was_replaced_though_slurm_forgot_the_later_job(site
     del site.jobs["8"]
     assert site.errors("explain", "7") == []
     assert site.listed("7")["verdict"] == "unknown"
+
+
+def test_an_unwatched_job_is_not_blamed_for_what_it_appended_its_output_to(site):
+    site.add("7", "COMPLETED", made_up((60, CLOSED)), log="train.out")
+    site.add("8", "COMPLETED", text=TRAINING, log="train.out", since=EARLIER + HOUR, append=True)
+    assert site.errors("explain", "8") == []
 
 
 @either

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import click
@@ -13,10 +12,8 @@ from tfcontainer.host.errors import Error
 from tfcontainer.launch import local, plan, shell
 from tfcontainer.launch.job import Job
 from tfcontainer.launch.script import render
-from tfcontainer.slurm import client, follow, history, options, records, submission
+from tfcontainer.slurm import client, follow, history, submission
 from tfcontainer.slurm.records import Record
-
-_MOST_LINES = 10
 
 
 @job_command(scheduled=True)
@@ -108,32 +105,9 @@ def send(job: Job) -> submission.Submission:
 
 def _print_endings(ended: list[Record]) -> int:
     """Says how the job ended and what it used, and returns the first failure's exit code."""
-    from tfcontainer.history.explain import explain_job  # slow to import
-    from tfcontainer.history.report import sources
+    from tfcontainer.history import waiting  # slow to import
 
-    if len(ended) <= _MOST_LINES:
-        for record in ended:
-            printing.out(f"Job {record.job.number}: {_ending(record)}")
-    else:
-        array = ended[0].job.number.partition("_")[0]
-        for ending, group in groupby(sorted(ended, key=_ending), key=_ending):
-            indexes = [record.index for record in group if record.index is not None]
-            printing.out(f"Job {array}_[{options.format_array(indexes)}]: {ending}")
-    if any(record.state == records.UNKNOWN for record in ended):
-        printing.status(
-            "Slurm has no record of how a job that is UNKNOWN ended. It was cancelled before it "
-            "started, or the controller has forgotten it and there is no accounting to ask."
-        )
-    failed = [record for record in ended if record.exit_code]
-    # A failed element's log has the watcher's findings, and is explained below.
-    watched = sources.of_job([record for record in ended if not record.exit_code])
-    if watched.runs:
-        printing.status(f"\n{watched}")
-    if not failed:
-        return 0
-    printing.status(f"\n{explain_job(failed)}")
-    return failed[0].exit_code
-
-
-def _ending(record: Record) -> str:
-    return f"{record.state}, exit code {record.exit_code}"
+    printing.out(waiting.states(ended))
+    if account := waiting.account(ended):
+        printing.status(f"\n{account}")
+    return waiting.exit_code(ended)

@@ -146,7 +146,7 @@ def hung_finding(severity: Severity, seconds: float) -> Finding:
     return finding(
         severity,
         Cause.PROGRAM_HUNG,
-        f"For {duration(seconds)} it used no processor or GPU, and read and wrote nothing.",
+        f"For {duration(seconds)} it used no CPU or GPU, and read and wrote nothing.",
         summary="The program has stopped making progress.",
         fix="See where it waits: a Python program's stacks are in the log. Look for a worker or "
         "data loader that died earlier. More time will not help.",

@@ -7,7 +7,7 @@ import io
 import os
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -30,6 +30,7 @@ from tfcontainer.slurm import client, endings, lookup, options, queries
 from tfcontainer.slurm.records import Record
 
 _JOB_NAME = re.compile(r"\d[\w.\[\]-]*")  # PBS adds its server's name, and an index in brackets
+_REPLACED = "job {} has replaced it, or shares it"
 # In seconds: how far two machines' clocks usually differ, and how far they can while Slurm works.
 _USUAL_SKEW, _MOST_SKEW = 3, 300
 # A list of jobs must be quick, so there is a limit to what it reads. `explain` has none.
@@ -100,6 +101,7 @@ def of_job(
         is_over=all(record.ended for record in elements),
     )
     files = _Files(job, also, others)
+    writers = Counter(log for element in elements for log in element.logs)
     findings = {}
     for count, element in enumerate(failures_first(elements)):
         limit = _QUICK_ARRAY_BYTES if quick and count >= _QUICK_ELEMENTS else None
@@ -107,6 +109,8 @@ def of_job(
         runs = files.recordings(element, logs, limit)
         if not (runs or (logs and len(logs) == len(element.logs))):
             job.is_all_read = False
+        if runs and not element.exit_code and any(writers[log] > 1 for log in element.logs):
+            logs = []  # what a shared log shows may be another element's
         evidence = Evidence(
             logs, runs, endings.of(element), element.until, not element.ended, element.has_gpus
         )
@@ -206,11 +210,13 @@ class _Files:
         if has_fixed_name or (was_written_later and element.until):
             for other in self._later_jobs:
                 if path in other.logs:
-                    raise OSError(f"job {other.array} has replaced it")
+                    raise OSError(_REPLACED.format(other.array))
         log = self._job.read(str(path), _blocks, path.name if self._has_several_logs else "")
-        if was_written_later and log.job not in ("", element.array.number):
+        # A job that failed at its start leaves an earlier job's name last in a log that they share.
+        is_anothers = log.job not in ("", element.array.number)
+        if is_anothers and (was_written_later or not element.exit_code):
             del self._job.lines[str(path)]
-            raise OSError(f"job {log.job} has replaced it")
+            raise OSError(_REPLACED.format(log.job))
         return log
 
     @cached_property

@@ -20,7 +20,6 @@ _NAME_WIDTH = 24
 
 @dataclass(frozen=True)
 class ListedJob:
-    elements: Sequence[Record]
     job: JudgedJob
 
     @property
@@ -30,12 +29,12 @@ class ListedJob:
 
     @property
     def states(self) -> Counter[str]:
-        return Counter(element.state for element in self.elements)
+        return Counter(element.state for element in self.job.elements)
 
     @property
     def seconds(self) -> int | None:
         """How long the longest element ran. Where Slurm has forgotten, the watcher's figure."""
-        known = [e.seconds for e in self.elements if e.seconds is not None and not e.is_pending]
+        known = [e.seconds for e in self.job.elements if e.seconds is not None and not e.is_pending]
         return max(known or [round(run.seconds) for run in self.job.runs], default=None)
 
     @property
@@ -50,7 +49,7 @@ class ListedJob:
 
     @property
     def has_gpus(self) -> bool:
-        return any(e.has_gpus for e in self.elements) or any(run.gpus for run in self.job.runs)
+        return any(e.has_gpus for e in self.job.elements) or any(run.gpus for run in self.job.runs)
 
     @property
     def verdict(self) -> str | None:
@@ -63,7 +62,7 @@ class ListedJob:
         return "ok" if finished and self.job.is_all_read else "unknown"
 
     def cells(self) -> list[str]:
-        first, percent = self.elements[0], self.busy_percent
+        first, percent = self.job.elements[0], self.busy_percent
         cluster = f" ({first.job.cluster})" if first.job.cluster else ""
         state = first.state
         if first.index is not None:
@@ -82,23 +81,23 @@ class ListedJob:
         ]
 
     def as_json(self) -> dict[str, object]:
-        first = self.elements[0]
+        first = self.job.elements[0]
         return {
             "job": first.array.number,
             "cluster": first.job.cluster,
             "name": first.name,
             "submitted": first.submitted,
-            "state": evidence.failures_first(self.elements)[0].state,
+            "state": evidence.failures_first(self.job.elements)[0].state,
             "states": self.states,
             "seconds": self.seconds,
             "has_gpus": self.has_gpus,
             "gpu_busy_percent": self.busy_percent,
             "verdict": self.verdict,
             "causes": self.causes,
-            "logs": [str(log) for log in records.logs_of(self.elements)],
+            "logs": [str(log) for log in records.logs_of(self.job.elements)],
         }
 
 
 def summarise(elements: Sequence[Record], others: Sequence[Record] = ()) -> ListedJob:
     """Judges a job, or an array, quickly. `others` are the user's recent jobs."""
-    return ListedJob(elements, evidence.of_job(elements, others=others, quick=True))
+    return ListedJob(evidence.of_job(elements, others=others, quick=True))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -20,10 +21,13 @@ _QUEUE_FIELDS = (
     "Partition", "TimeLimit", "BatchHost", "SubmitTime", "UserName", "Name", "WorkDir", "StdOut",
     "StdErr", "tres-per-job", "tres-per-node", "TimeUsed", "BatchFlag", "StartTime", "EndTime",
 )  # fmt: skip
-_ACCOUNTING_FIELDS = (
-    "JobID", "JobIDRaw", "State", "ExitCode", "Cluster", "NodeList", "Submit", "User", "JobName",
-    "WorkDir", "AllocTRES", "ElapsedRaw", "Start", "End",
-)  # fmt: skip
+# Each of sacct's fields, and the name that squeue has for it.
+_ACCOUNTING_FIELDS = {
+    "JobID": "ArrayJobID", "JobIDRaw": "JobID", "State": "State", "ExitCode": "exit_code",
+    "Cluster": "Cluster", "NodeList": "NodeList", "Submit": "SubmitTime", "User": "UserName",
+    "JobName": "Name", "WorkDir": "WorkDir", "AllocTRES": "tres-alloc", "ElapsedRaw": "Seconds",
+    "Start": "StartTime", "End": "EndTime",
+}  # fmt: skip
 
 Row = dict[str, str]
 
@@ -76,13 +80,13 @@ def is_batch(record: Record) -> bool:
 
 
 def _ask_accounting(job: JobId, *selection: str) -> list[Record]:
-    fields: tuple[str, ...] = _ACCOUNTING_FIELDS
+    fields = dict(_ACCOUNTING_FIELDS)
     if (client.version() or ()) >= client.ACCOUNTS_FOR_LOGS:
-        fields += ("StdOut", "StdErr")
+        fields |= {"StdOut": "StdOut", "StdErr": "StdErr"}
     query = ["--noheader", "--allocations", "--parsable", f"--delimiter={_SEPARATOR}"]
     query += [*selection, f"--format={','.join(fields)}"]
     result = client.run("sacct", *client.on_clusters(job.cluster), *query)
-    rows = _rows(result, fields, nothing="accounting storage is disabled")
+    rows = _rows(result, list(fields.values()), nothing="accounting storage is disabled")
     return [record for row in rows for record in _from_accounting(row, job)]
 
 
@@ -108,61 +112,51 @@ def _from_queue(row: Row, asked: JobId) -> Record:
     index = int(row["ArrayTaskID"]) if row["ArrayTaskID"].isdecimal() else None
     restarts = int(row["RestartCnt"])
     ids = Ids(row["ArrayJobID"], row["JobID"], index, row["BatchHost"], restarts)
-    status, signal_number = _status_and_signal(row["exit_code"])
-    has_started = row["BatchHost"] != "n/a" or restarts > 0
-    log_names = _log_names(row, row["Name"], row["UserName"], ids)
-    return Record(
-        job=_job_id(row["ArrayJobID"], index, row, asked),
-        index=index,
-        state=row["State"],
-        status=status,
-        signal=signal_number,
+    return replace(
+        _record(row, ids, asked, has_started=row["BatchHost"] != "n/a" or restarts > 0),
         reason=row["Reason"],
         restarts=restarts,
-        logs=tuple(log_names.paths(ids)) if has_started else (),
         has_gpus=_names_gpus(f"{row['tres-per-job']},{row['tres-per-node']}"),
         partitions=tuple(row["Partition"].split(",")),
         time_limit=options.seconds(row["TimeLimit"]),
-        user=row["UserName"],
-        submitted=row["SubmitTime"],
-        since=_time(row["StartTime" if has_started else "SubmitTime"]),
-        until=_time(row["EndTime"], latest=True) if row["State"] in ENDED else None,
-        name=row["Name"],
         seconds=_elapsed(row["TimeUsed"]),
         is_batch=row["BatchFlag"] != "0",
-        log_names=log_names,
     )
 
 
 def _from_accounting(row: Row, asked: JobId) -> Iterator[Record]:
     """Yields a row's records. One row, as 123_[4-9], holds all elements that still wait."""
-    number, _, array_range = row["JobID"].partition("_")
-    status, signal_number = _status_and_signal(row["ExitCode"])
-    has_started = row["NodeList"] != "None assigned"
+    number, _, array_range = row["ArrayJobID"].partition("_")
     first_node = re.sub(r"\[(\d+)[^]]*\]", r"\1", row["NodeList"]).partition(",")[0]
+    seconds = int(row["Seconds"]) if row["Seconds"].isdecimal() else None
     indexes: Sequence[int | None] = options.array_indexes(array_range) or [None]
     for index in indexes:
-        job = _job_id(number, index, row, asked)
-        if "_" in asked.number and job.number != asked.number:
-            continue
-        ids = Ids(number, row["JobIDRaw"], index, first_node)
-        log_names = _log_names(row, row["JobName"], row["User"], ids)
-        yield Record(
-            job=job,
-            index=index,
-            state=row["State"].split()[0],  # "CANCELLED by 1000"
-            status=status,
-            signal=signal_number,
-            logs=tuple(log_names.paths(ids)) if has_started else (),
-            has_gpus=_names_gpus(row["AllocTRES"]),
-            user=row["User"],
-            submitted=row["Submit"],
-            since=_time(row["Start" if has_started else "Submit"]),
-            until=_time(row["End"], latest=True),
-            name=row["JobName"],
-            seconds=int(row["ElapsedRaw"]) if row["ElapsedRaw"].isdecimal() else None,
-            log_names=log_names,
-        )
+        if "_" not in asked.number or asked.number == f"{number}_{index}":
+            ids = Ids(number, row["JobID"], index, first_node)
+            record = _record(row, ids, asked, has_started=row["NodeList"] != "None assigned")
+            yield replace(record, has_gpus=_names_gpus(row["tres-alloc"]), seconds=seconds)
+
+
+def _record(row: Row, ids: Ids, asked: JobId, *, has_started: bool) -> Record:
+    """Returns what both the controller and accounting know of a job."""
+    number = f"{ids.array_job}" if ids.index is None else f"{ids.array_job}_{ids.index}"
+    state = row["State"].split()[0]  # accounting says "CANCELLED by 1000"
+    status, signal_number = _status_and_signal(row["exit_code"])
+    log_names = _log_names(row, ids)
+    return Record(
+        job=JobId(number, row["Cluster"] if asked.cluster else None),
+        index=ids.index,
+        state=state,
+        status=status,
+        signal=signal_number,
+        logs=tuple(log_names.paths(ids)) if has_started else (),
+        user=row["UserName"],
+        submitted=row["SubmitTime"],
+        since=_time(row["StartTime" if has_started else "SubmitTime"]),
+        until=_time(row["EndTime"], latest=True) if state in ENDED else None,
+        name=row["Name"],
+        log_names=log_names,
+    )
 
 
 def _time(text: str, *, latest: bool = False) -> float | None:
@@ -198,11 +192,6 @@ def _names_gpus(resources: str) -> bool:
     )
 
 
-def _job_id(number: str, index: int | None, row: Row, asked: JobId) -> JobId:
-    cluster = row["Cluster"] if asked.cluster else None
-    return JobId(number if index is None else f"{number}_{index}", cluster)
-
-
 def _status_and_signal(text: str) -> tuple[int, int]:
     """Reads STATUS:SIGNAL, which may be empty. Before 23.02, squeue gives a wait status."""
     if match := re.fullmatch(r"(\d+):(\d+)", text):
@@ -213,7 +202,7 @@ def _status_and_signal(text: str) -> tuple[int, int]:
     return (0, os.WTERMSIG(raw)) if os.WIFSIGNALED(raw) else (os.WEXITSTATUS(raw), 0)
 
 
-def _log_names(row: Row, name: str, user: str, ids: Ids) -> Logs:
+def _log_names(row: Row, ids: Ids) -> Logs:
     """Returns the row's logs. For a job with no --output, Slurm shows a default or nothing."""
     folder = row["WorkDir"]
     defaults = [f"{folder}/slurm-{text}.out" for text in ("%j", "%A_%a", ids.job)]
@@ -221,4 +210,4 @@ def _log_names(row: Row, name: str, user: str, ids: Ids) -> Logs:
         None if pattern in ("", "(null)", "N/A", *defaults) else pattern
         for pattern in (row.get("StdOut", ""), row.get("StdErr", ""))
     )
-    return Logs(Path(folder), name, user, ids.index is not None, output, error)
+    return Logs(Path(folder), row["Name"], row["UserName"], ids.index is not None, output, error)

@@ -16,9 +16,9 @@ from tfcontainer.diagnosis.causes import (
     Setting,
 )
 from tfcontainer.diagnosis.findings import Finding, error, info, warning, worst_first
-from tfcontainer.diagnosis.logs import advice, ending, relations
+from tfcontainer.diagnosis.logs import blame, ending
+from tfcontainer.diagnosis.logs.blame import by_likelihood, quote
 from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome
-from tfcontainer.diagnosis.logs.likelihood import by_likelihood, quote
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.scan import Log, scan_lines
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
@@ -51,7 +51,7 @@ def explain(
     reported = [finding for finding in run.reported if finding.severity == "error"]
     if run.stopped_for_lack_of_gpu() and lost_gpu:
         failure = []
-    errors = relations.causes_first([*reported, *failure, *lost_gpu, *kills])
+    errors = blame.causes_first([*reported, *failure, *lost_gpu, *kills])
     findings = _one_for_each_cause([*errors, *run.reported, *run.survived()]) + run.notes()
     outcome = _outcome(run, errors, failed=bool(failure))
     return outcome, [run.with_fitting_fix(finding) for finding in findings]
@@ -135,7 +135,7 @@ class _Run:
     ) -> None:
         self.logs, self.end = logs, end
         self.clues = set(clues).union(*(log.clues for log in logs))
-        self.setting = advice.setting_of(self.clues, tfcheck)
+        self.setting = blame.setting_of(self.clues, tfcheck)
         self.reported = _reported(logs, measured)
         self.may_be_a_cpu_job = False
         self.hits: Hits = {}
@@ -226,7 +226,7 @@ class _Run:
         if finding in self.reported:  # its fix was chosen on the node
             return finding.in_setting(Setting(tfcheck=self.setting.tfcheck))
         in_our_image = Clue.OUR_IMAGE in self.clues
-        return advice.with_fitting_fix(finding, self.setting, in_our_image=in_our_image)
+        return blame.with_fitting_fix(finding, self.setting, in_our_image=in_our_image)
 
     def stopped_for_lack_of_gpu(self) -> bool:
         """Whether the stop itself says only that there is no GPU."""

@@ -180,7 +180,7 @@ class _Monitor:
         if not self._has_tensorflow and now >= self._next_search_at:
             self._has_tensorflow = self._tree.has_tensorflow()
             self._next_search_at = now + min(now / 10, 60)
-        cores = max(0, used.processor - before.processor) / seconds
+        cores = max(0, used.cpu_seconds - before.cpu_seconds) / seconds
         gpus = self._gpus.sample(self._tree.pids)
         was_suspended = seconds > _LONGEST_PERIOD + _SUSPENDED_SECONDS
         if was_suspended:  # by the scheduler or the terminal, and then idling is no fault
@@ -280,7 +280,7 @@ class _Monitor:
             status, end.memory = int(fields[0]), int(fields[1]) >> 10
             end.signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
             end.status = None if end.signal else os.WEXITSTATUS(status)
-            used = used._replace(processor=float(fields[2]))
+            used = used._replace(cpu_seconds=float(fields[2]))
         self._sample(used)
         self._merge()
         end.out_of_memory = self._cgroup.kills() > self._earlier_kills

@@ -14,12 +14,12 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _SHARING_SECONDS = 10
 _FIRST_BUDGET, _BUDGET = 0.1, 0.002
-"""Seconds of the processor for measuring what is shared: at the start, and for each second."""
+"""CPU seconds for measuring what is shared: at the start, and for each second."""
 
 
 class Usage(NamedTuple):
-    processor: float = 0
-    """Seconds so far, with those of children that have ended."""
+    cpu_seconds: float = 0
+    """So far, with those of children that have ended."""
     memory: int = 0
     """MiB resident now. A page that the processes share counts once."""
     traffic: int = 0

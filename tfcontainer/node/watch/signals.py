@@ -22,13 +22,13 @@ class Relay:
     """Passes on each signal that was sent to this process alone.
 
     A terminal or a scheduler signals every process, and many programs take a second signal as an
-    order to stop at once. A signal does not say who else got it. So an idle child, the witness,
+    order to stop at once. A signal does not say who else got it. So an idle child
     keeps all signals blocked: what is pending there, the program has had too.
     """
 
     def __init__(self, program: int) -> None:
         self._program = program
-        self._witness = self._new_witness()
+        self._idle_child = self._new_idle_child()
         self._broadcast: set[int] = set()
 
     def until_exit(self) -> tuple[int, resource.struct_rusage]:
@@ -40,29 +40,29 @@ class Relay:
                 continue
             pid, status, usage = os.wait4(self._program, os.WNOHANG)
             if pid:
-                self._kill_witness()
+                self._kill_idle_child()
                 return status, usage
 
     def _pass_on(self, number: int) -> None:
         time.sleep(_BROADCAST_SECONDS)
-        pending = signal_set(self._witness, "ShdPnd") if self._witness else set()
+        pending = signal_set(self._idle_child, "ShdPnd") if self._idle_child else set()
         if pending:
             self._broadcast |= pending
-            self._kill_witness()
-            self._witness = self._new_witness()
+            self._kill_idle_child()
+            self._idle_child = self._new_idle_child()
         with suppress(OSError):
             if number not in self._broadcast or os.getpgid(self._program) != os.getpgrp():
                 os.kill(self._program, number)
         self._broadcast &= signal.sigpending() - {number}
 
     @staticmethod
-    def _new_witness() -> int | None:
+    def _new_idle_child() -> int | None:
         try:
             return fork(signal.pause)
         except OSError:
             return None
 
-    def _kill_witness(self) -> None:
-        if self._witness:
-            os.kill(self._witness, signal.SIGKILL)
-            os.waitpid(self._witness, 0)
+    def _kill_idle_child(self) -> None:
+        if self._idle_child:
+            os.kill(self._idle_child, signal.SIGKILL)
+            os.waitpid(self._idle_child, 0)
