@@ -43,7 +43,7 @@ def test_so_is_such_a_command(work, capsys, command):
 )
 def test_a_script_that_can_do_without_is_accepted(work, capsys, text):
     (work / "job").write_text(text if text[:2] in ("#!", "\x7fE") else f"#!/bin/sh\n{text}\n")
-    assert answer(capsys, "script", "gpu", "--", "./job").endswith("task ./job\n")
+    assert "\ntfc_command=(./job)\n" in answer(capsys, "script", "gpu", "--", "./job")
 
 
 @pytest.mark.parametrize(("text", "warns"), [("#SBATCH --mem=4G", True), ("echo #SBATCH x", False)])

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.commands import tfcontainer
 from tests.support.texts import TEXT
+from tests.support.launching import runtimes_arguments
 from tfcontainer.launch.interpreter import python_of
 
 
@@ -111,7 +112,7 @@ def test_no_other_text_names_a_python(tmp_path, words):
 
 def test_the_script_checks_it(environments):
     script = tfcontainer("script", "gpu", "--", "venv/bin/trainer").stdout
-    assert "--gpus 1 --python venv/bin/python " in script
+    assert "--gpus 1 --python venv/bin/python " in " ".join(runtimes_arguments(script))
 
 
 def test_a_tool_from_another_environment_does_not_stop_a_job(environments, toy_image):

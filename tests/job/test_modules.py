@@ -79,6 +79,60 @@ def test_a_missing_driver_matters_only_in_a_gpu_job(root):
     assert "driver-not-loaded" in run(printenv, env=env, status=1).stderr
 
 
+@pytest.fixture
+def toy_module(toy_image, scratch):
+    """Runs a line of shell with the toy image's module on PATH."""
+    tfcontainer("module", toy_image, "--root=m", cwd=scratch)
+    (wrappers,) = scratch.glob("m/.wrappers/*")
+    return lambda line, **env: run("bash", "-c", f"PATH={wrappers}:$PATH; {line}", env=env).stdout
+
+
+def test_pip3_is_the_images(toy_module):
+    assert " from /opt/tf/" in toy_module("pip3 --version")
+
+
+def test_a_sites_certificate_authority_is_trusted(toy_module):
+    need("update-ca-certificates", install="ca-certificates")
+    bundle = Path("/etc/ssl/certs/ca-certificates.crt")
+    program = "import ssl; print(open(ssl.get_default_verify_paths().cafile).read(), end='')"
+    assert toy_module(f'python -c "{program}"', SSL_CERT_FILE=bundle) == bundle.read_text()
+
+
+def test_a_path_among_the_arguments_is_seen(toy_module, scratch):
+    (scratch / "program.py").write_text("print('seen')")
+    assert toy_module(f"cd /; python {scratch}/program.py") == "seen\n"
+
+
+@pytest.fixture
+def gpu_job(cluster, root, scratch):
+    """Runs lines of shell in a GPU job, with the module on PATH, and returns the log."""
+
+    def gpu_job(lines, **env):
+        script = f"#!/bin/bash\nPATH={root}/.wrappers/TensorFlow-2.22.0:$PATH\n{lines}\ntrue"
+        command = ["sbatch", "--wait", "--gpus=1", "-olog"]
+        cluster.run(*command, input=script, cwd=scratch, env={"TMPDIR": scratch, **env})
+        return (scratch / "log").read_text()
+
+    return gpu_job
+
+
+def test_a_job_that_cannot_use_its_gpu_runs_only_what_does_without_it(gpu_job):
+    lines = """python -c 'print("ran: first")'
+        python -c 'print("ran: second")'
+        CUDA_VISIBLE_DEVICES= python -c 'print("ran: hidden")'
+        srun --gres=none python -c 'print("ran: step")'
+        TFCONTAINER_CHECK=off python -c 'print("ran: off")'"""
+    log = gpu_job(lines, SIM_FAIL="cuInit:803")
+    assert re.findall(r"ran: (\w+)", log) == ["hidden", "step", "off"]
+    assert "[driver-kernel-mismatch]" in log
+
+
+def test_each_job_is_checked_once(gpu_job):
+    for _ in range(2):
+        log = gpu_job("printenv PYTHONNOUSERSITE & printenv PYTHONNOUSERSITE; wait")
+        assert re.findall(r"(?m)^(?:OK|1$)", log) == ["OK", "1", "1"]
+
+
 def test_a_sites_modules_load_in_a_job_that_inherits_nothing(lmod, submit, toy_image, scratch):
     (scratch / "data").mkdir()
     (scratch / "data/file").write_text("bound\n")

@@ -7,6 +7,7 @@ import pytest
 from tests.support.commands import run, tfcontainer
 from tfcontainer.launch.plan import Options, plan
 from tfcontainer.launch.script import render
+from tfcontainer.runtime.labels import ImageKind
 
 PROGRAM = ["python", "-c", "import six, mine; print(six.__file__, mine.__file__)"]
 
@@ -51,7 +52,7 @@ def test_an_image_that_lacks_the_hook_gets_this_machines(toy_image, scratch, hos
     (scratch / "empty").mkdir()
     hiding = f"{scratch}/empty:/opt/tf/etc/tfcontainer/pythonpath"
     job = plan(Options(image=toy_image, command=PROGRAM, binds=[hiding], check="off"))
-    script = render(replace(job, container=replace(job.container, has_watcher=False)))
+    script = render(replace(job, container=replace(job.container, kind=ImageKind.EARLIER)))
     require_images_package_and_own_code(run("bash", input=script, env=host), scratch)
 
 

@@ -30,7 +30,7 @@ def test_a_full_check_stops_what_a_quick_one_lets_through(gpu_image, driver, scr
     assert run(*command, "--check=full", "--", "echo", "ran", cwd=scratch, status=1).stdout == ""
 
 
-@pytest.mark.parametrize("name", ["a b ż", 'a,b:c"d', "$(touch owned)`touch owned`'\\"])
+@pytest.mark.parametrize("name", ["a b ż", "lr=10^-3", "space ", 'a,b:c"d', "$(touch owned)`touch owned`'\\"])
 def test_odd_folders_are_bound_and_stay_text(toy_image, scratch, name):
     folder = scratch / name
     folder.mkdir()
@@ -48,6 +48,14 @@ def test_temporary_files_can_always_be_made(toy_image, scratch, tmp_path, name, 
         "run", f"-B{tmp_path}:/tmp", toy_image, "--", "mktemp", cwd=tmp_path, env=env
     )
     assert result.stdout.startswith(env["TMPDIR"] if bound else "/tmp/")
+
+
+@pytest.mark.parametrize("name", ["lr=10^-3", "space "])
+def test_odd_paths_are_bound_elsewhere(toy_image, scratch, name):
+    (scratch / name).mkdir()
+    (scratch / name / "data").write_text("read")
+    command = [f"--bind={scratch}/{name}:/mnt/{name}", toy_image, "--", "cat", f"/mnt/{name}/data"]
+    assert tfcontainer("run", "--check=off", *command, cwd=scratch).stdout == "read"
 
 
 def test_a_read_only_bind(toy_image, scratch, tmp_path):

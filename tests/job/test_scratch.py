@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.commands import TFCONTAINER, run, tfcontainer
+from tests.support.launching import runtimes_arguments
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ def test_a_variable_that_cannot_be_bound(toy_image, place, bind, status, message
 def test_a_folder_with_a_dollar_in_its_name_is_still_bound(work):
     (work / "$a").mkdir()
     script = tfcontainer("script", "--bind=$a", "gpu", "--", "true").stdout
-    assert f"options+=(--bind $'{work}/$a')" in script
+    assert f"{work}/$a:{work}/$a" in runtimes_arguments(script)
 
 
 def test_a_sites_variables_serve_modules_and_may_be_unset(toy_image, place):

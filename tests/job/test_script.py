@@ -1,4 +1,4 @@
-"""The text of job scripts."""
+"""launch.sh, and the settings that go before it. The runtime is a stand-in."""
 
 import csv
 import os
@@ -12,15 +12,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.commands import ROOT, need, run, tfcontainer
+from tests.node.test_explain import explain
+from tests.support.commands import ROOT, answer, need, run, tfcontainer
+from tests.support.launching import NO_NODE_FOLDERS, runtimes_arguments
 from tests.support.texts import TEXT
-from tfcontainer.diagnosis.logs.rank import judge
-from tfcontainer.diagnosis.logs.scan import scan_lines
 from tfcontainer.launch import sites
-from tfcontainer.launch.binds import Bind
+from tfcontainer.launch.binds import IMAGE_FOLDERS, Bind
 from tfcontainer.launch.job import Container, Job, Watch
 from tfcontainer.launch.plan import Options, plan
-from tfcontainer.launch.script import render, wrapper
+from tfcontainer.launch.script import LAUNCH_SH, render, render_wrapper
+from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.log_names import Logs
 from tfcontainer.slurm.request import Requeue, ResourceRequest
@@ -30,7 +31,7 @@ SHAPES = [Shape(0), Shape(1), Shape(0, 1, True), Shape(2, 2, True)]
 
 def job_with(arguments, value, folder, **request):
     name = "".join(filter(str.isprintable, value))
-    container, bind = Container(Path(f"/{name}.sif")), Bind("/data", f"/data/{name}")
+    container, bind = Container(Path(f"/{name}.sif")), Bind("/usr", f"/data/{name}")
     command = ("python", *arguments)
     binds = (bind, Bind("$PLACE", f"/mnt/${{PLACE}}{name.replace('$', '')}.x", has_variables=True))
     return Job(
@@ -63,7 +64,7 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     folder.mkdir(parents=True, exist_ok=True)
     job = job_with(arguments, value, folder, shape=shape)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": 1, "PLACE": "/var"}
-    env["BASH_FUNC_timeout%%"] = "() { false; }"  # for speed, none of the node's folders is usable
+    env |= NO_NODE_FOLDERS
 
     run(
         "bash",
@@ -80,47 +81,69 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     assert received[-len(command) :] == command
     fixed, variable = job.binds
     asked = [
-        ("/data", fixed.destination),
+        ("/usr", fixed.destination),
         ("/var", variable.destination.replace("${PLACE}", "/var")),
     ]
     assert binds_in(received[:image])[:2] == asked
     assert not list(tmp_path.rglob("owned"))
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("requeue", [None, Requeue(60, 2)])
-def test_scripts_pass_shellcheck(shape, requeue):
+def test_a_whole_script_passes_shellcheck():
     need("shellcheck", install="shellcheck")
     arguments = ["~/data", "done", "a,b", "it's", "$HOME", "\\n"]
-    logs = Logs(Path("/w"), "a", "ada")
-    job = job_with(
-        arguments, "0,1", Path("/w"), shape=shape, requeue=requeue, logs=logs, empties_log=True
-    )
-    for has_watcher in (True, False, None):
-        container = replace(job.container, has_watcher=has_watcher)
-        script = render(replace(job, container=container, check="quick", watch=Watch()))
-        assert run("shellcheck", "-", input=script).stdout == ""
+    request = {"shape": SHAPES[-1], "requeue": Requeue(60, 2), "empties_log": True}
+    job = job_with(arguments, "0,1", Path("/w"), logs=Logs(Path("/w"), "a", "ada"), **request)
+    container = replace(job.container, kind=ImageKind.EARLIER, has_other_folders=True)
+    script = render(replace(job, container=container, check="quick", watch=Watch(True, 0.5)))
+    assert run("shellcheck", "-", input=script).stdout == ""
 
 
-@settings(max_examples=6)  # each has many texts, as shellcheck is slow to read a script
+def shellcheck_of_the_settings(script):
+    need("shellcheck", install="shellcheck")
+    body = LAUNCH_SH.read_text().removeprefix("#!/bin/bash\n")
+    assert script.endswith(body)
+    unused = "--exclude=SC2034"  # launch.sh uses them, and is slow to check
+    return run("shellcheck", unused, "-", input=script.removesuffix(body)).stdout
+
+
+@settings(max_examples=6)  # each has many texts, as shellcheck is slow to start
 @given(texts=st.lists(TEXT, min_size=40, max_size=40))
 def test_users_text_passes_shellcheck(texts):
-    need("shellcheck", install="shellcheck")
     jobs = [job_with(texts, text, Path("/w")) for text in texts]
     binds = tuple(bind for job in jobs for bind in job.binds)
     env = {f"A{number}": text for number, text in enumerate(texts)}
     script = render(replace(jobs[-1], binds=binds, env=env))
-    assert run("shellcheck", "-", input=script).stdout == ""
+    assert shellcheck_of_the_settings(script) == ""
 
 
 @pytest.mark.parametrize("profile", sorted(ROOT.glob("sites/*.toml")), ids=lambda path: path.stem)
 def test_each_sites_scripts_and_wrappers_pass_shellcheck(profile):
-    need("shellcheck", install="shellcheck")
-    container = Container(Path("/tf.sif"), sites.read(profile), own_image=False)
-    container = replace(container, has_watcher=False, has_other_folders=True)
+    container = Container(Path("/tf.sif"), sites.read(profile), ImageKind.THIRD_PARTY)
     job = Job(container, ("true",), Path("/w"), env={"TOKEN": None, "PIP_CERT": None})
-    for script in (render(job), wrapper.render(container, "python", gpu=True)):
-        assert run("shellcheck", "-", input=script).stdout == ""
+    for script in (render(job), render_wrapper(job, "module", "# A module")):
+        assert shellcheck_of_the_settings(script) == ""
+
+
+def launch(settings, **options):
+    """Runs launch.sh itself. Its runtime prints its arguments."""
+    start = f"tfc_runtime=echo tfc_image=tf.sif tfc_gpus=0 tfc_command=(true); {settings}"
+    return run("bash", "-c", f'{start}; source "$0"', LAUNCH_SH, env=NO_NODE_FOLDERS, **options)
+
+
+@pytest.mark.parametrize("folder", IMAGE_FOLDERS)
+def test_no_bind_may_hide_the_images_own_folders(folder):
+    assert "would hide" in launch(f"tfc_binds=(/var {folder} rw)", status=255).stderr
+
+
+def test_a_script_may_be_edited_to_treat_unset_variables_as_errors():
+    assert launch("set -u").stdout.endswith(" tf.sif /opt/tf/bin/tfcontainer-task -- true\n")
+
+
+@pytest.mark.parametrize(("kind", "ranks"), [("third-party", ""), ("earlier", 1)])
+def test_a_job_that_needs_this_package_names_it_where_it_is_missing(kind, ranks):
+    settings = f"tfc_image_kind={kind} tfc_ranks_per_node={ranks} tfc_package=/absent"
+    srun = 'srun() { shift 3; "$@"; }; export SLURM_JOB_ID=1 SLURM_PROCID=0'
+    assert "needs /absent" in launch(f"{settings}; {srun}", status=255).stderr
 
 
 def example_script():
@@ -140,8 +163,9 @@ def test_the_example_script_is_what_the_launcher_writes():
 def test_a_gpu_is_the_default_and_is_checked_first(work):
     script = tfcontainer("script", "-t", "10", "gpu", "--", "python", "train.py", "-t", "5").stdout
     assert "#SBATCH --time=10\n#SBATCH --gpus=1\n" in script
-    assert " exec --nv " in script
-    assert script.index("check --quick --gpus 1") < script.index("python train.py -t 5")
+    arguments = " ".join(runtimes_arguments(script))
+    assert " --nv " in arguments
+    assert re.search(r" --check --quick --gpus 1 --watch .* -- python train.py -t 5$", arguments)
 
 
 @pytest.mark.parametrize(
@@ -150,8 +174,8 @@ def test_a_gpu_is_the_default_and_is_checked_first(work):
 def test_a_cpu_job_asks_for_no_gpu_and_sees_none(work, arguments):
     script = tfcontainer("script", *arguments.split(), "--", "true").stdout
     assert "#SBATCH --g" not in script
-    assert "--nv" not in script
-    assert "export CUDA_VISIBLE_DEVICES=''" in script
+    assert "--nv" not in runtimes_arguments(script)
+    assert runtimes_arguments(script, 'printf "<%s>\\0" "${CUDA_VISIBLE_DEVICES-all}"') == ["<>"]
 
 
 def test_a_script_may_be_written_early_but_warns(work):
@@ -160,7 +184,7 @@ def test_a_script_may_be_written_early_but_warns(work):
     )
     assert "there is no image" in result.stderr
     assert f"create {work}/logs first" in result.stderr
-    assert f" {work}/later.sif " in result.stdout
+    assert f"{work}/later.sif" in runtimes_arguments(result.stdout)
 
 
 def test_a_node_without_a_runtime_says_so(tmp_path):
@@ -169,15 +193,16 @@ def test_a_node_without_a_runtime_says_so(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "last_line"),
+    ("arguments", "command"),
     [
-        ("-G2 gpu -- check", "task check --gpus 2"),
-        ("-G0 gpu -- check --json", "task check --json --cpu"),
-        ("gpu -- check --cpu", "task check --cpu"),
+        ("-G2 gpu -- check", "check --gpus 2"),
+        ("-G0 gpu -- check --json", "check --json --cpu"),
+        ("gpu -- check --cpu", "check --cpu"),
     ],
 )
-def test_check_as_the_command_checks_what_the_job_asked_for(work, arguments, last_line):
-    assert tfcontainer("script", *arguments.split()).stdout.splitlines()[-1] == last_line
+def test_check_as_the_command_checks_what_the_job_asked_for(work, capsys, arguments, command):
+    given = runtimes_arguments(answer(capsys, "script", *arguments.split()))
+    assert " ".join(given).endswith(f"task.sh -- {command}")
 
 
 def test_variables_that_would_override_the_script_are_named(work):
@@ -197,20 +222,19 @@ def test_a_failed_set_up_is_quoted_as_written(tmp_path, as_file):
     assert printed == "error: the set-up in the site profile failed at: load 'a b' $HOME\n"
 
 
+def test_one_construct_of_a_set_up_may_span_its_entries(tmp_path):
+    setup = ("if true; then", "declare -x SET=up", "fi", "[[ -e /absent ]] && exit 9")
+    script = render(Job(Container(Path("/tf.sif"), sites.Site(setup=setup)), ("true",), tmp_path))
+    assert runtimes_arguments(script, 'printf "%s\\0" "$SET"') == ["up"]
+
+
 def test_explain_knows_each_error_that_our_scripts_print():
-    container = Container(Path("/tf.sif"), sites.Site(setup=("true",), bind_command="true"))
-    request = ResourceRequest(Shape(1, 1, True), requeue=Requeue(60, 2))
-    job = Job(
-        container, ("true",), Path("/w"), request, binds=(Bind("$A", "/a", has_variables=True),)
-    )
-    job = replace(job, env={"TOKEN": None})
     shipped = ["tfcontainer/node/guest.sh", "images/rootfs/opt/tf/bin/tfcontainer-entrypoint"]
-    shipped.append("tfcontainer/node/task.sh")
-    texts = [render(job), wrapper.render(container, "python", gpu=True)]
-    texts += [(ROOT / name).read_text() for name in shipped]
+    shipped += ["tfcontainer/node/task.sh", LAUNCH_SH]
+    texts = [(ROOT / name).read_text() for name in shipped]
     causes = set()
     for line in re.findall(r'(error: [^"]*)"', "".join(texts)):
-        causes.add(",".join(finding.cause for finding in judge([scan_lines([line])]).findings))
+        causes.add(",".join(finding.cause for finding in explain(line)))
     assert causes == {
         *("site-setup-failed", "runtime-missing", "task-failed", "slurm-time-limit"),
         *("driver-not-loaded", "check-cannot-run", "command-not-found"),

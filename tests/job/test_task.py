@@ -28,6 +28,12 @@ def test_the_second_task_of_a_node_takes_its_part_of_the_gpus(mask, own):
     assert (found["CUDA_VISIBLE_DEVICES"], found["OMP_NUM_THREADS"]) == (own, "6")
 
 
+@pytest.mark.parametrize(("tasks", "threads"), [("4(x2),3", "3"), ("1", "12"), ("16", "1")])
+def test_the_tasks_of_a_users_own_srun_share_the_cores(tasks, threads):
+    found = variables(SLURM_CPUS_ON_NODE="12", SLURM_STEP_TASKS_PER_NODE=tasks)
+    assert found["OMP_NUM_THREADS"] == threads
+
+
 def test_the_users_variables_stay():
     given = {"SLURM_CPUS_ON_NODE": "8", "OMP_NUM_THREADS": "1", "cpus": "mine", "TMPDIR": "/"}
     found = variables(**given)

@@ -16,6 +16,7 @@ from tfcontainer.host import paths
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Container, Job, Watch
 from tfcontainer.launch.script import render
+from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.request import ResourceRequest
 
@@ -102,7 +103,7 @@ def test_each_rank_of_each_element_is_reported(cluster, toy_image, scratch):
 
 @pytest.mark.parametrize("is_in_sight", [True, False])
 def test_an_image_with_no_watcher_gets_this_machines(runtime, toy_image, scratch, is_in_sight):
-    container = Container(toy_image, fallback_runtime=runtime, has_watcher=False)
+    container = Container(toy_image, fallback_runtime=runtime, kind=ImageKind.EARLIER)
     command = ("sh", "-c", "echo $PYTHONPATH; python -c 'import pandas' 2>/dev/null")
     script = render(Job(container, command, Path("/"), ResourceRequest(Shape(0)), "off", Watch()))
     if not is_in_sight:  # as from a node that does not mount its folder
@@ -114,7 +115,7 @@ def test_an_image_with_no_watcher_gets_this_machines(runtime, toy_image, scratch
 
 def test_an_older_image_gets_this_machines_check(runtime, toy_image):
     """Its own, which here passes anything, knows less of what gives wrong results."""
-    container = Container(toy_image, fallback_runtime=runtime, has_watcher=False)
+    container = Container(toy_image, fallback_runtime=runtime, kind=ImageKind.EARLIER)
     job = Job(container, ("echo", "ran"), Path("/"), ResourceRequest(Shape(1)))
     job = replace(job, binds=(Bind(shutil.which("true"), "/opt/tf/bin/check"),))
     result = run("bash", input=render(job), status=1)
@@ -123,7 +124,7 @@ def test_an_older_image_gets_this_machines_check(runtime, toy_image):
 
 
 def test_an_older_image_is_checked_even_where_this_package_is_out_of_sight(runtime, toy_image):
-    container = Container(toy_image, fallback_runtime=runtime, has_watcher=False)
+    container = Container(toy_image, fallback_runtime=runtime, kind=ImageKind.EARLIER)
     job = Job(container, ("echo", "ran"), Path("/"), ResourceRequest(Shape(1)), watch=Watch())
     result = run("bash", input=render(job).replace(str(paths.PACKAGE), "/absent"), status=1)
     assert (result.stdout, "FAILED" in result.stderr) == ("", True)

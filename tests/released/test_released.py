@@ -16,6 +16,7 @@ import pytest
 from tests.released import interface
 from tests.support.commands import ROOT, TFCONTAINER, answer, need, run, tfcontainer, until
 from tests.support.images import folder_image
+from tests.support.launching import runtimes_arguments
 from tests.support.slurm import unwatched
 from tfcontainer.packages.lock import Lock
 from tfcontainer.resolve import locks, stack
@@ -93,17 +94,12 @@ def test_the_json_of_inspect_and_check(inside, gpu_image, toy_image, driver):
     assert missing_fields("check-cpu", cpu.stdout) == []
 
 
-@pytest.mark.parametrize(
-    ("release", "check"),
-    [("85d2f33", "/opt/tf/bin/check --quick --gpus 1"), ("99e5da3", "--check --quick --gpus 1")],
-    ids=RELEASES,
-    indirect=["release"],
-)
-def test_an_images_labels(project, check):
+def test_an_images_labels(project):
     image = folder_image(project / "tf")
     shutil.copy(project / "labels.json", image / ".singularity.d")
     assert "TensorFlow 2.22.0" in tfcontainer("inspect", image).stdout
-    assert check in tfcontainer("script", image, "--", "true").stdout
+    script = tfcontainer("script", image, "--", "true").stdout
+    assert "--check --quick --gpus 1" in " ".join(runtimes_arguments(script))
 
 
 def test_a_stack_file_and_its_lock(release, project, monkeypatch):

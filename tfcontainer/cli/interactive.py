@@ -37,7 +37,7 @@ def shell(**given: Any) -> None:
     """
     options = parse(command=["bash"], **given)
     job = prepare(shells.plan_shell(options))
-    if job.request.logs:
+    if job.is_batch:
         printing.status("Asking Slurm for a node. The job ends when you leave the shell.")
     elif not (options.scheduling or job.request.shape.gpus_per_task):
         progress.note("this shell has no GPU. For one on a GPU node, add --gpus 1.")

@@ -8,7 +8,6 @@ import click
 from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import SITE
 from tfcontainer.launch import modules, plan, sites
-from tfcontainer.runtime import labels
 
 
 @click.command(params=[SITE])
@@ -42,9 +41,9 @@ def module(
     Example:
       tfcontainer module /apps/images/tf-2.22.sif --root /apps/modules
     """
-    own_image = labels.read(image).is_ours
-    container = plan.with_runtime(plan.container(image, sites.find(site), own_image=own_image))
+    container = plan.container(image, sites.find(site))
     plan.require_runnable(container)
+    container = plan.with_runtime(container)
     modulefile, replaces = modules.write(container, root, version, programs, force=force)
     if replaces:
         printing.warn(

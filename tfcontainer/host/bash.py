@@ -4,8 +4,6 @@ import re
 import shlex
 from collections.abc import Iterable
 
-Lines = list[str]
-
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 _KEYWORDS = ("do", "done", "then", "fi", "esac")  # shellcheck doubts them as bare arguments
 
@@ -36,11 +34,3 @@ def array(words: Iterable[str]) -> str:
     """Quotes an array's elements. There, shellcheck warns of a bare comma or equals sign."""
     quoted = map(quote, words)
     return " ".join(f"'{q}'" if "'" not in q and re.search("[,=]", q) else q for q in quoted)
-
-
-def function(name: str, *body: str) -> Lines:
-    return [f"{name}() {{", *(f"    {line}" for line in body), "}"]
-
-
-def text(*blocks: Lines) -> str:
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"

@@ -8,11 +8,11 @@ from pathlib import Path
 from tfcontainer.host.errors import UsageError
 
 # Mounting the host's over one of these would hide the image's own system or its TensorFlow.
+# launch.sh has the same list, for paths with variables.
 IMAGE_FOLDERS = (
     "/", "/bin", "/etc", "/lib", "/lib64", "/opt", "/opt/tf", "/sbin", "/usr", "/usr/bin",
     "/usr/lib", "/usr/lib64",
 )  # fmt: skip
-# Below these, a path in the container may well be the image's own.
 VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
@@ -38,14 +38,6 @@ class Bind:
                 fix="rename it.",
             )
 
-    @property
-    def variables(self) -> list[str]:
-        """The names of the variables that the job must expand, each once."""
-        if not self.has_variables:
-            return []
-        matches = VARIABLE.findall(f"{self.source} {self.destination}")
-        return list(dict.fromkeys(bare or braced for bare, braced in matches))
-
     def require_source(self) -> None:
         """Refuses a source that does not exist. Only the job can check one with variables."""
         if not self.has_variables and not Path(self.source).exists():
@@ -53,20 +45,6 @@ class Bind:
                 f"cannot bind {self.source}, which does not exist. [bind-source-missing]",
                 fix="correct the path or create it. Give each path a --bind of its own.",
             )
-
-    def arguments(self) -> list[str]:
-        """Returns the runtime's arguments for a bind that has no variables."""
-        if any(mark in self.source + self.destination for mark in ',:"\\'):
-            # --bind would split the path. --mount reads CSV, but older runtimes lack it.
-            fields = [f"source={self.source}", f"destination={self.destination}"]
-            quoted = ['"' + field.replace('"', '""') + '"' for field in fields]
-            mode = ["ro"] if self.read_only else []
-            return ["--mount", ",".join(["type=bind", *quoted, *mode])]
-        if self.read_only:
-            return ["--bind", f"{self.source}:{self.destination}:ro"]
-        if self.source != self.destination:
-            return ["--bind", f"{self.source}:{self.destination}"]
-        return ["--bind", self.source]
 
 
 def parse(text: str) -> Bind:

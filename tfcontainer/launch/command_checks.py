@@ -12,6 +12,7 @@ from tfcontainer.host import shell
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.host.paths import SYSTEM_FOLDERS
 from tfcontainer.launch.job import Job
+from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm import user_script
 
 _HOST_PROGRAMS = (user_script.LAUNCHER, "module", "ml")
@@ -63,7 +64,7 @@ def script_problem(job: Job) -> Error | None:
         b.destination for b in job.binds + job.container.site.binds if b.source != b.destination
     ]
     in_image = not path.is_relative_to(job.folder) and (
-        not job.container.own_image or any(map(path.is_relative_to, SYSTEM_FOLDERS))
+        job.container.kind is ImageKind.THIRD_PARTY or any(map(path.is_relative_to, SYSTEM_FOLDERS))
     )
     if os.path.exists(path) or in_image or any(map(path.is_relative_to, bound_elsewhere)):
         return None

@@ -7,6 +7,7 @@ from typing import Literal
 
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.sites import Site
+from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm.request import ResourceRequest
 
 Check = Literal["quick", "full", "off"]
@@ -18,11 +19,8 @@ class Container:
 
     image: Path
     site: Site = field(default_factory=Site)
-    own_image: bool = True
-    """Whether tfcontainer built the image, which then has `check` and the entrypoint."""
+    kind: ImageKind = ImageKind.CURRENT
     fallback_runtime: Path | None = None
-    has_watcher: bool | None = True
-    """Other makers' images have none, nor have our first ones. None if it is not there yet."""
     has_other_folders: bool = False
     """Whether it may have files outside /opt/tf and the system's folders, as a --base may."""
 
@@ -47,8 +45,13 @@ class Job:
     check: Check = "quick"
     watch: Watch | None = None
     python: str | None = None
-    """The one to check, if the command does not use the image's."""
+    """The Python to check, if the command does not use the image's."""
     binds: tuple[Bind, ...] = ()
     env: Mapping[str, str | None] = field(default_factory=dict)
     """None for a bare --env NAME, whose value the script takes from its own environment."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether it goes to Slurm's queue. If not, it runs on this machine."""
+        return self.request.logs is not None

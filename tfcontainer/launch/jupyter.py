@@ -22,7 +22,7 @@ _ENVIRONMENT = "jupyter-env"
 def python(chosen: Path | None) -> str:
     """Returns the command for --python, which names a virtual environment or its Python."""
     if not chosen:
-        return "python3"  # some makers' images have no `python`
+        return "python3"  # some third-party images have no `python`
     # Not resolved: it is a link into the image, and only by its own name is it the environment's.
     program = (chosen / "bin/python" if chosen.is_dir() else chosen).absolute()
     if not (os.path.lexists(program) and interpreter.environment_of(program)):
@@ -53,7 +53,7 @@ def require(package: str, job: Job) -> None:
         install = shlex.join([*run, program, "-m", "pip", "install", package])
         raise Error(f"{program} has no {package}.", fix=install)
     create = "python3 -m venv --system-site-packages"
-    if not job.container.own_image:
+    if job.container.kind is labels.ImageKind.THIRD_PARTY:
         create += " --without-pip"  # Debian and Ubuntu leave out ensurepip
     steps = f"{create} {_ENVIRONMENT} && {_ENVIRONMENT}/bin/python -m pip install {package}"
     raise Error(

@@ -6,16 +6,15 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tfcontainer.host import bash, paths
+from tfcontainer.host import paths
 from tfcontainer.host.errors import UsageError
-from tfcontainer.launch import jupyter, plan
+from tfcontainer.launch import jupyter, plan, script
 from tfcontainer.launch.job import Job
-from tfcontainer.launch.script import container, task, variables, wrapper
 from tfcontainer.node.probes.files import read_text
 from tfcontainer.runtime import labels
 
 _SCRIPT = "tfcontainer-kernel.sh"
-_HEADER = "#!/bin/bash\n# Written by tfcontainer. Starts a Jupyter kernel in an image."
+_COMMENT = "# Written by tfcontainer. Starts a Jupyter kernel in an image."
 _NAME = r"[a-z0-9][a-z0-9._-]{0,99}"  # Jupyter's rule; it ignores letter case
 
 
@@ -48,7 +47,7 @@ def folder_for(image: Path, name: str | None, *, force: bool = False) -> Path:
 
 def _foreign_file(folder: Path) -> Path | None:
     """Returns a file that installing there would replace, and that tfcontainer did not write."""
-    specification, script = folder / "kernel.json", folder / _SCRIPT
+    specification, wrapper = folder / "kernel.json", folder / _SCRIPT
     if os.path.lexists(specification):
         try:
             # By its name alone, as the home folder may have moved.
@@ -57,15 +56,15 @@ def _foreign_file(folder: Path) -> Path | None:
             is_ours = False
         if not is_ours:
             return specification
-    if os.path.lexists(script) and not read_text(script).startswith(_HEADER):
-        return script
+    if os.path.lexists(wrapper) and read_text(wrapper).split("\n")[1:2] != [_COMMENT]:
+        return wrapper
     return None
 
 
 def runs_another_image(folder: Path, job: Job) -> bool:
     """Whether installing there takes the name from a kernel of another image."""
-    script, image = folder / _SCRIPT, f" {bash.quote(str(job.container.image))} "
-    return script.exists() and image not in read_text(script)
+    wrapper = folder / _SCRIPT
+    return wrapper.exists() and not script.runs_image(read_text(wrapper), job.container.image)
 
 
 def install(job: Job, folder: Path) -> str:
@@ -81,34 +80,16 @@ def install(job: Job, folder: Path) -> str:
         "metadata": {"debugger": True},
     }
     folder.mkdir(parents=True, exist_ok=True)
-    files = {_SCRIPT: _script(job), "kernel.json": json.dumps(specification, indent=2) + "\n"}
+    files = {
+        _SCRIPT: script.render_wrapper(job, "kernel", _COMMENT),
+        "kernel.json": json.dumps(specification, indent=2) + "\n",
+    }
     with paths.scratch(folder, "kernel") as scratch:
         for name, text in files.items():
             (scratch / name).touch(mode=0o600)  # it holds the values of --env NAME=VALUE
             (scratch / name).write_text(text, encoding="utf-8")
             (scratch / name).replace(folder / name)
     return title
-
-
-def _script(job: Job) -> str:
-    gpu = job.request.shape.gpus_per_task > 0
-    choice, program = task.program(job)
-    return bash.text(
-        [_HEADER, 'connection_file=$(readlink -f -- "$1")', "set --"],
-        variables.pack(job.env),
-        ["unset PYTHONPATH  # it is for the Jupyter server's Python"],
-        *wrapper.preparation(job.container, gpu=gpu, asked=job.binds),
-        [
-            *choice,
-            "# The whole folder: a client may replace the file, or keep its sockets beside it.",
-            'mount_option "${connection_file%/*}" "${connection_file%/*}"',
-            *container.host_folders(job.container),
-        ],
-        [
-            f"exec {container.start(job.container, has_env=bool(job.env))} {program} \\",
-            f'    {" ".join(task.arguments(job))} {bash.join(job.command)} -f "$connection_file"',
-        ],
-    )
 
 
 def _stem(image: Path) -> str:

@@ -13,6 +13,7 @@ from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Check, Container, Job, Watch
 from tfcontainer.launch.sites import Site
 from tfcontainer.runtime import apptainer, labels
+from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm import request
 from tfcontainer.slurm.request import Requeue, ResourceRequest
 
@@ -50,10 +51,7 @@ def plan(options: Options) -> Job:
             f"{command[0]!r} is not a command.",
             fix="put options before the --, and the command after.",
         )
-    # A script may be written before its image is built.
-    description = labels.read(image) if image.exists() else None
-    own_image = description is None or description.is_ours
-    cpu_image = description is not None and description.is_cpu_only
+    cpu_image = image.exists() and labels.read(image).is_cpu_only
     resources = _request(options, folder, cpu_image=cpu_image)
     env = dict(map(_variable, options.env))
     copied = {name: os.environ[name] for name, value in env.items() if value is None}
@@ -62,8 +60,8 @@ def plan(options: Options) -> Job:
         command_checks.require_sound(image, command, typed)
     all_binds = (Bind(str(folder), str(folder)), *map(binds.parse, options.binds))
     return Job(
-        container=container(image, options.site, own_image=own_image),
-        command=command,
+        container=container(image, options.site),
+        command=_with_devices(command, resources.shape.gpus_per_task),
         folder=folder,
         request=resources.copying(list(copied)),
         check=options.check,
@@ -75,17 +73,15 @@ def plan(options: Options) -> Job:
     )
 
 
-def container(image: Path, site: Site, *, own_image: bool) -> Container:
+def container(image: Path, site: Site) -> Container:
     """Returns the image's container, with our Apptainer to fall back on if it is cached."""
     pinned = apptainer.pinned_path()
     runtime = pinned if pinned.exists() else None
     if not image.exists():
-        return Container(image.absolute(), site, own_image, runtime, has_watcher=None)
+        return Container(image.absolute(), site, ImageKind.UNBUILT, runtime)
     description = labels.read(image)
-    has_other_folders = not own_image or "base" in description.own
-    return Container(
-        image.absolute(), site, own_image, runtime, description.has_watcher, has_other_folders
-    )
+    has_other_folders = not description.is_ours or "base" in description.own
+    return Container(image.absolute(), site, description.kind, runtime, has_other_folders)
 
 
 def with_runtime(container: Container) -> Container:
@@ -102,7 +98,7 @@ def warnings(job: Job) -> list[str]:
 
 
 def require_runnable(container: Container) -> None:
-    """Refuses an image for other processors, or one that the runtime cannot mount."""
+    """Refuses an image for another CPU architecture, or one that the runtime cannot mount."""
     image, site = container.image, container.site
     description, node_arch = labels.read(image), site.arch or os.uname().machine
     if description.arch not in (None, node_arch):
@@ -148,6 +144,13 @@ def _request(options: Options, folder: Path, *, cpu_image: bool) -> ResourceRequ
     return request.for_the_queue(
         given, rules, gpu=gpu, name=name, folder=folder, requeue=options.requeue
     )
+
+
+def _with_devices(command: tuple[str, ...], gpus: int) -> tuple[str, ...]:
+    """Returns the command. A bare `check` is given the job's number of GPUs, or --cpu."""
+    if command[0] != "check" or any(re.match(r"--(cpu|gpus)\b", word) for word in command):
+        return command
+    return (*command, "--gpus", str(gpus)) if gpus else (*command, "--cpu")
 
 
 def _watch(options: Options) -> Watch | None:

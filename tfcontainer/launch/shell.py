@@ -10,7 +10,7 @@ from tfcontainer.launch.job import Job
 from tfcontainer.launch.script import render
 from tfcontainer.slurm import interactive
 
-# Older images of ours lack these files, as other makers' do, so every image gets this machine's.
+# Earlier and third-party images lack these files, so every image gets this machine's.
 FILES = Bind(
     str(paths.IMAGES / "rootfs/opt/tf/etc/tfcontainer/shell"), "/.tfcontainer-shell", read_only=True
 )
@@ -34,7 +34,7 @@ def plan_shell(options: plan.Options) -> Job:
 def start(job: Job) -> NoReturn:
     """Replaces this process with the shell."""
     job = with_launcher(job)
-    if not job.request.logs:
+    if not job.is_batch:
         local.run(job)
     local.restore_signals()
     interactive.srun(render(replace(job, request=replace(job.request, logs=None))), job.request)

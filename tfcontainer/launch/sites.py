@@ -2,15 +2,15 @@
 
 import difflib
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from tfcontainer.host import paths, tomlfile
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.launch import binds, network
+from tfcontainer.launch import binds
 from tfcontainer.launch.binds import Bind
-from tfcontainer.launch.network import Network
 from tfcontainer.node.watch.settings import is_idle_limit
 from tfcontainer.runtime import apptainer
 from tfcontainer.slurm import site_rules
@@ -31,6 +31,19 @@ _KEYS = {
     "network": dict,
     **site_rules.KEYS,
 }
+_NETWORK_KEYS = {"interface": str, "plugin": str, "libraries": list, "variables": list}
+_NCCL_FOLDER = "/.tfcontainer-nccl"  # in the container; node/task.sh puts it on the library path
+
+
+@dataclass(frozen=True)
+class Network:
+    """How jobs use the network between nodes."""
+
+    interface: str | None = None
+    libraries: tuple[Bind, ...] = ()
+    """NCCL's plugin and what it needs. Whole folders would bring the host's glibc too."""
+    variables: tuple[str, ...] = ()
+    """Each is NAME=VALUE."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +111,7 @@ def read(path: Path) -> Site:
             rules=site_rules.read(table, path),
             watch=tomlfile.one_of(table, "watch", WATCH_MODES) or "report",
             idle_minutes=idle_minutes(table.get("idle-limit"), "idle-limit"),
-            network=network.read(table.get("network", {}), path),
+            network=_network(table.get("network", {}), path),
         )
     except UsageError as error:
         raise Error(f"in {path}, {error.summary}", fix=error.fix) from error
@@ -119,3 +132,31 @@ def _bind(text: str) -> Bind:
             f"{text!r} has more than plain variables.", fix="for shell code, use bind-command."
         )
     return binds.parse(text)
+
+
+def _network(table: dict[str, Any], profile: Path) -> Network:
+    tomlfile.check_keys(table, _NETWORK_KEYS, profile)
+    interface = table.get("interface")
+    if interface is not None and not re.fullmatch(r"\w[\w.-]{0,14}", interface, re.ASCII):
+        raise UsageError(
+            f"{interface!r} is not the name of an interface.",
+            fix="give one whole name, as 'ip address' lists it on a GPU node, such as ib0.",
+        )
+    libraries = [_library(path, os.path.basename(path)) for path in table.get("libraries", ())]
+    if "plugin" in table:
+        # Every version of NCCL looks for this name. NCCL_NET_PLUGIN takes a path only from 2.21.
+        libraries.append(_library(table["plugin"], "libnccl-net.so"))
+    variables = tuple(table.get("variables", ()))
+    for setting in variables:
+        if not re.fullmatch(r"[A-Za-z_]\w*=[^\0]*", setting, re.ASCII):
+            raise UsageError(f"{setting!r} does not set a variable.", fix="write NAME=VALUE.")
+    return Network(interface, tuple(libraries), variables)
+
+
+def _library(path: str, name: str) -> Bind:
+    if not (path.startswith("/") and ".so" in os.path.basename(path)) or "$" in path:
+        raise UsageError(
+            f"{path!r} is not the full path of a library.",
+            fix="name the file itself, with no variables, as in /opt/nccl/lib/libnccl-net.so.",
+        )
+    return Bind(path, f"{_NCCL_FOLDER}/{name}", read_only=True)

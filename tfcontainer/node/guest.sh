@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# The entrypoint for an image that others built, and the check for an older one of ours.
+# The entrypoint for a third-party image, and the check for an earlier release's.
 # The launcher binds this package into it.
 
 export PYTHONNOUSERSITE="${PYTHONNOUSERSITE-1}" PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}/.tfcontainer"

@@ -8,13 +8,14 @@
 #   --gpus-per-task N    each task takes this many of the node's GPUs
 #   --workers LIST       each rank's HOST:PORT, in order and with commas between them
 #
-# It is in sh, as an image that others built may have no Python that is new enough. Its variables
+# It is in sh, as a third-party image may have no Python that is new enough. Its variables
 # start with tfc_, since setting one that the user has exported would change it for the program.
 
 # Limits TensorFlow's threads to the task's cores. By itself it would count the whole node's.
 tfc_limit_threads() {
     [ -n "${SLURM_CPUS_ON_NODE-}" ] || return 0
     tfc_cores=${SLURM_CPUS_PER_TASK:-$((SLURM_CPUS_ON_NODE / tfc_tasks))}
+    [ "$tfc_cores" -gt 0 ] || tfc_cores=1
     export TF_NUM_INTRAOP_THREADS="${TF_NUM_INTRAOP_THREADS:-$tfc_cores}"
     export TF_NUM_INTEROP_THREADS="${TF_NUM_INTEROP_THREADS:-$((tfc_cores > 2 ? tfc_cores : 2))}"
     export OMP_NUM_THREADS="${OMP_NUM_THREADS:-$tfc_cores}"
@@ -115,7 +116,8 @@ tfc_check() (
     tfc_become_check "$@" >&2 </dev/null
 )
 
-tfc_tasks=1
+# Under the user's own srun, the step's tasks share the node's cores. Slurm writes 4(x2),3.
+tfc_tasks=${SLURM_STEP_TASKS_PER_NODE:-1} tfc_tasks=${tfc_tasks%%[!0-9]*}
 while :; do
     case ${1-} in
     --tasks-per-node) tfc_tasks=$2 ;;

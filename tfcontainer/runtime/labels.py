@@ -3,6 +3,7 @@
 import json
 import struct
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 
 from tfcontainer.host.errors import Error
@@ -13,6 +14,17 @@ PACKAGES = "opt/tf/etc/tfcontainer/packages.lock"
 """In the image's files. A SIF has a copy beside them, under the same file name."""
 WATCHER_VERSION = "3"
 """The label `watcher` of an image that has all that job scripts ask of it."""
+
+
+class ImageKind(Enum):
+    """Says whether a job uses the image's own check and watcher, or this machine's."""
+
+    CURRENT = "current"
+    """Built by this release. The only kind that uses its own."""
+    EARLIER = "earlier"
+    THIRD_PARTY = "third-party"
+    UNBUILT = "unbuilt"
+    """A script may be written before its image is built."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,7 @@ class Description:
 
     @property
     def own(self) -> dict[str, str]:
-        """tfcontainer's labels, by their short names. Empty for an image that others built."""
+        """tfcontainer's labels, by their short names. Empty for a third-party image."""
         return own_labels(self.labels)
 
     @property
@@ -43,13 +55,14 @@ class Description:
 
     @property
     def is_cpu_only(self) -> bool:
-        """Whether it is known to have no CUDA. Of an image that others built, nothing is known."""
+        """Whether it is known to have no CUDA. Of a third-party image, nothing is known."""
         return self.is_ours and not self.has_gpu
 
     @property
-    def has_watcher(self) -> bool:
-        """Whether its own watcher does all that today's job scripts ask."""
-        return self.own.get("watcher") == WATCHER_VERSION
+    def kind(self) -> ImageKind:
+        if self.own.get("watcher") == WATCHER_VERSION:
+            return ImageKind.CURRENT
+        return ImageKind.EARLIER if self.is_ours else ImageKind.THIRD_PARTY
 
 
 def is_image(path: Path) -> bool:

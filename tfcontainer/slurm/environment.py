@@ -52,7 +52,7 @@ def alias(name: str) -> str:
     """Returns the name under which a variable of this shell's goes to a job.
 
     Slurm passes on every SLURM_ variable, whatever --export a user or a site has set. Under its own
-    name the variable might also be replaced, as TMPDIR is.
+    name the variable might also be replaced, as TMPDIR is. launch.sh reads it back.
     """
     return f"SLURM_TFCONTAINER_ENV_{name}"
 

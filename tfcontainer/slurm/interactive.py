@@ -62,8 +62,7 @@ def srun(script: str, request: ResourceRequest) -> NoReturn:
     if sys.stdin.isatty():
         words.append("--pty")
     # Other users can read a command line, and the script may hold the values of --env.
-    # If a site's set-up fails, the script quotes that line from BASH_EXECUTION_STRING.
-    start = f'BASH_EXECUTION_STRING=${_SCRIPT}; unset {_SCRIPT}; eval "$BASH_EXECUTION_STRING"'
+    start = f'eval "unset {_SCRIPT}; ${_SCRIPT}"'
     command = ["srun", *words, "--export=ALL", "bash", "-c", start]
     _log.debug("running %s", bash.join(command))
     env = environment.cleared() | environment.aliases(request.copied)
