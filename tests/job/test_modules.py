@@ -87,8 +87,9 @@ def toy_module(toy_image, scratch):
     return lambda line, **env: run("bash", "-c", f"PATH={wrappers}:$PATH; {line}", env=env).stdout
 
 
-def test_pip3_is_the_images(toy_module):
-    assert " from /opt/tf/" in toy_module("pip3 --version")
+def test_pip3_is_the_images(root):
+    env = {"PATH": f"{root}/.wrappers/TensorFlow-2.22.0-cpu:{os.environ['PATH']}"}
+    assert " from /opt/tf/" in run("bash", "-c", "pip3 --version", env=env).stdout
 
 
 def test_a_sites_certificate_authority_is_trusted(toy_module):

@@ -15,8 +15,8 @@ def contents(path):
     except OSError:
         return None
 mounts = [line.split()[4:6] for line in open("/proc/self/mountinfo")]
-seen = {f"mount {path}": options[:2] for path, options in mounts}
-for path in ("../data/file", "/mnt/site/file", os.environ["SSL_CERT_FILE"], "/etc/os-release"):
+seen = {f"mount {path}": options[:2] for path, options in mounts if path != os.getcwd()}
+for path in ("ipykernel.py", "../data/file", "/mnt/site/file", os.environ["SSL_CERT_FILE"], "/etc/os-release"):
     seen[f"file {path}"] = contents(path)
 seen.update(os.environ, folder=os.getcwd(), python=os.path.realpath(sys.executable))
 with open(f"../{open('../way').read().strip()}.json", "w") as file:
@@ -28,8 +28,9 @@ binds = ["{}/data:/mnt/site:ro"]
 [network]
 variables = ["NCCL_CROSS_NIC=1"]
 """
-# The runtime lists the binds here in the order given, and each bash counts itself.
-BOOKKEEPING = {"APPTAINER_BIND", "SINGULARITY_BIND", "SHLVL", "OLDPWD", "_"}
+# The runtime's list of its binds, the shells' own, and the name of a watcher's temporary file.
+BOOKKEEPING = {"APPTAINER_BIND", "SINGULARITY_BIND", "SHLVL", "OLDPWD", "_", "PROMPT_COMMAND"}
+BOOKKEEPING |= {"TFCONTAINER_WATCH_NOTES"}
 
 
 def documented_differences(way):
@@ -71,6 +72,7 @@ def test_each_way_sees_the_same(cluster, gpu_image, scratch):
     job = seen["job"]
     assert [name for name, value in job.items() if value is None] == []
     assert {"FROM_SITE", "NCCL_CROSS_NIC", "OMP_NUM_THREADS", "CUDA_CACHE_PATH"} <= set(job)
+    assert job["PYTHONPATH"].partition(":")[2] == seen["module"]["PYTHONPATH"]
 
     def differences(way):
         return {name for name in job | seen[way] if job.get(name) != seen[way].get(name)}
