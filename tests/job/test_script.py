@@ -222,6 +222,12 @@ def test_a_failed_set_up_is_quoted_as_written(tmp_path, as_file):
     assert printed == "error: the set-up in the site profile failed at: load 'a b' $HOME\n"
 
 
+def test_a_set_up_that_fails_in_a_file_names_that_file(tmp_path):
+    (tmp_path / "site.sh").write_text("true\nfalse\ntrue")
+    printed = launch("tfc_site_setup=(true 'source site.sh')", cwd=tmp_path, status=1).stderr
+    assert printed.endswith("failed at: source site.sh\n")
+
+
 def test_one_construct_of_a_set_up_may_span_its_entries(tmp_path):
     setup = ("if true; then", "declare -x SET=up", "fi", "[[ -e /absent ]] && exit 9")
     script = render(Job(Container(Path("/tf.sif"), sites.Site(setup=setup)), ("true",), tmp_path))
