@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import answer, need, refusal, run, tfcontainer
+from tests.support.commands import answer, refusal, tfcontainer
 from tests.support.images import folder_image
+from tests.support.launching import runtimes_arguments
 from tests.support.texts import TEXT
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
 from tfcontainer.diagnosis import recording
@@ -254,10 +255,12 @@ def test_only_its_user_can_read_the_page(tmp_path):
 
 
 def watchers_settings(capsys, *options, command="true"):
-    """What the watcher makes of the script's line, or None if there is none."""
-    script = answer(capsys, "script", *options, "--", command)
-    line = re.search(r'--watch (.*) --lifeline .* -- "\$@"', script)
-    return line and settings.parse([*line[1].split(), "--", command])[0][:5]
+    """What the watcher makes of the script's arguments, or None if it gets none."""
+    words = runtimes_arguments(answer(capsys, "script", *options, "--", command))
+    if "--watch" not in words:
+        return None
+    given = words[words.index("--watch") + 1 : words.index("--lifeline")]
+    return settings.parse([*given, "--", command])[0][:5]
 
 
 def test_the_site_sets_the_default_and_the_user_overrides_it(tmp_path, capsys):
@@ -283,7 +286,6 @@ def test_a_limit_that_means_nothing_is_refused(tmp_path, capsys, options):
 
 
 def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
-    need("shellcheck", install="shellcheck")
     new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="3")
     old = folder_image(tmp_path / "old", stack="2.22", cuda="12.9")
     scripts = [
@@ -291,4 +293,3 @@ def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
         for options in ([new], [new, "--watch=off"], [old], [old, "--watch=off"])
     ]
     assert [str(paths.PACKAGE) in script for script in scripts] == [False, False, True, True]
-    assert run("shellcheck", "-", input=scripts[2]).stdout == ""

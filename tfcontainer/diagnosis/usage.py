@@ -6,15 +6,20 @@ import signal
 from dataclasses import replace
 from enum import Enum
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.findings import Finding, by_cause, error, finding, warning, worst_first
+from tfcontainer.diagnosis.findings import (
+    Finding,
+    Severity,
+    by_cause,
+    error,
+    finding,
+    warning,
+    worst_first,
+)
 from tfcontainer.diagnosis.recording import Exit, GpuSample, Recording, Sample, mean
 from tfcontainer.diagnosis.units import duration, size
-
-if TYPE_CHECKING:
-    from tfcontainer.diagnosis.findings import Severity
 
 JUDGED_AFTER = 10
 """The seconds that a run must last to be judged, if it loaded TensorFlow and ended well."""

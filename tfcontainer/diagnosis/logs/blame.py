@@ -5,18 +5,15 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING, Collection, Iterable
+from typing import Collection, Iterable
 
 from tfcontainer.diagnosis.allocation import Scheduler
 from tfcontainer.diagnosis.causes import KILLS, NO_GPU, SYMPTOMS, WASTE, Cause, Setting
-from tfcontainer.diagnosis.findings import Finding, finding
+from tfcontainer.diagnosis.findings import Finding, Severity, finding
 from tfcontainer.diagnosis.logs.ending import Hits
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Signature
-
-if TYPE_CHECKING:
-    from tfcontainer.diagnosis.findings import Severity
 
 _NEXT_CANDIDATE = 0.8
 """Each candidate of a signature counts for this much of the one before."""

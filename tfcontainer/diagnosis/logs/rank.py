@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Iterable, Sequence
+from typing import Iterable, Sequence
 
 from tfcontainer.diagnosis import usage
 from tfcontainer.diagnosis.causes import (
@@ -15,7 +15,7 @@ from tfcontainer.diagnosis.causes import (
     Cause,
     Setting,
 )
-from tfcontainer.diagnosis.findings import Finding, error, info, warning, worst_first
+from tfcontainer.diagnosis.findings import Finding, Severity, error, info, warning, worst_first
 from tfcontainer.diagnosis.logs import blame, ending
 from tfcontainer.diagnosis.logs.blame import by_likelihood, quote
 from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome
@@ -26,9 +26,6 @@ from tfcontainer.diagnosis.logs.signatures.cuda import NO_KERNEL_DRIVER, ON_IMPO
 from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Effect, Signature
 from tfcontainer.diagnosis.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
 from tfcontainer.diagnosis.logs.structure import FEW_LINES
-
-if TYPE_CHECKING:
-    from tfcontainer.diagnosis.findings import Severity
 
 _NO_LOSS = "The log shows that a GPU was found after all, or that none was wanted."
 _ON_CPU = "The program ran on the CPU. The log does not show whether it was meant to have a GPU."

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from tfcontainer.diagnosis.causes import CAUSES, Cause
-from tfcontainer.diagnosis.findings import Finding, finding, printable, without_secrets
+from tfcontainer.diagnosis.findings import Finding, Severity, finding, printable, without_secrets
 from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
-
-if TYPE_CHECKING:
-    from tfcontainer.diagnosis.findings import Severity
 
 _ANY = re.compile(rb" \[[a-z][a-z0-9-]+\]\r?\n")
 # An unfinished progress bar may stand before it. A compiler puts "file:1: " there.
