@@ -166,8 +166,9 @@ def test_an_array_that_is_too_large_to_read_is_not_called_ok(site, monkeypatch):
     assert site.listed("7")["verdict"] == "unknown"
 
 
-def test_a_job_whose_files_are_gone_is_not_called_ok(site):
-    site.add("7", "COMPLETED")
+@pytest.mark.parametrize("steps", [[], [made_up((3, 90), running=True)]])
+def test_a_job_with_no_log_and_no_samples_of_its_end_is_not_called_ok(site, steps):
+    site.add("7", "COMPLETED", *steps)
     (site.folder / "slurm-7.out").unlink()
     assert site.listed("7")["verdict"] == "unknown"
 

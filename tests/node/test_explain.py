@@ -411,7 +411,7 @@ def test_what_a_passed_check_ruled_out_is_not_listed(line, causes):
         (
             traceback("ImportError: Keras 3 only supports it", LIBRARY_FRAME),
             "keras3-mismatch",
-            "the file that lists yours, and build it again",
+            "the file that lists yours, and run tfcontainer build again",
         ),
     ],
 )

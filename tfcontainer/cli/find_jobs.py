@@ -87,8 +87,8 @@ def logs(number: str | None, follow: bool, clusters: str | None) -> None:
     if follow:
         ended = print_logs.follow(job, elements, sys.stdout.buffer, printing.status)
         history.remember(ended)
-        states = dict.fromkeys(element.state for element in ended if element.ended)
-        printing.status(f"Job {job} has ended: {', '.join(states) or 'Slurm no longer knows how'}.")
+        states = dict.fromkeys(element.state for element in ended)
+        printing.status(f"Job {job} has ended: {', '.join(states)}.")
     else:
         for problem in print_logs.show(job, elements, sys.stdout.buffer)[:_MOST_WARNINGS]:
             printing.warn(f"could not read {problem}.")

@@ -50,7 +50,7 @@ class JudgedJob(Explanation):
     unread_runs: list[str] = field(default_factory=list)
     """Each recording that could not be read, with the reason."""
     is_all_read: bool = True
-    """Every element's logs were read, or at least its recordings."""
+    """Every element's logs were read, or at least its recordings, to their end."""
 
     def add(self, evidence: Evidence) -> Verdict:
         verdict = judge(evidence)
@@ -96,7 +96,7 @@ def of_job(
     """
     job = JudgedJob(
         elements=elements,
-        ending="\n".join(dict.fromkeys(record.ending for record in elements)),
+        record="\n".join(dict.fromkeys(record.state_and_code for record in elements)),
         cluster=elements[0].job.cluster,
         is_over=all(record.ended for record in elements),
     )
@@ -104,10 +104,11 @@ def of_job(
     writers = Counter(log for element in elements for log in element.logs)
     findings = {}
     for count, element in enumerate(failures_first(elements)):
-        limit = _QUICK_ARRAY_BYTES if quick and count >= _QUICK_ELEMENTS else None
-        logs = files.logs(element, limit, _QUICK_LOG_BYTES if quick else None)
-        runs = files.recordings(element, logs, limit)
-        if not (runs or (logs and len(logs) == len(element.logs))):
+        may_skip = quick and count >= _QUICK_ELEMENTS
+        logs = files.logs(element, quick=quick, may_skip=may_skip)
+        runs = files.recordings(element, logs, may_skip=may_skip)
+        has_all_logs = logs and len(logs) == len(element.logs)
+        if not has_all_logs and not (runs and all(run.exit for run in runs)):
             job.is_all_read = False
         if runs and not element.exit_code and any(writers[log] > 1 for log in element.logs):
             logs = []  # what a shared log shows may be another element's
@@ -168,34 +169,38 @@ class _Files:
         for path in [*also, *(path for folder in folders for path in _kept_in(folder, number))]:
             self._kept[path.name.partition("-")[0]].append(path)
 
-    def logs(self, element: Record, total_limit: int | None, limit: int | None) -> list[Log]:
-        """Returns the logs that still hold the element's output, within limits on their bytes."""
+    def logs(self, element: Record, *, quick: bool, may_skip: bool) -> list[Log]:
+        """Returns the logs that still hold the element's output."""
+        if may_skip and self._log_bytes > _QUICK_ARRAY_BYTES:
+            return []
         for path in element.logs:
             if path in self._logs:  # elements may share one
                 continue
             self._logs[path] = None
             try:
                 size = path.stat().st_size
-                if (limit and size > limit) or (total_limit and self._log_bytes > total_limit):
-                    continue
-                self._log_bytes += size
-                self._logs[path] = self._own_log(path, element)
+                if not quick or size <= _QUICK_LOG_BYTES:
+                    self._log_bytes += size
+                    self._logs[path] = self._own_log(path, element)
             except OSError as error:
                 self._job.unread.append(f"{path}: {_reason(error)}")
         return [log for path in element.logs if (log := self._logs[path])]
 
-    def recordings(self, element: Record, logs: list[Log], limit: int | None) -> list[Recording]:
+    def recordings(self, element: Record, logs: list[Log], *, may_skip: bool) -> list[Recording]:
         """Returns the recordings of the element's last attempt."""
-        if limit and self._recording_bytes > limit:
+        if may_skip and self._recording_bytes > _QUICK_ARRAY_BYTES:
             return []
         name = job_name(element)
-        named = [path for log in logs for path in _named_in(log, element.logs[0].parent)]
-        named = [path for path in named if path.name.startswith(f"{name}-")]
+        named = {path.name: path for log in logs for path in _named_in(log, element.logs[0].parent)}
         runs = []
-        for path in {path.name: path for path in [*named, *self._kept[name]]}.values():
-            skew = _MOST_SKEW if any(path.name == each.name for each in named) else _USUAL_SKEW
-            for run in _read_recordings([path], self._job):
+        for path in (named | {path.name: path for path in self._kept[name]}).values():
+            if not path.name.startswith(f"{name}-"):
+                continue
+            with suppress(OSError):
                 self._recording_bytes += path.stat().st_size
+            # One that the job's own log names leaves little doubt, so its clock may be further off.
+            skew = _MOST_SKEW if path.name in named else _USUAL_SKEW
+            for run in _read_recordings([path], self._job):
                 if run.start.job == name and element.was_running_at(run.start.time, skew):
                     runs.append(run)
         return _last_attempts(runs)
@@ -203,7 +208,7 @@ class _Files:
     def _own_log(self, path: Path, element: Record) -> Log:
         """Reads a log. Raises OSError if it holds another job's output."""
         modified = path.stat().st_mtime
-        if element.since and not element.restarts and modified < element.since - _MOST_SKEW:
+        if path.is_file() and element.started_after(modified + _MOST_SKEW):
             raise OSError("it is older than the job")
         was_written_later = element.ended and modified > (element.until or 0) + _USUAL_SKEW
         has_fixed_name = element.log_names and element.log_names.may_exist_already

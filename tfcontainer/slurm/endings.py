@@ -25,7 +25,7 @@ def reached_time_limit(record: Record) -> bool:
 
 def of(record: Record) -> Ending | None:
     """Returns how the job ended, or None if it has not, or Slurm does not know."""
-    line = Line(0, record.ending, "Slurm's record")
+    line = Line(0, record.state_and_code, "Slurm's record")
     if record.state in _KILLS:
         return Ending(kills={_KILLS[record.state]: [line]})
     if record.state == "COMPLETED":

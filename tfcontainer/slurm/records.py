@@ -82,15 +82,17 @@ class Record:
         return 0 if self.state == "COMPLETED" else 1
 
     @property
-    def ending(self) -> str:
-        """How it ended, in scontrol's words, such as `JobState=TIMEOUT ExitCode=0:15`."""
+    def state_and_code(self) -> str:
+        """In scontrol's words, such as `JobState=TIMEOUT ExitCode=0:15`."""
         return f"JobState={self.state} ExitCode={self.status}:{self.signal}"
 
     def was_running_at(self, time: float, skew: float) -> bool:
         """Whether a time may be one of the job's, by a clock that is up to `skew` seconds off."""
-        if self.since and not self.restarts and time < self.since - skew:
-            return False
-        return not self.until or time <= self.until + skew
+        return not self.started_after(time + skew) and (not self.until or time <= self.until + skew)
+
+    def started_after(self, time: float) -> bool:
+        """Whether it is known to have. Of a requeued job, the first start is not known."""
+        return bool(self.since and not self.restarts and time < self.since)
 
     def may_be_same_job(self, other: "Record") -> bool:
         """Tells this job from an earlier one with its id, as far as what is stored allows."""

@@ -32,7 +32,8 @@ _ADD_PROGRAM = (
     "environment.yml. Outside an image, install it or load its module."
 )
 _ADD_PACKAGES = (
-    "The image is read-only, so add packages to the file that lists yours, and build it again."
+    "The image is read-only, so add packages to the file that lists yours, and run tfcontainer "
+    "build again (the first time, with --requirements FILE)."
 )
 
 

@@ -45,7 +45,7 @@ class Explanation:
     """How many lines were read of each log."""
     unread: list[str] = field(default_factory=list)
     """Each log that could not be read, with the reason."""
-    ending: str = ""
+    record: str = ""
     """How the job ended, in Slurm's words."""
     cluster: str | None = None
     """Where the job ran, if that is not the default cluster."""
@@ -68,7 +68,7 @@ class Explanation:
         return {
             "lines": self.lines,
             "unread": self.unread,
-            "ending": self.ending,
+            "ending": self.record,
             "outcome": self._outcomes_worst_first[0].value,
             "outcomes": {outcome.value: count for outcome, count in self.outcomes.items()},
         }
@@ -76,7 +76,7 @@ class Explanation:
     @property
     def slurms_words(self) -> list[str]:
         where = f" on cluster {self.cluster}" if self.cluster else ""
-        return [f"Slurm{where} says: {line}" for line in self.ending.splitlines()[:_MOST_LISTED]]
+        return [f"Slurm{where} says: {line}" for line in self.record.splitlines()[:_MOST_LISTED]]
 
     def __str__(self) -> str:
         read = [f"Read {count} line(s) of {name}." for name, count in self.lines.items()]

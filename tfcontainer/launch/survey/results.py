@@ -103,7 +103,7 @@ def _why_none(record: Record) -> list[Finding]:
     if passed(findings):
         summary = "The job ended with no report from check."
         fix = "Read its log. If there is none, the node cannot write in this folder."
-        return [error(Cause.UNKNOWN, record.ending, summary=summary, fix=fix), *findings]
+        return [error(Cause.UNKNOWN, record.state_and_code, summary=summary, fix=fix), *findings]
     return findings
 
 
