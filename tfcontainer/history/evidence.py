@@ -20,11 +20,11 @@ from tfcontainer.diagnosis import recording
 from tfcontainer.diagnosis.findings import Finding, worst_first
 from tfcontainer.diagnosis.judge import Evidence, Verdict, judge
 from tfcontainer.diagnosis.logs import compressed
-from tfcontainer.diagnosis.logs.explanation import Explanation
 from tfcontainer.diagnosis.logs.scan import Log
 from tfcontainer.diagnosis.recording import Recording
 from tfcontainer.history import missing_files
 from tfcontainer.host.errors import Error
+from tfcontainer.node.explanation import Explanation
 from tfcontainer.node.watch.settings import FOLDER
 from tfcontainer.slurm import client, endings, lookup, options, queries
 from tfcontainer.slurm.records import Record

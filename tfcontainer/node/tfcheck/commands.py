@@ -13,8 +13,8 @@ from typing import Sequence
 from tfcontainer import __version__
 from tfcontainer.diagnosis import findings
 from tfcontainer.diagnosis.logs import compressed
-from tfcontainer.diagnosis.logs.explanation import Explanation
 from tfcontainer.node import check
+from tfcontainer.node.explanation import Explanation
 
 
 def main(archive: str, arguments: Sequence[str]) -> int:
