@@ -556,13 +556,12 @@ if [[ " ${tfc_site_setup[*]} " =~ [^[:alnum:]_](module|ml)[^[:alnum:]_] ]]; then
     done
 fi
 if ((${#tfc_site_setup[@]})); then
-    tfc_setup=$(printf '%s\n' "${tfc_site_setup[@]}")
-    # $BASH_COMMAND would name a command inside the function `module`, so the line itself is read.
-    trap 'tfc_line=$(sed -n "$((LINENO - tfc_first_line))p" <<<"$tfc_setup")
-        tfc_fail 1 "error: the set-up in the site profile failed at: $tfc_line"' ERR
-    # shellcheck disable=SC2034  # the trap reads them
-    declare tfc_first_line tfc_line
-    eval "tfc_first_line=\$LINENO"$'\n'"$tfc_setup"$'\n'"trap - ERR"
+    tfc_setup=$(printf '%s\n' "${tfc_site_setup[@]}" 'trap - ERR DEBUG') tfc_latest=
+    # On ERR, $BASH_COMMAND may be a command inside the function `module`. DEBUG sees no commands in
+    # functions or subshells, so it keeps the one that the site wrote.
+    trap '(echo "error: the set-up in the site profile failed at: $tfc_latest" >&2); exit 1' ERR
+    trap 'tfc_latest=$BASH_COMMAND' DEBUG
+    eval "$tfc_setup"
 fi
 
 set +u -eo pipefail

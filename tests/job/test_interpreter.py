@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.commands import tfcontainer
-from tests.support.texts import TEXT
 from tests.support.launching import runtimes_arguments
+from tests.support.texts import TEXT
 from tfcontainer.launch.interpreter import python_of
 
 

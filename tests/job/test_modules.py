@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import debian
-from tests.support.commands import need, refusal, run, tfcontainer
+from tests.support.commands import answer, need, refusal, run, tfcontainer
 from tests.support.images import folder_image
 from tests.support.slurm import unwatched
 
@@ -230,6 +230,23 @@ def test_a_groups_shared_folder_takes_several_publishers(publish, scratch):
     for user, version in (("daemon", 1), ("nobody", 2), ("nobody", 1)):
         result = publish(user, version)
         assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("conflict", "setenv SITE_DATA /data\nconflict"), ("-1}\n", "-1}\nprereq cuda\n")],
+)
+def test_only_force_replaces_a_modulefile_that_staff_have_edited(work, capsys, before, after):
+    (work / "site.toml").write_text('runtime = "singularity"')
+    command = ["module", "gpu", "--site=site.toml", "--root=m", "--version=1"]
+    answer(capsys, *command)
+    modulefile = work / "m/TensorFlow/1"
+    original = modulefile.read_text()
+    modulefile.write_text(edited := original.replace(before, after))
+    assert "--force" in refusal(capsys, *command)[1]
+    assert modulefile.read_text() == edited
+    answer(capsys, *command, "--force")
+    assert modulefile.read_text() == original
 
 
 def test_replacing_a_versions_image_is_told(work):

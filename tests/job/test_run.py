@@ -3,10 +3,13 @@
 import json
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
 from tests.support.commands import TFCONTAINER, run, tfcontainer
+from tfcontainer.host.errors import UsageError
+from tfcontainer.launch.plan import Options, plan
 
 
 def test_output_input_and_status_are_the_commands(toy_image, scratch):
@@ -30,7 +33,9 @@ def test_a_full_check_stops_what_a_quick_one_lets_through(gpu_image, driver, scr
     assert run(*command, "--check=full", "--", "echo", "ran", cwd=scratch, status=1).stdout == ""
 
 
-@pytest.mark.parametrize("name", ["a b ż", "lr=10^-3", "space ", 'a,b:c"d', "$(touch owned)`touch owned`'\\"])
+@pytest.mark.parametrize(
+    "name", ["a b ż", "lr=10^-3", "space ", 'a,b:c"d', "$(touch owned)`touch owned`'\\"]
+)
 def test_odd_folders_are_bound_and_stay_text(toy_image, scratch, name):
     folder = scratch / name
     folder.mkdir()
@@ -79,6 +84,21 @@ def test_variables_arrive_as_typed_and_keep_the_gpu_working(gpu_image, driver, s
     assert env["A"] == given["A"]
     assert env["XLA_FLAGS"] == "--a=1 --xla_gpu_cuda_data_dir=/opt/tf/cuda"
     assert env["LD_LIBRARY_PATH"] == "/mine:/.singularity.d/libs"
+
+
+def test_each_of_bashs_variables_arrives_or_is_refused(toy_image, scratch):
+    names = set(run("env", "-i", "bash", "--norc", "-ic", "compgen -v").stdout.split())
+    names |= {"FUNCNAME", "OLDPWD", "PROMPT_COMMAND", "PS3", "REPLY"}
+    accepted = []
+    for name in sorted(names - {"PATH"}):
+        with suppress(UsageError):
+            plan(Options(image=toy_image, command=["true"], env=[f"{name}=7"]))
+            accepted.append(name)
+    assert "REPLY" in accepted
+    options = [f"--env={name}=7" for name in accepted]
+    command = ["run", "--check=off", *options, toy_image, "--", "printenv", *accepted]
+    printed = tfcontainer(*command, cwd=scratch, status=None).stdout
+    assert printed.splitlines() == ["7"] * len(accepted)
 
 
 def test_thousands_of_paths_as_arguments(toy_image, scratch):

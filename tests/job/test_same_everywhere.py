@@ -16,7 +16,8 @@ def contents(path):
         return None
 mounts = [line.split()[4:6] for line in open("/proc/self/mountinfo")]
 seen = {f"mount {path}": options[:2] for path, options in mounts if path != os.getcwd()}
-for path in ("ipykernel.py", "../data/file", "/mnt/site/file", os.environ["SSL_CERT_FILE"], "/etc/os-release"):
+files = ["ipykernel.py", "../data/file", "/mnt/site/file", "/etc/os-release"]
+for path in [*files, os.environ["SSL_CERT_FILE"]]:
     seen[f"file {path}"] = contents(path)
 seen.update(os.environ, folder=os.getcwd(), python=os.path.realpath(sys.executable))
 with open(f"../{open('../way').read().strip()}.json", "w") as file:

@@ -78,7 +78,7 @@ def test_one_crashed_rank_ends_the_job_and_is_named(submit, any_cluster, toy_ima
     [
         ("exit 0", "only 0 rank(s) ran to the end"),
         ('/usr/bin/srun "$@" | grep ^0; exit 0', "only 1 rank(s) started"),
-        ('[[ $* == *_address ]] || exit 0', "only 0 rank(s) ran to the end"),
+        ("[[ $* == *_address ]] || exit 0", "only 0 rank(s) ran to the end"),
         ('[[ $* == *_address ]] || set -- -N1 -n1 "$@"', "only 1 rank(s) ran to the end"),
     ],
 )

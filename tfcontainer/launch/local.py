@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from tfcontainer.diagnosis import allocation
-from tfcontainer.diagnosis.causes import CAUSES
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.rank import certain_cause
 from tfcontainer.host import process
 from tfcontainer.host.errors import Error
@@ -95,10 +95,10 @@ def _require_start(job: Job) -> None:
     trial = process.run(["bash"], stdin=script)
     lines = trial.output.strip().splitlines()
     cause = certain_cause(lines) if trial.status else None
-    if cause not in ("sif-not-mountable", "userns-disabled"):
+    if cause is None or cause not in (Cause.SIF_NOT_MOUNTABLE, Cause.USERNS_DISABLED):
         return
-    title, fix = CAUSES[cause]
-    if cause == "sif-not-mountable":
+    fix = cause.fix
+    if cause is Cause.SIF_NOT_MOUNTABLE:
         unpack, folder = apptainer.unpack_command(job.container.image)
         fix = f"make a folder image, and run {folder} in its place: {unpack}"
-    raise Error(f"{title} [{cause}]", evidence="\n".join(lines[-5:]), fix=fix)
+    raise Error(f"{cause.summary} [{cause}]", evidence="\n".join(lines[-5:]), fix=fix)

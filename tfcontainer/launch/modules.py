@@ -28,9 +28,10 @@ PROGRAMS = (
     "python", "python3", "pip", "pip3", "tensorboard", "saved_model_cli", "tensorflow-check",
 )  # fmt: skip
 _WORD = r"\w[\w.+-]*"
-_HEADER = "#%Module1.0\n# Written by tfcontainer.\n"
 
 _MODULEFILE = """\
+#%Module1.0
+# Written by tfcontainer.
 module-whatis "Name: {name}"
 module-whatis "Version: {version}"
 module-whatis "Description: {name} {version}, in a container"
@@ -72,15 +73,17 @@ def write(
     for path in (modulefile, in_lua, *(wrappers / name for name in chosen)):
         _require_replaceable(path, force=force)
     earlier = wrappers / "python"
-    is_published = _is_own(modulefile) and _is_own(earlier)
+    is_published = modulefile.exists() and _is_own(earlier)
     replaces = is_published and not script.runs_image(read_text(earlier), container.image)
     for name in chosen:
         _publish(wrappers / name, _wrapper(container, name, gpu=gpu), 0o755)
     for path in wrappers.iterdir():
         if path.name not in chosen and _is_own(path):
             path.unlink()
-    fields = {"name": NAME, "version": version, "programs": ", ".join(chosen), "wrappers": wrappers}
-    _publish(modulefile, _HEADER + _MODULEFILE.format(**fields), 0o644)
+    text = _MODULEFILE.format(
+        name=NAME, version=version, programs=", ".join(chosen), wrappers=wrappers
+    )
+    _publish(modulefile, text, 0o644)
     in_lua.unlink(missing_ok=True)
     return modulefile, replaces
 
@@ -121,17 +124,26 @@ def _require_replaceable(path: Path, *, force: bool) -> None:
         raise UsageError(f"{path} is a folder.", fix="give another --version, or move it.")
     if os.path.lexists(path) and not (force or _is_own(path)):
         raise UsageError(
-            f"{path} exists, and tfcontainer did not write it.",
+            f"{path} exists, and tfcontainer did not write it, or it has been edited.",
             fix="give another --version, or add --force to replace it.",
         )
 
 
 def _is_own(path: Path) -> bool:
-    """Whether it is a modulefile or a wrapper of ours. A link to one is a site's alias."""
-    if path.is_symlink() or not path.is_file():
+    """Whether it is a wrapper of ours, or a modulefile of ours that nobody has edited."""
+    if path.is_symlink() or not path.is_file():  # a link to one is a site's alias
         return False
-    with path.open("rb") as file:
-        return bool(re.match(rb"#.*\n# Written by tfcontainer\b", file.read(200)))
+    text = read_text(path)
+    if text.startswith("#!/bin/bash\n# Written by tfcontainer"):
+        return True
+    # Releases have differed only in the fields.
+    fields = re.search(r'Version: (.*)"(?s:.*)container: (.*)\."(?s:.*)PATH \{(.*)\}', text)
+    if not fields:
+        return False
+    version, programs, wrappers = fields.groups()
+    return text == _MODULEFILE.format(
+        name=NAME, version=version, programs=programs, wrappers=wrappers
+    )
 
 
 def _publish(path: Path, text: str, mode: int) -> None:

@@ -17,7 +17,12 @@ from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm import request
 from tfcontainer.slurm.request import Requeue, ResourceRequest
 
-_READ_ONLY_VARIABLES = ("BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID")
+# The shells that start the program in the container would replace or drop these.
+_SHELLS_OWN_VARIABLES = re.compile(
+    r"BASH(OPTS|PID|_(ALIASES|ARG[CV]0?|CMDS|COMMAND|LINENO|SOURCE|SUBSHELL|VERSINFO|VERSION))?"
+    r"|COMP_WORDBREAKS|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO"
+    r"|OPT(ERR|IND)|PIPESTATUS|PPID|PROMPT_COMMAND|PS[124]|(OLD)?PWD|S?RANDOM|SHELL(OPTS)?|SHLVL|_"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,8 +180,11 @@ def _variable(text: str) -> tuple[str, str | None]:
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise UsageError(f"--env cannot be {text!r}.", fix="write NAME=VALUE.")
-    if name in _READ_ONLY_VARIABLES:
-        raise UsageError(f"--env cannot set {name}, which bash keeps.", fix="use another name.")
+    if _SHELLS_OWN_VARIABLES.fullmatch(name):
+        raise UsageError(
+            f"--env cannot set {name}, which the container's shell sets itself.",
+            fix=f"set it in the command: -- env {name}=VALUE COMMAND",
+        )
     if not equals and name not in os.environ:
         raise UsageError(
             f"--env {name} has no value, here or in your shell.",

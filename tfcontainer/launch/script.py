@@ -15,7 +15,7 @@ _PATH_HOOK = paths.IMAGES / "rootfs/opt/tf/etc/tfcontainer/pythonpath"
 
 Mode = Literal["job", "run", "module", "kernel"]
 Settings = dict[str, str | int | Path | list[str] | tuple[Bind, ...] | None]
-"""launch.sh's variables, without their prefix. Those that are None or empty are left out."""
+"""launch.sh's variables, without their prefix. A list has words, and a tuple has binds."""
 
 
 def render(job: Job) -> str:
@@ -23,13 +23,13 @@ def render(job: Job) -> str:
     header = [*job.request.header(), "# Written by tfcontainer."]
     if job.container.kind is ImageKind.CURRENT:
         header[-1] += " It runs without tfcontainer installed."
-    return _script(header, settings(job, "job" if job.is_batch else "run"))
+    return _script(header, _settings(job, "job" if job.is_batch else "run"))
 
 
 def render_wrapper(job: Job, mode: Mode, comment: str) -> str:
     """Returns a script that runs in its caller's folder, with whatever GPUs that node has."""
     gpus = "auto" if job.request.shape.gpus_per_task else 0
-    return _script([comment], settings(job, mode) | {"folder": None, "gpus": gpus})
+    return _script([comment], _settings(job, mode) | {"folder": None, "gpus": gpus})
 
 
 def runs_image(script: str, image: Path) -> bool:
@@ -37,7 +37,7 @@ def runs_image(script: str, image: Path) -> bool:
     return bool(re.search(rf"[ =]{re.escape(bash.quote(str(image)))}\s", script))
 
 
-def settings(job: Job, mode: Mode) -> Settings:
+def _settings(job: Job, mode: Mode) -> Settings:
     request, shape = job.request, job.request.shape
     values: Settings = {
         "mode": mode,

@@ -6,10 +6,10 @@ export PYTHONNOUSERSITE="${PYTHONNOUSERSITE-1}" PYTHONPATH="${PYTHONPATH:+$PYTHO
 [ "$1" = check ] || exec "$@"
 shift
 
-for python in /opt/tf/bin/python python python3; do
-    if "$python" -Ic 'import sys; sys.exit(sys.version_info < (3, 7))' 2>/dev/null; then
+for tfc_python in /opt/tf/bin/python python python3; do
+    if "$tfc_python" -Ic 'import sys; sys.exit(sys.version_info < (3, 7))' 2>/dev/null; then
         # Isolated, so that nothing in the working folder can stand in for the checker.
-        exec "$python" -IBc 'import runpy, sys
+        exec "$tfc_python" -IBc 'import runpy, sys
 sys.path.insert(0, "/.tfcontainer")
 runpy.run_module("tfcontainer.node", run_name="__main__")' "$@"
     fi
