@@ -1,6 +1,7 @@
 """Imports point one way, as docs/contributing.md says, and quick commands import little."""
 
 import ast
+import graphlib
 import re
 import sys
 
@@ -25,12 +26,51 @@ ON_THE_HOST = [
 ORDER = ["__main__", *ON_THE_HOST, *SHIPPED, "__init__", "__version__"]
 
 
+def imported_by(path):
+    """Yields each imported name as its dotted parts, even from inside a function."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((start + alias.name).split(".") for alias in node.names)
+
+
 def imports(part):
     for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((start + alias.name).split(".") for alias in node.names)
+        yield from imported_by(path)
+
+
+def find_cycle(package):
+    """Returns modules of the package that import one another in a ring, if there are any."""
+    paths = {}
+    for path in package.rglob("*.py"):
+        name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        paths[name.removesuffix(".__init__")] = path
+    graph = {name: set() for name in paths}
+    for name, path in paths.items():
+        for parts in imported_by(path):
+            is_module = ".".join(parts) in paths
+            graph[name].add(".".join(parts if is_module else parts[:-1]))
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_no_modules_import_each_other():
+    assert find_cycle(PACKAGE) == []
+
+
+def test_a_cycle_is_found_even_through_a_late_import(tmp_path):
+    (tmp_path / "p").mkdir()
+    (tmp_path / "p/a.py").write_text("from p import b")
+    (tmp_path / "p/b.py").write_text("def f():\n    from p.a import x")
+    assert set(find_cycle(tmp_path / "p")) == {"p.a", "p.b"}
+
+
+def test_image_is_handed_a_resolution_and_cannot_resolve():
+    used = {name[-1] for name in imports("image") if name[:2] == ["tfcontainer", "resolve"]}
+    assert used <= {"Resolution", "Stack", "ARCHES"}
 
 
 @pytest.mark.parametrize("part", sorted(path.stem for path in PACKAGE.glob("[a-z]*")))

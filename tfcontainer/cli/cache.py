@@ -59,11 +59,12 @@ def cache(
 
 def _fill(stacks: list[stack.Stack], compression: "Compression") -> None:
     from tfcontainer.image.build import fill_cache  # slow to import
+    from tfcontainer.resolve.resolve import of_stack
 
     if is_login_node():
         parallel.be_polite()
     for chosen in stacks:
-        fill_cache(chosen, compression)
+        fill_cache(of_stack(chosen), compression)
 
 
 def _show() -> None:

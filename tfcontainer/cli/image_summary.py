@@ -15,17 +15,16 @@ from tfcontainer.packages import core
 from tfcontainer.runtime import apptainer
 
 if TYPE_CHECKING:
-    from tfcontainer.image.build import Built
+    from tfcontainer.image.build import Built, Options
     from tfcontainer.image.verify import Verification
-    from tfcontainer.resolve.request import Request
     from tfcontainer.resolve.resolve import Resolution
 
 
-def built(request: "Request", result: "Built") -> None:
+def built(options: "Options", result: "Built") -> None:
     """Prints what was built, what was verified, and what to type next."""
-    resolution, is_docker = result.recipe.resolution, request.form == "docker"
-    stack, tag = resolution.stack, request.docker_tag(resolution.stack)
-    what = describe(tag if is_docker else request.output, result.recipe.versions)
+    resolution, is_docker = result.recipe.resolution, options.form == "docker"
+    stack, tag = resolution.stack, options.docker_tag(resolution.stack)
+    what = describe(tag if is_docker else options.output, result.recipe.versions)
     click.echo(f"\n{'Up to date:' if result.was_current else 'Built'} {what}")
     if resolution.requirements:
         count = len(resolution.added.conda + resolution.added.pypi)
@@ -40,9 +39,9 @@ def built(request: "Request", result: "Built") -> None:
         gpus = "--gpus all " if stack.gpu else ""
         click.echo(f"\nNext:\n  docker run --rm {gpus}{tag} check")
         return
-    next_steps(request.output, result.verification, gpu=bool(stack.gpu))
+    next_steps(options.output, result.verification, gpu=bool(stack.gpu))
     site = apptainer.site_runtime()
-    is_gzip_sif = request.form == "sif" and request.compression == "gzip"
+    is_gzip_sif = options.form == "sif" and options.compression == "gzip"
     if is_gzip_sif and site and apptainer.mounts_zstd(site):
         click.echo("\nThis site's Apptainer also runs --compression zstd, which starts faster.")
 

@@ -3,20 +3,23 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
-from click.core import ParameterSource
 
 from tfcontainer.cli import image_summary
 from tfcontainer.host import parallel
 from tfcontainer.host.errors import UsageError
+from tfcontainer.packages.lock import Platform
 from tfcontainer.resolve import stack
+from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.runtime import labels
 from tfcontainer.slurm.client import is_login_node
 
 if TYPE_CHECKING:
-    from tfcontainer.resolve.request import Format
+    from tfcontainer.image.build import Format, Options
+    from tfcontainer.image.formats.blocks import Compression
+    from tfcontainer.resolve.resolve import Resolution
 
 _FILE = click.Path(path_type=Path)
 _output = click.option(
@@ -90,9 +93,7 @@ _plain_http = click.option("--plain-http", is_flag=True, help="The registry has 
 @click.option(
     "--arch",
     type=click.Choice(stack.ARCHES),
-    default=stack.ARCHES[0],
-    show_default=True,
-    help="The nodes' processors.",
+    help=f"The nodes' CPU architecture.  [default: {stack.ARCHES[0]}]",
 )
 @click.option(
     "--keep-cache/--no-keep-cache",
@@ -108,12 +109,23 @@ _plain_http = click.option("--plain-http", is_flag=True, help="The registry has 
 )
 def build(
     name: str | None,
-    arch: str,
     output: Path | None,
     form: "Format",
     tag: str | None,
+    project: Path | None,
+    extras: tuple[str, ...],
+    groups: tuple[str, ...],
+    install_project: bool,
+    requirements: tuple[str, ...],
+    environment: Path | None,
+    lock_only: bool,
     as_json: bool,
-    **more: Any,
+    base: str | None,
+    plain_http: bool,
+    compression: "Compression",
+    arch: str | None,
+    keep_cache: bool,
+    force: bool,
 ) -> None:
     """Build and verify an image, with no root, Docker or registry.
 
@@ -124,37 +136,73 @@ def build(
       tfcontainer build --project .
       tfcontainer build --stack 2.18 --requirements requirements.txt --output mine.sif
     """
-    from tfcontainer.image.build import build, lock  # slow to import
+    from tfcontainer.image.build import Options  # slow to import
     from tfcontainer.registry.reference import require_tag
     from tfcontainer.resolve import saved_lock
-    from tfcontainer.resolve.request import Request
 
-    chosen = None if name is None else stack.find(name, arch)
+    given = Inputs(
+        stack="" if name is None else stack.find(name, arch or stack.ARCHES[0]).option,
+        arch=arch or "",
+        base=base or "",
+        plain_http=plain_http,
+        project=str(project or ""),
+        environment=str(environment or ""),
+        requirements=requirements,
+        extras=extras,
+        groups=groups,
+        install_project=install_project,
+    )
+    options = Options(
+        output=output or Path(f"tf.{form}"),
+        form=form,
+        compression=compression,
+        tag=(tag or "").removeprefix("docker://"),
+        keep_cache=keep_cache,
+        force=force,
+    )
     if tag and form != "docker":
         raise UsageError(
             "--tag names a Docker image, and this build does not make one.",
             fix="add --format docker, or use --output.",
         )
-    output = output or Path(f"tf.{form}")
-    tag = (tag or "").removeprefix("docker://")
-    request = Request(stack=chosen, arch=arch, output=output, form=form, tag=tag, **more)
-    source = click.get_current_context().get_parameter_source("arch")
-    request = saved_lock.repeated(request, arch_given=source is not ParameterSource.DEFAULT)
+    inputs = saved_lock.completed(given, options.output)
+    if inputs.base and inputs.architecture != "x86_64":
+        raise UsageError("--base works only with --arch x86_64.", fix="leave --base out.")
     if form == "docker":
-        require_tag(request.docker_tag(request.stack or stack.find(stack.DEFAULT)))
+        require_tag(options.docker_tag(inputs.stack_or_default))
     if is_login_node():
         parallel.be_polite()
     # With --json, standard output holds nothing else.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        if request.lock_only:
-            resolution = lock(request)
-            image_summary.locked(resolution)
-        else:
-            result = build(request)
-            resolution = result.recipe.resolution
-            image_summary.built(request, result)
+        resolution = _resolve_and_build(inputs, options, lock_only=lock_only)
     if as_json:
         click.echo(image_summary.as_json(resolution))
+
+
+def _resolve_and_build(inputs: Inputs, options: "Options", *, lock_only: bool) -> "Resolution":
+    """Passes the inputs through resolve/, and the resolution through image/. Saves the lock."""
+    from tfcontainer.image import base as bases  # slow to import
+    from tfcontainer.image.build import build, require_possible
+    from tfcontainer.resolve.resolve import resolve
+
+    if not lock_only:
+        require_possible(options)
+    with bases.unpacked(inputs.base, plain_http=inputs.plain_http) as base:
+        glibc = base.glibc if base else Platform.glibc  # it decides which wheels will do
+        resolution = resolve(
+            inputs, options.output, glibc=glibc, always_lock=lock_only, force=options.force
+        )
+        if base:
+            bases.require_fit(base, resolution.lock)
+        if lock_only:
+            resolution.save()
+            image_summary.locked(resolution)
+        else:
+            result = build(resolution, base, options)
+            resolution = result.recipe.resolution  # with the versions that only a build tells
+            resolution.save()
+            image_summary.built(options, result)
+    return resolution
 
 
 @click.command()
@@ -188,7 +236,7 @@ def push(image: str, reference: str, plain_http: bool) -> None:
 @click.option(
     "--arch",
     type=click.Choice(stack.ARCHES),
-    help="The nodes' processors, where the address has several images.  [default: this machine's]",
+    help="The nodes' CPU architecture, if the address has several.  [default: this machine's]",
 )
 @_plain_http
 @click.option("--force", is_flag=True, help="Replace an image that tfcontainer did not put there.")

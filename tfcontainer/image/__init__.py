@@ -1,1 +1,1 @@
-"""Building: stack -> lock -> root tree -> packed image -> verified image."""
+"""Makes a verified image of a resolution. Start at `build`: pack, lay out, write, verify."""

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +32,16 @@ class Base:
     """A private copy."""
     glibc: int
     files: FileTable
+
+
+@contextmanager
+def unpacked(reference: str, *, plain_http: bool) -> Iterator[Base | None]:
+    """Yields a temporary copy of the base, or None if `reference` is empty."""
+    if not reference:
+        yield None
+        return
+    with paths.temporary("base") as work:
+        yield unpack(reference, work, plain_http=plain_http)
 
 
 def unpack(reference: str, work: Path, *, plain_http: bool) -> Base:

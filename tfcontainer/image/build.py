@@ -1,27 +1,54 @@
-"""The build, from a request to a verified image."""
+"""The build, from a resolution to a verified image."""
 
 import functools
+import json
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 from tfcontainer.host import cache, paths
-from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.image import base, import_check, layers, output, pack, stamps
+from tfcontainer.host.errors import Error
+from tfcontainer.image import import_check, layers, output, pack
+from tfcontainer.image.base import Base
 from tfcontainer.image.formats import definition, docker, sandbox, sif
 from tfcontainer.image.formats.blocks import Compression
 from tfcontainer.image.layout.assemble import Layout, lay_out
 from tfcontainer.image.recipe import Recipe
 from tfcontainer.image.store import SegmentStore
 from tfcontainer.image.verify import Verification, verify, verify_file
-from tfcontainer.packages.lock import Platform
-from tfcontainer.resolve import resolve
-from tfcontainer.resolve.request import Request
+from tfcontainer.packages.lock import digest
+from tfcontainer.resolve.resolve import Resolution
 from tfcontainer.resolve.stack import Stack
 from tfcontainer.runtime import apptainer, engine
 from tfcontainer.runtime.labels import Description
+
+Format = Literal["sif", "sandbox", "docker"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How and where to write an image. None of these changes its packages."""
+
+    output: Path
+    """For a Docker image, only its lock goes by this name."""
+    form: Format
+    compression: Compression
+    tag: str
+    """Of a Docker image. If it is empty, the image is named after its stack."""
+    keep_cache: bool
+    force: bool
+
+    def docker_tag(self, stack: Stack) -> str:
+        return self.tag or f"tfcontainer:{stack.name}"
+
+    @property
+    def target(self) -> Path:
+        """The file or folder that the output names, through any links."""
+        return Path(os.path.realpath(self.output))
 
 
 @dataclass(frozen=True)
@@ -31,99 +58,73 @@ class Built:
     was_current: bool = False
 
 
-def build(request: Request) -> Built:
+def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
     """Builds and verifies an image. Whatever fails, an earlier image of that name stays intact."""
-    _require_possible(request)
+    recipe = Recipe(resolution, base)
+    if earlier := _read_stamp(options, recipe):
+        return Built(recipe, earlier, was_current=True)
+    binutils = _prepare_host(options)
     with (
         paths.temporary("build") as work,
-        closing(SegmentStore(work, request.compression, keep=request.keep_cache)) as store,
+        closing(SegmentStore(work, options.compression, keep=options.keep_cache)) as store,
     ):
-        # 1. Resolve: the user's files and a stack give one lock.
-        recipe = _resolve(request, work)
-        if earlier := stamps.find(request, recipe):
-            resolve.save(recipe.resolution)
-            return Built(recipe, earlier, was_current=True)
-        binutils = _prepare_host(request)
-
-        # 2. Pack: each package goes from its download to a segment.
+        # 1. Pack: each package goes from its download to a segment.
         parts = pack.find(recipe, store)
-        _warn_of_space(request, recipe, parts)
+        _warn_of_space(options, recipe, parts)
         pack.make_missing(parts, recipe, store, work)
         recipe = pack.with_built_versions(recipe, parts)
 
-        # 3. Lay out: the segments' file tables give the image's.
+        # 2. Lay out: the segments' file tables give the image's.
         layout = lay_out(recipe, pack.files_of(parts), store, binutils=binutils, work=work)
 
-        # 4. Write, and 5. verify, before the image takes its name.
-        with _written(request, recipe, layout, work) as image:
-            verification = _verify(image, recipe, layout, work, force=request.force)
+        # 3. Write, and 4. verify, before the image takes its name.
+        with _written(options, recipe, layout, work) as image:
+            verification = _verify(image, recipe, layout, work, force=options.force)
 
-    resolve.save(recipe.resolution)
-    stamps.write(request, recipe, verification)
+    _write_stamp(options, recipe, verification)
     return Built(recipe, verification)
 
 
-def lock(request: Request) -> resolve.Resolution:
-    """Resolves and writes the lock: only the first step of a build."""
-    with paths.temporary("build") as work:
-        resolution = _resolve(request, work).resolution
-    resolve.save(resolution)
-    return resolution
-
-
-def fill_cache(stack: Stack, compression: Compression) -> None:
+def fill_cache(resolution: Resolution, compression: Compression) -> None:
     """Packs what a build would, into a part of the cache that every user can read."""
     with (
         paths.temporary("build") as work,
         closing(SegmentStore(work, compression)) as store,
     ):
         apptainer.provision()
-        recipe = Recipe(resolve.of_stack(stack))
+        recipe = Recipe(resolution)
         pack.make_missing(pack.find(recipe, store, share=True), recipe, store, work)
     cache.open_to_all()
 
 
-def _require_possible(request: Request) -> None:
+def require_possible(options: Options) -> None:
+    """Fails if this machine cannot write that image. Call it before the slow work of resolving."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise Error(
             f"images are built on x86-64 Linux, not on {platform.machine()} {platform.system()}.",
             fix="build on such a machine, with --arch if need be, and copy the image.",
         )
-    if request.base and request.arch != "x86_64":
-        raise UsageError(
-            "a base's libraries cannot be indexed for another processor.", fix="leave --base out."
-        )
-    if request.form == "docker":
+    if options.form == "docker":
         engine.client()
-        if request.tag and not request.force:
-            output.require_own_tag(request.tag)
+        if options.tag and not options.force:
+            output.require_own_tag(options.tag)
     else:
         definition.require_plain_path(paths.cache())
-        is_folder = request.form == "sandbox"
-        output.require_replaceable(request.target, folder=is_folder, force=request.force)
+        is_folder = options.form == "sandbox"
+        output.require_replaceable(options.target, folder=is_folder, force=options.force)
 
 
-def _resolve(request: Request, work: Path) -> Recipe:
-    if not request.base:
-        return Recipe(resolve.resolve(request, Platform.glibc))
-    # The base's glibc decides which wheels will do.
-    unpacked = base.unpack(request.base, work, plain_http=request.plain_http)
-    resolution = resolve.resolve(request, unpacked.glibc)
-    base.require_fit(unpacked, resolution.lock)
-    return Recipe(resolution, unpacked)
-
-
-def _prepare_host(request: Request) -> Path:
+def _prepare_host(options: Options) -> Path:
     """Makes sure of what can fail before gigabytes are fetched. Returns the folder of binutils."""
-    if request.form != "docker":
+    if options.form != "docker":
         definition.require_namespaces()
     return apptainer.provision().parent
 
 
 @contextmanager
-def _written(request: Request, recipe: Recipe, layout: Layout, work: Path) -> Iterator[Path | str]:
+def _written(options: Options, recipe: Recipe, layout: Layout, work: Path) -> Iterator[Path | str]:
     """Yields the new image's path, or its id in Docker. It takes its name if the block succeeds."""
-    if request.form == "docker":
+    if options.form == "docker":
         split = layers.split(layout.files, recipe.added_owners)
         image_id = docker.write(split, layout.labels, layout.variables)
         try:
@@ -131,14 +132,14 @@ def _written(request: Request, recipe: Recipe, layout: Layout, work: Path) -> It
         except BaseException:
             engine.remove(image_id)
             raise
-        engine.tag(image_id, request.docker_tag(recipe.stack))
+        engine.tag(image_id, options.docker_tag(recipe.stack))
         return
-    is_folder = request.form == "sandbox"
-    with output.replacing(request.target, folder=is_folder, force=request.force) as image:
+    is_folder = options.form == "sandbox"
+    with output.replacing(options.target, folder=is_folder, force=options.force) as image:
         if is_folder:
             sandbox.write(image, layout.files, layout.labels, work=work)
         else:
-            sif.write(image, layout.files, layout.labels, request.compression, work=work)
+            sif.write(image, layout.files, layout.labels, options.compression, work=work)
         yield image
 
 
@@ -154,11 +155,39 @@ def _verify(
     return verify(execute, Description(layout.labels), asked, force=force)
 
 
-def _warn_of_space(request: Request, recipe: Recipe, parts: list[pack.Part]) -> None:
+def _warn_of_space(options: Options, recipe: Recipe, parts: list[pack.Part]) -> None:
     """Warns if a disk looks too small, by the sizes of the largest stacks in GB."""
     unpacked, packed = (6.5, 3.7) if recipe.stack.gpu else (2.0, 0.6)
-    in_output = {"sif": packed, "sandbox": unpacked, "docker": 0}[request.form]
+    in_output = {"sif": packed, "sandbox": unpacked, "docker": 0}[options.form]
     # Segments that are not kept are freed as a SIF is written.
-    is_freed = request.form == "sif" and not request.keep_cache
+    is_freed = options.form == "sif" and not options.keep_cache
     in_cache = packed * pack.missing_share(parts) * (0.5 if is_freed else 1)
-    output.warn_of_space({paths.cache(): in_cache, request.target: in_output})
+    output.warn_of_space({paths.cache(): in_cache, options.target: in_output})
+
+
+def _read_stamp(options: Options, recipe: Recipe) -> Verification | None:
+    """Returns what was proved of the output, if it is a SIF that this recipe would give again."""
+    if options.form != "sif" or recipe.resolution.requirements.has_local_files:
+        return None
+    try:
+        fingerprint, fields = json.loads(_stamp_file(options.target).read_bytes())
+        return Verification(**fields) if fingerprint == _fingerprint(options, recipe) else None
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _write_stamp(options: Options, recipe: Recipe, verification: Verification) -> None:
+    """Records which recipe gave the SIF, so that an unchanged one is not built again."""
+    if options.form == "sif" and not verification.forced:
+        text = json.dumps([_fingerprint(options, recipe), asdict(verification)])
+        _stamp_file(options.target).write_text(text, encoding="utf-8")
+
+
+def _stamp_file(image: Path) -> Path:
+    return paths.private_folder("stamps") / digest(str(image))
+
+
+def _fingerprint(options: Options, recipe: Recipe) -> str:
+    """Identifies the file as it is now. Uses the change time, which no program can set."""
+    status = options.target.stat()
+    return digest(recipe.key(), options.compression, status.st_size, status.st_ctime_ns)

@@ -1,4 +1,4 @@
-"""Step 2 of a build: each package goes from its download to a segment, unless a cache has that.
+"""Packing: each package goes from its download to a segment, unless a cache has that.
 
 A package's bytecode is a second segment, so that the first serves every Python.
 """

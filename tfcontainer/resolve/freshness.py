@@ -16,7 +16,7 @@ from tfcontainer.packages import conda_names, indexes
 from tfcontainer.packages.lock import SOURCE, Lock, Package, digest
 from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import locks, saved_lock, stack
-from tfcontainer.resolve.request import Request
+from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.saved_lock import SavedLock
 from tfcontainer.resolve.stack import Stack
 
@@ -24,10 +24,10 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt"
 
 
 def reusable(
-    request: Request, requirements: UserRequirements, glibc: int, saved: SavedLock
+    inputs: Inputs, requirements: UserRequirements, glibc: int, saved: SavedLock
 ) -> tuple[Stack, Lock] | None:
     """Returns the stack and the whole lock, if `saved` is whole and is for this same request."""
-    found = _resolved_for(request, requirements, glibc, saved.lock)
+    found = _resolved_for(inputs, requirements, glibc, saved.lock)
     if not found or outdated(found[1], requirements):
         return None
     if any(path.is_dir() and not _lists_its_needs(path) for path in _local_paths(requirements)):
@@ -35,7 +35,7 @@ def reusable(
     if saved.checksum:
         is_whole = saved.checksum == saved_lock.checksum(saved.lock)
     else:
-        is_whole = _has_all(found[1], requirements, request.arch)
+        is_whole = _has_all(found[1], requirements, inputs.architecture)
     if not is_whole:
         progress.note(f"{saved.path} is not as it was written, so it is resolved again.")
         return None
@@ -84,12 +84,12 @@ def _parse_filename(filename: str) -> tuple[str, Version, str]:
 
 
 def _resolved_for(
-    request: Request, requirements: UserRequirements, glibc: int, earlier: Lock
+    inputs: Inputs, requirements: UserRequirements, glibc: int, earlier: Lock
 ) -> tuple[Stack, Lock] | None:
-    named = request.stack
+    named, arch = inputs.named_stack, inputs.architecture
     if not earlier.stack:
         # Release 85d2f33 locked only what was added to the stack, which had no tools then.
-        chosen = named or stack.find(stack.DEFAULT, request.arch)
+        chosen = inputs.stack_or_default
         base = locks.current(chosen)
         if earlier.pins != digest(requirements.digest, base.without_tools().text(), glibc):
             return None
@@ -98,11 +98,11 @@ def _resolved_for(
         if any(package.name in base.tools for package in earlier.conda):
             base = base.without_tools()
         return chosen, replace(base.updated(earlier), stack=chosen.name)
-    if named and earlier.pins == request_digest(requirements, named, request.arch, glibc):
+    if named and earlier.pins == request_digest(requirements, named, arch, glibc):
         return named, earlier
-    was_chosen = earlier.pins == request_digest(requirements, None, request.arch, glibc)
+    was_chosen = earlier.pins == request_digest(requirements, None, arch, glibc)
     if was_chosen and not (named and (named.is_users_own or named.name != earlier.stack)):
-        return stack.find(earlier.stack, request.arch), earlier
+        return stack.find(earlier.stack, arch), earlier
     return None
 
 

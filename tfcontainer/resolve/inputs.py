@@ -5,14 +5,13 @@ import os
 import shlex
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tfcontainer.host import tomlfile
-from tfcontainer.node.catalogue import NIGHTLY
 from tfcontainer.packages import addresses
-from tfcontainer.resolve import stack
-from tfcontainer.resolve.request import Request
+from tfcontainer.resolve.stack import ARCHES, DEFAULT, Stack, find, is_file_name
 
 _KEYS = {
     **dict.fromkeys(("stack", "arch", "base", "project", "environment"), str),
@@ -23,10 +22,13 @@ _KEYS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
-    """Paths are from the working folder here, and from the lock's own folder in its file."""
+    """An empty value is an option that was not given.
+
+    Paths are from the working folder here, and from the lock's own folder in its file.
+    """
 
     stack: str = ""
-    """A name or a stack file, if one was asked for."""
+    """A stack's name, or a stack file."""
     arch: str = ""
     base: str = ""
     plain_http: bool = False
@@ -36,24 +38,6 @@ class Inputs:
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     install_project: bool = False
-
-    @classmethod
-    def of(cls, request: Request) -> "Inputs":
-        named = request.stack
-        is_file = named and named.is_users_own and named.name != NIGHTLY
-        inputs = cls(
-            stack=str(named.path if is_file else named.name) if named else "",
-            arch=request.arch if request.arch != stack.ARCHES[0] else "",
-            base=request.base or "",
-            plain_http=request.plain_http,
-            project=str(request.project or ""),
-            environment=str(request.environment or ""),
-            requirements=tuple(map(str, request.requirements)),
-            extras=tuple(request.extras),
-            groups=tuple(request.groups),
-            install_project=request.install_project,
-        )
-        return inputs._with_paths(lambda path: _relative(Path(path), Path()))
 
     @classmethod
     def parse(cls, table: dict[str, Any], lock: Path) -> "Inputs":
@@ -78,8 +62,22 @@ class Inputs:
         return bool(self.project or self.environment or self.requirements)
 
     @property
-    def has_stack_file(self) -> bool:
-        return "/" in self.stack or self.stack.endswith(".toml")
+    def architecture(self) -> str:
+        return self.arch or ARCHES[0]
+
+    @cached_property
+    def named_stack(self) -> Stack | None:
+        """None leaves the choice to the user's requirements."""
+        return find(self.stack, self.architecture) if self.stack else None
+
+    @property
+    def stack_or_default(self) -> Stack:
+        return self.named_stack or find(DEFAULT, self.architecture)
+
+    def normalised(self) -> "Inputs":
+        """Returns the form that a lock keeps: relative paths, no credentials and no defaults."""
+        inputs = replace(self, arch="" if self.arch == ARCHES[0] else self.arch)
+        return inputs._with_paths(lambda path: _relative(Path(path), Path()))
 
     def covers(self, earlier: "Inputs") -> bool:
         """Whether these name each file and list of packages that the earlier ones did."""
@@ -90,7 +88,7 @@ class Inputs:
             and set(earlier.extras) <= set(self.extras)
             and set(earlier.groups) <= set(self.groups)
             and earlier.install_project <= self.install_project
-            and (not earlier.has_stack_file or earlier.stack == self.stack)
+            and (not is_file_name(earlier.stack) or earlier.stack == self.stack)
         )
 
     def added_to(self, earlier: "Inputs") -> "Inputs":
@@ -108,24 +106,8 @@ class Inputs:
             install_project=self.install_project or earlier.install_project,
         )
 
-    def applied_to(self, request: Request) -> Request:
-        arch = self.arch or stack.ARCHES[0]
-        return replace(
-            request,
-            stack=stack.find(self.stack, arch) if self.stack else None,
-            arch=arch,
-            base=request.base or self.base or None,
-            plain_http=self.plain_http,
-            project=Path(self.project) if self.project else None,
-            environment=Path(self.environment) if self.environment else None,
-            requirements=self.requirements,
-            extras=self.extras,
-            groups=self.groups,
-            install_project=self.install_project,
-        )
-
     def options(self) -> str:
-        """Returns them as they are typed."""
+        """Returns the options as a user would type them."""
         pairs = [
             ("--stack", self.stack),
             ("--arch", self.arch),
@@ -152,9 +134,9 @@ class Inputs:
             return move(text) if text else ""
 
         named = self.stack
-        if self.has_stack_file:
+        if is_file_name(named):
             named = moved(named)
-            if not named.endswith(".toml") and "/" not in named:
+            if not is_file_name(named):
                 named = f"./{named}"
         return replace(
             self,

@@ -9,9 +9,8 @@ from tfcontainer.host.wording import first_few
 from tfcontainer.packages import ptxas
 from tfcontainer.packages.lock import Lock, Platform
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import freshness, lock_changes, locks, readers, saved_lock, stack
+from tfcontainer.resolve import freshness, lock_changes, locks, readers, saved_lock
 from tfcontainer.resolve.inputs import Inputs
-from tfcontainer.resolve.request import Request
 from tfcontainer.resolve.saved_lock import SavedLock
 from tfcontainer.resolve.stack import Stack
 
@@ -32,6 +31,12 @@ class Resolution:
     unsaved: SavedLock | None = None
     """What to write there, unless the file has it already."""
 
+    def save(self) -> None:
+        """Writes the lock beside the image, with the versions that builds from source gave."""
+        if self.unsaved:
+            checksum = saved_lock.checksum(self.lock) if self.unsaved.checksum else ""
+            replace(self.unsaved, lock=self.lock, checksum=checksum).write()
+
 
 def of_stack(chosen: Stack) -> Resolution:
     """Returns the stack with none of the user's packages."""
@@ -40,49 +45,42 @@ def of_stack(chosen: Stack) -> Resolution:
     )
 
 
-def resolve(request: Request, glibc: int) -> Resolution:
+def resolve(
+    inputs: Inputs, output: Path, *, glibc: int, always_lock: bool = False, force: bool = False
+) -> Resolution:
     """Returns the saved lock if the user's files have not changed, and otherwise resolves them.
 
-    `glibc` is the minor version of the image's glibc.
+    The lock is kept beside `output`; for a stack alone, only with `always_lock`. `glibc` is the
+    minor version of the image's glibc. `force` lets the new lock drop packages of the saved one.
     """
     requirements = readers.read(
-        request.requirements,
-        request.environment,
-        project=request.project,
-        extras=request.extras,
-        groups=request.groups,
-        install_project=request.install_project,
+        inputs.requirements,
+        Path(inputs.environment) if inputs.environment else None,
+        project=Path(inputs.project) if inputs.project else None,
+        extras=inputs.extras,
+        groups=inputs.groups,
+        install_project=inputs.install_project,
     )
-    path, earlier = saved_lock.path_for(request), saved_lock.find(request)
+    path, earlier = saved_lock.path_for(inputs, output), saved_lock.find(inputs, output)
     has_own_lock = earlier.path == path
-    if not (requirements or request.lock_only or has_own_lock):
-        return of_stack(request.stack or stack.find(stack.DEFAULT, request.arch))
+    if not (requirements or always_lock or has_own_lock):
+        return of_stack(inputs.stack_or_default)
     locks.require_own(path)
 
-    if reused := freshness.reusable(request, requirements, glibc, earlier):
+    if reused := freshness.reusable(inputs, requirements, glibc, earlier):
         chosen, lock = reused
-        # A lock of additions alone stays as it is.
-        saved = (
-            replace(earlier, inputs=Inputs.of(request), path=path)
-            if earlier.lock.stack
-            else earlier
-        )
+        saved = earlier
+        if earlier.lock.stack:  # a lock of additions alone stays as it is
+            saved = replace(earlier, inputs=inputs.normalised(), path=path)
     else:
-        chosen, lock = _resolve_anew(request, requirements, glibc, earlier)
-        saved = SavedLock(lock, Inputs.of(request), saved_lock.checksum(lock), path)
-        _tell_changes(request, earlier, saved, chosen)
+        chosen, lock = _resolve_anew(inputs, requirements, glibc, earlier)
+        saved = SavedLock(lock, inputs.normalised(), saved_lock.checksum(lock), path)
+        _report_changes(earlier, saved, chosen, force=force)
     resolution = _resolution(chosen, lock, requirements)
     if saved.lock.stack and resolution.lock != lock:  # it has gained a sound ptxas
         saved = replace(saved, lock=resolution.lock, checksum=saved_lock.checksum(resolution.lock))
     is_saved = has_own_lock and saved == earlier
     return replace(resolution, lock_path=path, unsaved=None if is_saved else saved)
-
-
-def save(resolution: Resolution) -> None:
-    """Writes the lock beside the image, with the versions that building from source has given."""
-    if saved := resolution.unsaved:
-        checksum = saved_lock.checksum(resolution.lock) if saved.checksum else ""
-        replace(saved, lock=resolution.lock, checksum=checksum).write()
 
 
 def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Resolution:
@@ -103,11 +101,12 @@ def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Re
 
 
 def _resolve_anew(
-    request: Request, requirements: UserRequirements, glibc: int, earlier: SavedLock
+    inputs: Inputs, requirements: UserRequirements, glibc: int, earlier: SavedLock
 ) -> tuple[Stack, Lock]:
-    pins = freshness.request_digest(requirements, request.stack, request.arch, glibc)
+    named, arch = inputs.named_stack, inputs.architecture
+    pins = freshness.request_digest(requirements, named, arch, glibc)
     if not requirements:
-        chosen = request.stack or stack.find(stack.DEFAULT, request.arch)
+        chosen = inputs.stack_or_default
         return chosen, replace(locks.current(chosen), pins=pins, stack=chosen.name)
 
     from tfcontainer.resolve import stack_choice  # slow to import
@@ -117,9 +116,9 @@ def _resolve_anew(
     kept = replace(earlier.lock, pypi=tuple(p for p in earlier.lock.pypi if p not in stale))
     with (
         progress.step("Resolving your packages"),
-        open_solvers(requirements, Platform(request.arch, glibc)) as solvers,
+        open_solvers(requirements, Platform(arch, glibc)) as solvers,
     ):
-        solution, notes = stack_choice.choose(requirements, request.stack, solvers, kept)
+        solution, notes = stack_choice.choose(requirements, named, solvers, kept)
     base = locks.current(solution.stack)
     for note in (
         *notes,
@@ -129,7 +128,7 @@ def _resolve_anew(
     return solution.stack, replace(solution.lock, pins=pins, stack=solution.stack.name)
 
 
-def _tell_changes(request: Request, earlier: SavedLock, new: SavedLock, chosen: Stack) -> None:
+def _report_changes(earlier: SavedLock, new: SavedLock, chosen: Stack, *, force: bool) -> None:
     """Says what the new lock moves and drops. Fails if it drops what no edit has taken out."""
     for note in lock_changes.version_changes(
         earlier.lock, new.lock, f"the versions in {earlier.path}"
@@ -139,8 +138,8 @@ def _tell_changes(request: Request, earlier: SavedLock, new: SavedLock, chosen: 
     dropped = first_few(lock_changes.dropped(earlier.lock, base, new.lock), _NAMES_SHOWN)
     if not dropped or earlier.path != new.path:
         return
-    given = Inputs.of(request)
-    if request.force or (earlier.inputs and given.covers(earlier.inputs)):
+    given = new.inputs or Inputs()
+    if force or (earlier.inputs and given.covers(earlier.inputs)):
         progress.note(f"Dropping from {earlier.path}: {dropped}.")
         return
     if earlier.inputs:

@@ -7,7 +7,6 @@ from tfcontainer.host import progress, tomlfile
 from tfcontainer.packages.lock import RENEW, Lock, digest
 from tfcontainer.resolve import locks
 from tfcontainer.resolve.inputs import Inputs
-from tfcontainer.resolve.request import Request
 
 _DEFAULT = "tf.lock"
 
@@ -47,15 +46,15 @@ def checksum(lock: Lock) -> str:
     return digest(lock.text())
 
 
-def path_for(request: Request) -> Path:
+def path_for(inputs: Inputs, output: Path) -> Path:
     """Returns where the image's lock goes: tf.lock for tf.sif.
 
     For mine.sif it is mine.sif.lock, if mine.lock belongs to the stack file mine.toml.
     """
-    output = request.output
+    named = inputs.named_stack
     has_suffix = output.suffix in (".sif", ".sandbox", ".docker")
     path = output.parent / f"{output.stem if has_suffix else output.name}.lock"
-    belongs_to_a_stack = request.stack and request.stack.lock_path.resolve() == path.resolve()
+    belongs_to_a_stack = named and named.lock_path.resolve() == path.resolve()
     if not belongs_to_a_stack and path.with_suffix(".toml").is_file() and locks.is_own(path):
         other = Lock.read(path)
         belongs_to_a_stack = bool(other.version("python")) and not other.stack
@@ -64,31 +63,28 @@ def path_for(request: Request) -> Path:
     return path.with_suffix(f"{output.suffix}.lock" if has_suffix else ".image.lock")
 
 
-def find(request: Request) -> SavedLock:
+def find(inputs: Inputs, output: Path) -> SavedLock:
     """Returns the output's own lock, or else the project's, or else an empty one."""
-    if locks.is_own(own := path_for(request)):
+    if locks.is_own(own := path_for(inputs, output)):
         return SavedLock.read(own)
-    is_elsewhere = request.output.parent.resolve() != Path.cwd()
-    if request.stack and is_elsewhere and not Inputs.of(request).has_files:
+    is_elsewhere = output.parent.resolve() != Path.cwd()
+    if inputs.stack and is_elsewhere and not inputs.has_files:
         return SavedLock()  # the stack alone is wanted, as for a module
-    projects = (request.project or Path()) / _DEFAULT
-    if locks.is_own(projects) and (saved := SavedLock.read(projects)).lock.stack:
+    in_project = Path(inputs.project, _DEFAULT)
+    if locks.is_own(in_project) and (saved := SavedLock.read(in_project)).lock.stack:
         return saved
     return SavedLock()
 
 
-def repeated(request: Request, *, arch_given: bool) -> Request:
-    """Returns a request that names no files with the inputs that its lock remembers."""
-    given = Inputs.of(request)
+def completed(given: Inputs, output: Path) -> Inputs:
+    """Returns the given inputs. If they name no files, adds those that the lock remembers."""
     if given.has_files:
-        return request
-    saved = find(request)
+        return given
+    saved = find(given, output)
     if not saved.inputs:
-        return request
-    inputs = given.added_to(saved.inputs)
-    if arch_given:
-        inputs = replace(inputs, arch=given.arch)
-    if inputs == given:
-        return request
+        return given
+    inputs = given.added_to(saved.inputs).normalised()
+    if inputs == given.normalised():
+        return given
     progress.note(f"Building as {saved.path} was asked for: {inputs.options()}")
-    return inputs.applied_to(request)
+    return replace(inputs, base=given.base or inputs.base)

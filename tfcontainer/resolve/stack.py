@@ -52,6 +52,11 @@ class Stack:
         return self.parent.name + _CPU if self.parent else self.path.stem
 
     @property
+    def option(self) -> str:
+        """The value of --stack that selects this stack."""
+        return str(self.path) if self.is_users_own and self.name != NIGHTLY else self.name
+
+    @property
     def is_users_own(self) -> bool:
         """Whether it is not a shipped stack. The nightly counts, as its first use locks it."""
         return self.path.parent != _FOLDER
@@ -121,9 +126,14 @@ def all_names() -> list[str]:
     return [release + variant for release in releases for variant in ("", _CPU)]
 
 
+def is_file_name(choice: str) -> bool:
+    """Whether a value of --stack is a stack file, and not the name of a shipped stack."""
+    return "/" in choice or choice.endswith(".toml")
+
+
 def find(choice: str, arch: str = ARCHES[0]) -> Stack:
     """Returns the stack for a name, a full TensorFlow version, `latest`, `nightly` or a path."""
-    if "/" in choice or choice.endswith(".toml"):
+    if is_file_name(choice):
         return read(Path(os.path.expanduser(choice)).absolute(), arch)
     name = choice.strip().lower().replace("latest", names()[0])
     if name == NIGHTLY:

@@ -1,1 +1,1 @@
-"""Step 3 of a build: functions of the joined file table give all that no package brings."""
+"""Laying out: joins the packages' file tables, and adds the files that no package brings."""
