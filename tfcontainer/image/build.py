@@ -167,7 +167,7 @@ def _warn_of_space(options: Options, recipe: Recipe, parts: list[pack.Part]) -> 
 
 def _read_stamp(options: Options, recipe: Recipe) -> Verification | None:
     """Returns what was proved of the output, if it is a SIF that this recipe would give again."""
-    if options.form != "sif" or recipe.resolution.requirements.has_local_files:
+    if options.form != "sif" or recipe.resolution.requirements.local_paths:
         return None
     try:
         fingerprint, fields = json.loads(_stamp_file(options.target).read_bytes())

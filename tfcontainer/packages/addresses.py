@@ -1,4 +1,7 @@
-"""Keeps credentials out of locks and messages, and finds them again when they are needed."""
+"""The addresses of packages: their credentials, their ${VARIABLES}, and the local ones' paths.
+
+Credentials stay out of locks, messages and arguments, and are found again when they are needed.
+"""
 
 import os
 import re
@@ -11,6 +14,9 @@ from tfcontainer.host.errors import Error
 _LOGIN = re.compile(r"(?<=://)(?!git@)[^/\s]+@")  # ssh's plain git@ is no secret
 _TOKEN_OR_QUERY = re.compile(r"/t/[\w-]+(?=/)|\?[^#\s]*")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_GIT_LOGIN = re.compile(
+    r"(?:^|(?<=git\+))(?P<scheme>https?://)(?P<login>[^/\s]+)@(?P<host>[^/\s]+)(?P<path>[^\s@#?]*)"
+)
 _SHORTEST_TOKEN = 4
 
 _filled_in: dict[str, str] = {}
@@ -44,6 +50,11 @@ def expand(text: str) -> str:
         return filled
 
     return _VARIABLE.sub(value, text)
+
+
+def with_braces(text: str) -> str:
+    """Writes each $NAME as ${NAME}, the only form that `expand` fills in."""
+    return re.sub(r"\$(\w+)", r"${\1}", text)
 
 
 def require_variables(address: str) -> None:
@@ -83,6 +94,55 @@ def local_path(address: str) -> Path | None:
     if address.startswith("file:"):
         return Path(unquote(urlsplit(address).path))
     return None if "://" in address else Path(os.path.abspath(address))
+
+
+def local_paths(requirements: Iterable[str]) -> list[Path]:
+    """Returns the files and folders that requirements name by file://, but no git repositories."""
+    found = (re.search(r"(?<!git\+)file://[^\s\[#]+", text) for text in requirements)
+    return [path for url in found if url and (path := local_path(url[0]))]
+
+
+def as_url(place: str, folder: Path) -> str:
+    """Returns a URL as it is, and a path from `folder` as a file: URL."""
+    return place if "://" in place else (folder / place).absolute().as_uri()
+
+
+def in_subdirectory(url: str, subdirectory: str | None) -> str:
+    """Returns pip's URL for a project in a subdirectory of an archive or a repository."""
+    return f"{url}#subdirectory={subdirectory}" if subdirectory else url
+
+
+def without_git_login(text: str) -> str:
+    """Returns a repository's address, or a requirement with git+, without its HTTP login."""
+    return _GIT_LOGIN.sub(r"\g<scheme>\g<host>\g<path>", text)
+
+
+def git_environment(texts: Iterable[str]) -> dict[str, str]:
+    """Returns the variables with which git finds the logins that were taken out of `texts`.
+
+    They cannot stay in git's arguments, which any user can read.
+    """
+    variables: dict[str, str] = {}
+    resets, for_repositories, for_hosts = [], [], []
+    for number, url in enumerate(filter(None, map(_GIT_LOGIN.search, texts))):
+        user, _, password = url["login"].partition(":")
+        name, host = f"TFCONTAINER_GIT_LOGIN_{number}", url["scheme"] + url["host"]
+        variables[name] = f"username={unquote(user)}\npassword={unquote(password)}"
+        helper = f'!login() {{ printf "%s\\n" "${name}"; }}; login'
+        # An empty helper sets aside the user's own, as a login in the address does.
+        resets.append(f"credential.{host}.helper=")
+        for_repositories.append(f"credential.{host}{url['path']}.helper={helper}")
+        for_hosts.append(f"credential.{host}.helper={helper}")  # for submodules
+    if variables:
+        # Unlike GIT_CONFIG_COUNT, this is known to every release of git.
+        settings = [_quoted(setting) for setting in (*resets, *for_repositories, *for_hosts)]
+        inherited = os.getenv("GIT_CONFIG_PARAMETERS", "")
+        variables["GIT_CONFIG_PARAMETERS"] = " ".join([inherited, *settings]).strip()
+    return variables
+
+
+def _quoted(setting: str) -> str:
+    return "'" + setting.replace("'", r"'\''") + "'"
 
 
 def _addresses_in(texts: Iterable[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import threading
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,10 +15,10 @@ import rattler
 from rattler import exceptions
 
 from tfcontainer.host import paths
-from tfcontainer.host.errors import Error
+from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
 from tfcontainer.packages import addresses, settings
 from tfcontainer.packages.lock import Package, Platform
-from tfcontainer.packages.unsolvable import UnknownPackage, Unsolvable, fix_for_full_disk
+from tfcontainer.packages.unsolvable import UnknownPackage, Unsolvable
 
 CHANNEL = "conda-forge"
 _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
@@ -82,7 +82,7 @@ class CondaSolver:
                 timeout=_TIME_LIMIT,
             )
             records = _wait_for(solving)
-        names = {addresses.public(address(name)): addresses.public(name) for name in channels}
+        names = _names_by_address(channels)
         return {
             record.name.normalized: _solved(record, names)
             for record in records
@@ -104,7 +104,7 @@ class CondaSolver:
                 sources, _subdirs(platform), list(versions), recursive=False
             )
             per_channel = _wait_for(query)
-        names = {addresses.public(address(name)): addresses.public(name) for name in self._channels}
+        names = _names_by_address(self._channels)
         candidates: dict[str, list[rattler.RepoDataRecord]] = {}
         for record in (record for channel in per_channel for record in channel):
             if record.sha256 and _supports_python(record, python):
@@ -128,7 +128,7 @@ class CondaSolver:
         """Fetches the channels' records of these files, since a lock omits their dependencies."""
         if not packages:
             return []
-        specs = [f"{p.name} =={p.version} {build_string(p)}" for p in packages]
+        specs = [exact_spec(package) for package in packages]
         per_channel = _wait_for(self._gateway.query(sources, subdirs, specs, recursive=False))
         hashes = {package.sha256 for package in packages}
         records = (
@@ -161,6 +161,11 @@ def in_channel(spec: str, channel: str) -> str:
 def build_string(package: Package) -> str:
     """Returns the package's build string, such as h4be8908_0."""
     return package.build.partition("/")[2].removesuffix(".conda").removesuffix(".tar.bz2")
+
+
+def exact_spec(package: Package) -> str:
+    """Returns the spec that only this version and build meets."""
+    return f"{package.name} =={package.version} {build_string(package)}"
 
 
 def _wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -206,6 +211,10 @@ def _calling_rattler() -> Iterator[None]:
     except exceptions.GatewayError as error:
         evidence = addresses.without_values(str(error))
         raise Error(_SUMMARY, evidence=evidence, fix=_gateway_fix(evidence)) from error
+
+
+def _names_by_address(channels: Iterable[str]) -> dict[str, str]:
+    return {addresses.public(address(name)): addresses.public(name) for name in channels}
 
 
 def _subdirs(platform: Platform) -> list[rattler.Subdir]:
@@ -296,4 +305,6 @@ def _relevant_lines(tree: str) -> list[str]:
 def _gateway_fix(message: str) -> str:
     if re.search(r"\b40[134]\b|could not find subdir|not found", message, re.IGNORECASE):
         return "check the name or address of the channel above, and its login."
-    return fix_for_full_disk(message) or "check the network, and the channel named above."
+    if is_disk_full(message):
+        return FULL_DISK_FIX
+    return "check the network, and the channel named above."

@@ -1,8 +1,11 @@
 """Translates between conda's and pip's ways to name a package and a range of versions."""
 
+import re
+
 import rattler
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import VERSION_PATTERN
 
 # Most packages have one name in both.
 _PYPI_NAMES = {
@@ -34,6 +37,16 @@ def pypi_names(conda_name: str) -> tuple[str, ...]:
     """Returns the names under which pip may know this conda package."""
     name = _METAPACKAGES.get(conda_name, conda_name)
     return _PYPI_NAMES.get(name, (canonicalize_name(name),))
+
+
+def pypi_name(conda_name: str) -> str:
+    """Returns pip's usual name for this conda package."""
+    return pypi_names(conda_name)[0]
+
+
+def is_pep440(version: str) -> bool:
+    """Returns whether pip could read this version of a conda package."""
+    return bool(re.fullmatch(VERSION_PATTERN, version, re.VERBOSE | re.IGNORECASE))
 
 
 def specifier(spec: rattler.MatchSpec) -> SpecifierSet:

@@ -26,6 +26,11 @@ def is_protected(name: str) -> bool:
     return bool(_PROTECTED.fullmatch(name))
 
 
+def is_glibc(name: str) -> bool:
+    """Returns whether this conda package is the image's glibc, or the headers that come with it."""
+    return name.startswith(("sysroot_", "kernel-headers_"))
+
+
 def role(name: str) -> Role | None:
     """Returns which core package this is, or None for an ordinary package."""
     return next((role for role, names in _ROLES.items() if re.fullmatch(names, name)), None)

@@ -1,7 +1,6 @@
 """Finds the file that a lock names, fetches it, and checks its hash before anyone reads it."""
 
 import configparser
-import hashlib
 import tarfile
 import tempfile
 import zipfile
@@ -14,10 +13,10 @@ from installer.exceptions import InstallerError
 from isal import igzip_lib
 from packaging.utils import canonicalize_name
 
-from tfcontainer.host import cache, parallel
+from tfcontainer.host import cache, paths
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import addresses, conda, http, indexes, links, settings
-from tfcontainer.packages.lock import SOURCE, Package
+from tfcontainer.packages.lock import SOURCE, Package, build_of
 from tfcontainer.packages.user_requirements import Source, UserRequirements
 
 # What the readers of archives raise. `installer` asserts that an entry point is well formed.
@@ -124,7 +123,7 @@ class Downloader:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._work))
             file = cleanup.enter_context((Path(folder) / "download").open("w+b"))
             client.download(url, file)
-        if (sha256 := _sha256(file)) != package.sha256:
+        if (sha256 := paths.sha256(file)) != package.sha256:
             raise Error(
                 f"{addresses.shown(url)} is not the file that the lock names: its hash differs.",
                 evidence=f"locked: {package.sha256}\nfound:  {sha256}",
@@ -151,20 +150,10 @@ def _cached(package: Package, cleanup: ExitStack) -> IO[bytes] | None:
     for path in cache.copies("downloads", package.sha256):
         with suppress(OSError):
             file = cleanup.enter_context(path.open("rb"))
-            if _sha256(file) == package.sha256:
+            if paths.sha256(file) == package.sha256:
                 cache.mark_used(path)
                 return file
     return None
-
-
-def _sha256(file: IO[bytes]) -> str:
-    hashed = hashlib.sha256()
-    file.seek(0)
-    while chunk := file.read(1 << 20):
-        parallel.check_stopped()
-        hashed.update(chunk)
-    file.seek(0)
-    return hashed.hexdigest()
 
 
 def _candidates(offered: list[links.Link], package: Package) -> list[str]:
@@ -176,8 +165,5 @@ def _candidates(offered: list[links.Link], package: Package) -> list[str]:
 
 def _is_named_for(package: Package, name: str) -> bool:
     release = canonicalize_name(f"{package.name}-{package.version}")
-    if not canonicalize_name(name).startswith(f"{release}-"):
-        return False
-    if package.build == SOURCE:
-        return not name.endswith(".whl")
-    return name.endswith(f"-{package.build}.whl")
+    is_of_release = canonicalize_name(name).startswith(f"{release}-")
+    return is_of_release and build_of(name) == package.build

@@ -116,13 +116,13 @@ def with_login(url: str, index_name: str, prefix: str = "UV_INDEX") -> str:
 
 def uv_index(index: dict[str, Any], folder: Path) -> str:
     """Returns the URL of one of uv's [[index]] tables. A path starts at `folder`."""
-    return with_login(_as_url(index["url"], folder), index.get("name", ""))
+    return with_login(addresses.as_url(index["url"], folder), index.get("name", ""))
 
 
 def uv_settings(section: dict[str, Any], folder: Path) -> Iterator[Setting]:
     """Yields what a uv.toml, or a project's [tool.uv], says of indexes."""
     if "index-url" in section:
-        yield "index-url", _as_url(section["index-url"], folder)
+        yield "index-url", addresses.as_url(section["index-url"], folder)
     if "index-strategy" in section:
         yield "index-strategy", section["index-strategy"]
     if section.get("no-index"):
@@ -134,17 +134,13 @@ def uv_settings(section: dict[str, Any], folder: Path) -> Iterator[Setting]:
         if not index.get("explicit"):
             yield option, uv_index(index, folder)
     for option in ("extra-index-url", "find-links"):
-        yield from ((option, _as_url(place, folder)) for place in section.get(option, ()))
+        yield from ((option, addresses.as_url(place, folder)) for place in section.get(option, ()))
     yield from (("trusted-host", host) for host in section.get("allow-insecure-host", ()))
 
 
 def _parsed(options: Sequence[str]) -> list[Setting]:
     lines = (addresses.expand(line).removeprefix("--").partition(" ") for line in options)
     return [(name, value.strip()) for name, _, value in lines]
-
-
-def _as_url(place: str, folder: Path) -> str:
-    return place if "://" in place else (folder / place).absolute().as_uri()
 
 
 def _uv_variables() -> Iterator[Setting]:

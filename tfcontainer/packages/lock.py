@@ -23,6 +23,13 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def build_of(filename: str) -> str:
+    """Returns the `build` of a Python package's file: what follows a wheel's version, or SOURCE."""
+    if not filename.endswith(".whl"):
+        return SOURCE
+    return "-".join(filename.removesuffix(".whl").split("-")[2:])
+
+
 @dataclass(frozen=True)
 class Platform:
     arch: str = "x86_64"
@@ -136,6 +143,11 @@ class Lock:
     def version(self, *names: str) -> str | None:
         """Returns the version of the package that has one of these names, if there is one."""
         return next((p.version for p in self.conda + self.pypi if p.name in names), None)
+
+    @property
+    def arch(self) -> str:
+        is_arm = any(package.build.startswith("linux-aarch64/") for package in self.conda)
+        return "aarch64" if is_arm else "x86_64"
 
     def without_tools(self) -> "Lock":
         return Lock(self.pins, tuple(p for p in self.conda if p.name not in self.tools), self.pypi)

@@ -11,6 +11,7 @@ from tfcontainer.host import parallel, paths
 from tfcontainer.host.errors import Error
 from tfcontainer.host.progress import Report
 from tfcontainer.packages import conda, conda_archive
+from tfcontainer.packages.conda_archive import Metadata
 from tfcontainer.packages.destination import for_python, omitting
 from tfcontainer.packages.downloads import Downloader
 from tfcontainer.packages.lock import Lock, Package
@@ -31,15 +32,8 @@ def install(
     omit: Sequence[str] = (),
 ) -> None:
     """Installs into `folder` what will be used at `prefix`, less the files that `omit` matches."""
-    python = next((package.version for package in packages if package.name == "python"), "")
-    destination, is_omitted = _Folder(folder, python), omitting(omit)
     with paths.temporary("downloads") as work, closing(Downloader(work)) as downloader:
-
-        def unpack(package: Package) -> None:
-            with downloader.conda(package, keep=True) as (file, name):
-                conda_archive.unpack(file, name, destination, prefix=prefix, is_omitted=is_omitted)
-
-        parallel.run(unpack, packages, threads=_THREADS, report=report)
+        _unpack(downloader, packages, folder, prefix, omit, report)
 
 
 @contextmanager
@@ -48,45 +42,55 @@ def python_for(lock: Lock, requirements: UserRequirements | None = None) -> Iter
     version = lock.version("python")
     if not version:
         raise Error("wheels are pinned, but no Python is.", fix='add "python 3.12.*" to conda.')
-    packages = lock.conda
-    if any(package.build.startswith("linux-aarch64/") for package in packages):
-        packages = conda.resolve([f"python =={version}"])
+    packages = lock.conda if lock.arch == "x86_64" else conda.resolve([f"python =={version}"])
     remaining = {
         package.name: package for package in packages if package.name not in _NOT_FOR_BUILDING
     }
     with paths.temporary("python") as work, closing(Downloader(work, requirements)) as downloader:
-        prefix = work / "prefix"
-        destination, is_omitted = _Folder(prefix, version), omitting(_UNUSED_BY_PYTHON)
-
-        def dependencies_of(package: Package) -> list[str]:
-            with downloader.conda(package, keep=True) as (file, name):
-                return conda_archive.read_metadata(file, name).depends
-
-        def unpack(package: Package) -> None:
-            with downloader.conda(package, keep=True) as (file, name):
-                conda_archive.unpack(file, name, destination, prefix=prefix, is_omitted=is_omitted)
-
         # A lock does not say what needs what, so each package is asked in turn.
         needed, wave = [], [remaining.pop("python")]
         while wave:
             needed += wave
-            dependencies = parallel.run(dependencies_of, wave, threads=_THREADS)
-            names = [name for depends in dependencies for name in depends]
+            names = [name for each in _read_metadata(downloader, wave) for name in each.depends]
             wave = [remaining.pop(name) for name in names if name in remaining]
-        parallel.run(unpack, needed, threads=_THREADS)
+        prefix = work / "prefix"
+        _unpack(downloader, needed, prefix, prefix, _UNUSED_BY_PYTHON)
         yield prefix / "bin/python"
 
 
 def python_distributions(packages: Sequence[Package]) -> dict[str, str]:
     """Returns the versions of the Python packages that these conda packages install, by name."""
+    versions = {}
     with paths.temporary("downloads") as work, closing(Downloader(work)) as downloader:
+        for metadata in _read_metadata(downloader, packages):
+            versions.update(metadata.distributions)
+    return versions
 
-        def distributions(package: Package) -> dict[str, str]:
-            with downloader.conda(package, keep=True) as (file, name):
-                return conda_archive.read_metadata(file, name).distributions
 
-        per_package = parallel.run(distributions, packages, threads=_THREADS)
-    return {name: version for part in per_package for name, version in part.items()}
+def _read_metadata(downloader: Downloader, packages: Sequence[Package]) -> list[Metadata]:
+    def read(package: Package) -> Metadata:
+        with downloader.conda(package, keep=True) as (file, name):
+            return conda_archive.read_metadata(file, name)
+
+    return parallel.run(read, packages, threads=_THREADS)
+
+
+def _unpack(
+    downloader: Downloader,
+    packages: Sequence[Package],
+    folder: Path,
+    prefix: PurePath,
+    omit: Sequence[str],
+    report: Report | None = None,
+) -> None:
+    python = next((package.version for package in packages if package.name == "python"), "")
+    destination, is_omitted = _Folder(folder, python), omitting(omit)
+
+    def unpack(package: Package) -> None:
+        with downloader.conda(package, keep=True) as (file, name):
+            conda_archive.unpack(file, name, destination, prefix=prefix, is_omitted=is_omitted)
+
+    parallel.run(unpack, packages, threads=_THREADS, report=report)
 
 
 class _Folder:

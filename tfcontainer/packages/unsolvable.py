@@ -1,11 +1,10 @@
 """Defines the errors with which conda's and pip's solvers say that no versions fit."""
 
-import errno
-import os
 import re
 
-from tfcontainer.host import paths
 from tfcontainer.host.errors import Error
+
+PYPI_SUMMARY = "cannot resolve the Python packages."
 
 
 class Unsolvable(Error):
@@ -33,10 +32,3 @@ class CondaConflict(Unsolvable):
 
 class BuildFailed(Unsolvable):
     """A package has no wheel that fits, and its source does not build."""
-
-
-def fix_for_full_disk(message: str) -> str | None:
-    """Returns the fix if a solver's message tells of a full disk or quota, and otherwise None."""
-    if any(os.strerror(number) in message for number in (errno.ENOSPC, errno.EDQUOT)):
-        return f"free some space in {paths.cache()}, or put TFCONTAINER_CACHE on scratch."
-    return None

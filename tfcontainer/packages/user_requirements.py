@@ -1,10 +1,19 @@
 """Defines the packages that a user asks for, whichever files they were read from."""
 
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
-from tfcontainer.packages.addresses import public, without_login
+from packaging.utils import canonicalize_name
+
+from tfcontainer.packages.addresses import local_paths, public, without_login
 from tfcontainer.packages.lock import digest
+
+
+def name_of(requirement: str) -> str:
+    """Returns the canonical name that a line of pip's starts with. The rest need not be valid."""
+    return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
 
 
 @dataclass(frozen=True)
@@ -84,9 +93,9 @@ class UserRequirements:
         return [line.text for line in (*self.pypi, *self.constraints, *self.overrides)]
 
     @property
-    def has_local_files(self) -> bool:
-        """Whether a line names a local file, which can change while the line does not."""
-        return any("file://" in line.text and "git+" not in line.text for line in self.pypi)
+    def local_paths(self) -> list[Path]:
+        """The files and folders that lines name. These can change while the lines do not."""
+        return local_paths(self.pip_texts)
 
     @property
     def digest(self) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote
 
 import tomli
 from packaging.requirements import Requirement
@@ -12,8 +11,8 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from tfcontainer.host import paths, progress
-from tfcontainer.packages import conda_names, indexes
-from tfcontainer.packages.lock import SOURCE, Lock, Package, digest
+from tfcontainer.packages import addresses, conda_names, indexes
+from tfcontainer.packages.lock import Lock, Package, build_of, digest
 from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import locks, saved_lock, stack
 from tfcontainer.resolve.inputs import Inputs
@@ -30,7 +29,7 @@ def reusable(
     found = _resolved_for(inputs, requirements, glibc, saved.lock)
     if not found or outdated(found[1], requirements):
         return None
-    if any(path.is_dir() and not _lists_its_needs(path) for path in _local_paths(requirements)):
+    if any(path.is_dir() and not _lists_its_needs(path) for path in requirements.local_paths):
         return None
     if saved.checksum:
         is_whole = saved.checksum == saved_lock.checksum(saved.lock)
@@ -59,10 +58,12 @@ def outdated(lock: Lock, requirements: UserRequirements) -> set[Package]:
     offered: dict[tuple[str, str], list[tuple[Version, Path]]] = {}
     find_links = indexes.configured(requirements.options).find_links
     for place in dict.fromkeys([*find_links, *(source.page for source in requirements.sources)]):
-        for file in Path(unquote(place.removeprefix("file://"))).glob("*"):
+        folder = addresses.local_path(place)
+        for file in folder.glob("*") if folder else ():
+            parse = parse_wheel_filename if file.suffix == ".whl" else parse_sdist_filename
             with suppress(ValueError):  # not a package's name
-                name, version, build = _parse_filename(file.name)
-                offered.setdefault((name, build), []).append((version, file))
+                name, version = parse(file.name)[:2]
+                offered.setdefault((name, build_of(file.name)), []).append((version, file))
     stale = set()
     for package in lock.pypi:
         is_fixed = package.origin or package.name in requirements.hashes
@@ -75,14 +76,6 @@ def outdated(lock: Lock, requirements: UserRequirements) -> set[Package]:
     return stale
 
 
-def _parse_filename(filename: str) -> tuple[str, Version, str]:
-    """Returns the name, version and `build` that a lock would give this file."""
-    if not filename.endswith(".whl"):
-        return (*parse_sdist_filename(filename), SOURCE)
-    name, version, _, _ = parse_wheel_filename(filename)
-    return name, version, filename.removesuffix(".whl").split("-", 2)[2]
-
-
 def _resolved_for(
     inputs: Inputs, requirements: UserRequirements, glibc: int, earlier: Lock
 ) -> tuple[Stack, Lock] | None:
@@ -93,7 +86,7 @@ def _resolved_for(
         base = locks.current(chosen)
         if earlier.pins != digest(requirements.digest, base.without_tools().text(), glibc):
             return None
-        if requirements.has_local_files:
+        if addresses.local_paths(line.text for line in requirements.pypi):
             return None
         if any(package.name in base.tools for package in earlier.conda):
             base = base.without_tools()
@@ -121,7 +114,7 @@ def _has_all(lock: Lock, requirements: UserRequirements, arch: str) -> bool:
             allowed = Requirement(line.text).specifier
             if line.name not in versions or not allowed.contains(versions[line.name], True):
                 return False
-    return all(conda_names.pypi_names(line.name)[0] in versions for line in applicable.conda)
+    return all(conda_names.pypi_name(line.name) in versions for line in applicable.conda)
 
 
 def _lists_its_needs(project: Path) -> bool:
@@ -135,16 +128,9 @@ def _lists_its_needs(project: Path) -> bool:
 
 def _local_files(requirements: UserRequirements) -> Iterator[Path]:
     """Yields local wheels and archives, and the files that list local projects' dependencies."""
-    for path in _local_paths(requirements):
+    for path in requirements.local_paths:
         if path.is_file():
             yield path
         elif path.is_dir():
             for pattern in _PROJECT_FILES:
                 yield from sorted(filter(Path.is_file, path.glob(pattern)))
-
-
-def _local_paths(requirements: UserRequirements) -> Iterator[Path]:
-    for text in requirements.pip_texts:
-        address = text.partition("file://")[2].split(" ")[0]
-        if address and "git+" not in text:
-            yield Path(unquote(address.partition("[")[0].partition("#")[0]))

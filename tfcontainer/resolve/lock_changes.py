@@ -39,7 +39,7 @@ def dropped(earlier: Lock, base: Lock, lock: Lock) -> list[str]:
 
 def _names(lock: Lock) -> set[str]:
     """Returns pip's names, so that a package is the same whether conda or pip gives it."""
-    return {conda_names.pypi_names(p.name)[0] for p in lock.conda} | {p.name for p in lock.pypi}
+    return {conda_names.pypi_name(p.name) for p in lock.conda} | {p.name for p in lock.pypi}
 
 
 def version_changes(base: Lock, lock: Lock, source: str) -> list[str]:

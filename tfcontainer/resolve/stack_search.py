@@ -19,11 +19,6 @@ from tfcontainer.packages.user_requirements import UserRequirement, UserRequirem
 from tfcontainer.resolve import lock_changes, locks
 from tfcontainer.resolve.solvers import frameworks, joint
 from tfcontainer.resolve.solvers.applicable import ApplicableRequirements, applicable_to
-from tfcontainer.resolve.solvers.joint_request import (
-    JointRequest,
-    preferred_wheels,
-    shared_with_stack,
-)
 from tfcontainer.resolve.solvers.pypi import ResolveRequest
 from tfcontainer.resolve.stack import Stack
 
@@ -115,7 +110,7 @@ class Search:
         _log.debug("resolving with TensorFlow %s and Python %s", tensorflow, python)
         lock = locks.current(stack)
         applicable = applicable or self.applicable(stack, python)
-        request = JointRequest(
+        request = joint.JointRequest(
             pins=stack.pins,
             stack=lock,
             applicable=frameworks.on_stacks_cuda(applicable, lock),
@@ -198,7 +193,7 @@ class Search:
         if not stack.is_users_own:
             ranges += [pin for name, pin in _UNDECLARED.items() if _has(applicable.lines, name)]
         earlier = self._earlier_lock(stack, python)
-        preferred = preferred_wheels(applicable, lock.updated(earlier))
+        preferred = applicable.preferred_wheels(lock.updated(earlier))
         is_own_python = python == own_python(stack)
         request = ResolveRequest(
             python=_full_version(python, stack),
@@ -206,7 +201,7 @@ class Search:
                 f"tensorflow<{major}.{minor + 1}",
                 *ranges,
                 *(line.text for line in applicable.pypi if not cuda.is_wheel(line.name)),
-                *shared_with_stack(applicable, lock).values(),
+                *applicable.shared_with(lock).values(),
             ],
             constraints=[line.text for line in applicable.constraints],
             # What conda gives may have no wheel. The full resolution looks at it.
@@ -271,8 +266,7 @@ class Search:
             base = lock_changes.stacks_lock(earlier) or locks.current(stack)
             earlier = _only(lock_changes.added(base, earlier), _is_ordinary)
         same_python = core.series(self.earlier.version("python") or python) == python
-        is_arm = any(package.build.startswith("linux-aarch64/") for package in self.earlier.conda)
-        if not same_python or is_arm != (stack.pins.arch == "aarch64"):
+        if not same_python or self.earlier.arch != stack.pins.arch:
             earlier = _only(earlier, _runs_anywhere)
         return earlier
 

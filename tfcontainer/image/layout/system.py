@@ -9,6 +9,7 @@ from tfcontainer.image.formats import table
 from tfcontainer.image.formats.table import Entry
 from tfcontainer.image.layout import locales
 from tfcontainer.image.layout.tree import IN_PREFIX, Tree
+from tfcontainer.packages import core
 from tfcontainer.packages.destination import Destination
 from tfcontainer.packages.lock import Lock, Package
 
@@ -41,7 +42,7 @@ def omitted(package: Package, lock: Lock) -> list[str]:
         return ["share/*", "include/*", "*.a", "lib/systemd/*", "lib/udev/*"]
     if package.name == "which":  # its activation sets no variable, and would slow every start
         return ["etc/conda/*"]
-    if not (is_sysroot(package) or package.name.startswith("kernel-headers_")):
+    if not core.is_glibc(package.name):
         return []
     large = ["*/locale-archive.*"]
     return large if has_compiler(lock) else [*large, "*/usr/include/*", "*/usr/share/*", "*.a"]

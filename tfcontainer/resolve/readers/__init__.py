@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.packages.addresses import local_path, public
+from tfcontainer.host.wording import first_few
+from tfcontainer.packages.addresses import local_paths, public
 from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
 from tfcontainer.resolve.readers import (
     conda_specs,
@@ -68,11 +69,10 @@ def _add_sources_of_local_packages(reading: Reading) -> None:
     while texts := [text for text in result.pip_texts if "file://" in text and text not in seen]:
         seen.update(texts)
         for text in texts:
-            address = re.search(r"(?<!git\+)file://[^\s\[#]+", text)
-            folder = local_path(address[0]) if address else None
-            if folder and os.path.isfile(file := folder / "pyproject.toml"):
-                extras = re.findall(r"[\w.-]+", "".join(re.findall(r"\[.*?\]", text)))
-                metadata.add_sources_of(pyproject.parse(file), extras, reading)
+            extras = re.findall(r"[\w.-]+", "".join(re.findall(r"\[.*?\]", text)))
+            for folder in local_paths([text]):
+                if os.path.isfile(file := folder / "pyproject.toml"):
+                    metadata.add_sources_of(pyproject.parse(file), extras, reading)
 
 
 def _split_names(values: Sequence[str]) -> list[str]:
@@ -88,8 +88,7 @@ def _read_project(folder: Path, choices: Reading) -> Reading:
     for path, file_format in files:
         reading = Reading(extras=choices.extras, groups=choices.groups, project=folder)
         others = [str(other) for other, _ in files if other != path]
-        listed = ", ".join(others[:8]) + (", ..." if len(others) > 8 else "")
-        choice = f"For another file, put -r FILE in place of --project: {listed}"
+        choice = f"For another file, put -r FILE in place of --project: {first_few(others, 8)}"
         try:
             file_format.read(path, reading)
         except Error as error:

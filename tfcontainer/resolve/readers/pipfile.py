@@ -1,14 +1,13 @@
 """Reads Pipenv's Pipfile and Pipfile.lock."""
 
 import os
-import re
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import indexes
+from tfcontainer.packages import addresses, indexes
 from tfcontainer.resolve.readers import metadata, toml_tables, tool_locks, uv_project
 from tfcontainer.resolve.readers.metadata import DeclaredSource, Line, Metadata
 from tfcontainer.resolve.readers.reading import Reading
@@ -90,7 +89,7 @@ def _page(packages: Table, key: str, sources: list[Table]) -> str:
 
 def _url(source: Table) -> str:
     """Returns the source's URL. Pipenv fills in $NAME as well as ${NAME}."""
-    return re.sub(r"\$(\w+)", r"${\1}", source.text("url"))
+    return addresses.with_braces(source.text("url"))
 
 
 def _lines(packages: Table) -> list[Line]:

@@ -8,7 +8,7 @@ from packaging.pylock import Package, Pylock, PylockValidationError
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import indexes
+from tfcontainer.packages import addresses, indexes
 from tfcontainer.packages.user_requirements import SourceFile
 from tfcontainer.resolve.readers import conda_specs, requirements, toml_tables
 from tfcontainer.resolve.readers.metadata import (
@@ -102,7 +102,5 @@ def _requirement(package: Package, folder: Path) -> str:
         address = source.url or (folder / (source.path or "")).absolute().as_uri()
         if package.vcs:
             address = f"{package.vcs.type}+{address}@{package.vcs.commit_id}"
-        if source.subdirectory:
-            address += f"#subdirectory={source.subdirectory}"
-        return f"{package.name} @ {address}"
+        return f"{package.name} @ {addresses.in_subdirectory(address, source.subdirectory)}"
     return f"{package.name}=={package.version}" if package.version else package.name

@@ -1,13 +1,13 @@
 """Reads pyproject.toml: the standard's tables, and what other tools add to them."""
 
 import fnmatch
-import re
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host import textfile
 from tfcontainer.packages import indexes
+from tfcontainer.packages.user_requirements import name_of
 from tfcontainer.resolve.readers import poetry, toml_tables, uv_project
 from tfcontainer.resolve.readers.metadata import DeclaredSource, IncludedGroup, Line, Metadata
 from tfcontainer.resolve.readers.toml_tables import Table
@@ -61,7 +61,7 @@ def _add_files(dynamic: Table, metadata: Metadata) -> None:
 def _add_pdm_sources(pdm: Table, metadata: Metadata) -> None:
     """Adds PDM's indexes. A package that one of them includes is taken from no other."""
     lists = [metadata.dependencies, *metadata.extras.values()]
-    names = {re.split(r"[^\w.-]", line.text)[0] for lines in lists for line in lines}
+    names = {name_of(line.text) for lines in lists for line in lines}
     for source in pdm.tables("source"):
         url, place = source.text("url"), source.place(source.text("url"))
         is_flat = source.text("type") == "find_links"
@@ -69,7 +69,7 @@ def _add_pdm_sources(pdm: Table, metadata: Metadata) -> None:
             option = "--index-url" if source.text("name") == "pypi" else "--extra-index-url"
             metadata.options.append(Line(place, f"{'--find-links' if is_flat else option} {url}"))
         for pattern in source.texts("include_packages") if url else ():
-            matching = fnmatch.filter(map(canonicalize_name, names), canonicalize_name(pattern))
+            matching = fnmatch.filter(names, canonicalize_name(pattern))
             for name in sorted(matching) if "*" in pattern else [canonicalize_name(pattern)]:
                 page = url if is_flat else indexes.page(url, name)
                 metadata.sources.append(DeclaredSource(name, place, page=page))

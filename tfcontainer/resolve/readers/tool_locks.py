@@ -77,7 +77,8 @@ def add(
         name, wanted = entry.name, asked.get(entry.name)
         if entry.url:
             sources.append(DeclaredSource(name, place, entry.url))
-            if not (wanted and wanted.url) or _is_same(str(wanted.url), entry.url):
+            asked_url = (wanted and wanted.url) or entry.url
+            if addresses.public(asked_url) == addresses.public(entry.url):
                 _add_hashes(entry, reading)
             continue
         # Several versions are each for some Pythons, or else for extras that exclude each other.
@@ -117,10 +118,6 @@ def _add_hashes(entry: Entry, reading: Reading) -> None:
         reading.requirements.hashes.setdefault(entry.name, []).extend(sorted(entry.hashes))
 
 
-def _is_same(url: str, other: str) -> bool:
-    return addresses.public(url) == addresses.public(other)
-
-
 def _at_commit(entry: Entry, project: Metadata, place: str) -> DeclaredSource:
     """Returns the locked commit, with the login that the project has for its repository."""
     written = [*(line.text for line in project.dependencies), *(s.url for s in project.sources)]
@@ -148,11 +145,11 @@ def _entry(table: Table, lock: Table) -> Entry:
     page, files = "", []
     if (registry := source.text("registry")) and not indexes.is_pypi(registry):
         is_folder = "://" not in registry
-        page = _as_url(registry, folder) if is_folder else indexes.page(registry, name)
+        page = addresses.as_url(registry, folder) if is_folder else indexes.page(registry, name)
         for file in listed:
             if address := file.text("url") or file.text("path"):
                 sha256 = "".join(sha256s([file.text("hash")]))
-                files.append(SourceFile(_as_url(address, folder / registry), sha256))
+                files.append(SourceFile(addresses.as_url(address, folder / registry), sha256))
     elif source.text("type") == "legacy" and not indexes.is_pypi(source.text("url")):
         page = indexes.page(poetry.with_login(source.text("url"), source.text("reference")), name)
     hashes = sha256s(file.text("hash") for file in listed)
@@ -163,21 +160,17 @@ def _entry(table: Table, lock: Table) -> Entry:
 def _url(source: Table, folder: Path) -> str:
     """Returns pip's URL, for a package from a repository, an archive or a folder."""
     subdirectory = source.text("subdirectory")
-    fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
     if parts := re.fullmatch(r"([^?#]+)(\?[^#]*)?#(\w+)", source.text("git")):
         inner = re.search(r"subdirectory=[^&]+", parts[2] or "")
         return f"git+{parts[1]}@{parts[3]}" + (f"#{inner[0]}" if inner else "")
     if source.text("type") == "git":
         repository = re.sub(r"^(git@[^/:]+):", r"ssh://\1/", source.text("url"))
-        return f"git+{repository}@{source.text('resolved_reference')}{fragment}"
+        url = f"git+{repository}@{source.text('resolved_reference')}"
+        return addresses.in_subdirectory(url, subdirectory)
     address = next(filter(None, map(source.text, ("url", "path", "directory", "editable"))), "")
     if not address or source.text("type") == "legacy":
         return ""
-    return _as_url(address, folder) + fragment
-
-
-def _as_url(address: str, folder: Path) -> str:
-    return address if "://" in address else (folder / address).absolute().as_uri()
+    return addresses.in_subdirectory(addresses.as_url(address, folder), subdirectory)
 
 
 def _marker(entry: Table) -> str:

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import indexes
+from tfcontainer.packages import addresses, indexes
 from tfcontainer.resolve.readers import toml_tables
 from tfcontainer.resolve.readers.metadata import NEVER, DeclaredSource, Line, Metadata
 from tfcontainer.resolve.readers.toml_tables import Table
@@ -46,13 +46,14 @@ def add(uv: Table, metadata: Metadata) -> None:
 def source_address(source: Table) -> str:
     """Returns pip's URL or path for a table that names a repository, an archive or a folder."""
     subdirectory = source.text("subdirectory")
-    fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
     if repository := source.text("git"):
         revision = next(filter(None, map(source.text, ("rev", "tag", "branch", "ref"))), "")
         address = f"git+{repository.removeprefix('git+')}"
-        return f"{address}@{revision}{fragment}" if revision else address + fragment
+        if revision:
+            address += f"@{revision}"
+        return addresses.in_subdirectory(address, subdirectory)
     if url := source.text("url"):
-        return url + fragment
+        return addresses.in_subdirectory(url, subdirectory)
     if path := source.text("path"):
         return (source.path.parent / path).absolute().as_uri()
     return ""

@@ -1,5 +1,4 @@
-"""Chooses the versions and files of packages, with `conda` and `pypi` as the two solvers.
+"""Chooses the versions and files of packages, with py-rattler and uv as the two solvers.
 
-`pins` locks a stack alone, and `joint` locks a stack together with a user's requirements,
-from `conda_half` and `pypi_half`.
+`pins` locks a stack alone, and `joint` locks a stack together with a user's requirements.
 """

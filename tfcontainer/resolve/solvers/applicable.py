@@ -18,6 +18,7 @@ from tfcontainer.host.errors import Error
 from tfcontainer.packages import conda_names, core
 from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.core import Role
+from tfcontainer.packages.lock import Lock
 from tfcontainer.packages.user_requirements import Source, UserRequirement, UserRequirements
 
 JAX = ("jax", "jaxlib")
@@ -27,6 +28,8 @@ _SELECTORS = (
     *("cpuonly", "pytorch-cuda", "pytorch-mutex", "_tflow_select"),
     *("pip", "python_abi", "cupti"),
 )
+# conda has other things by these names.
+_NOT_PYTHON_IN_CONDA = ("libclang", "clang", "tzdata", "flatbuffers")
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,25 @@ class ApplicableRequirements:
         loose = (line for line in self.conda if line.text in (line.name, f"{line.name} *"))
         return {line.name: line.exported_version for line in loose if line.exported_version}
 
+    def shared_with(self, stack: Lock) -> dict[str, str]:
+        """Returns a pip requirement for each conda spec whose package the stack has as a wheel."""
+        wheels = {package.name for package in stack.pypi}
+        return {
+            line.text: pip_requirement(line)
+            for line in self.conda
+            if conda_names.pypi_name(line.name) in wheels and line.name not in _NOT_PYTHON_IN_CONDA
+        }
+
+    def preferred_wheels(self, lock: Lock) -> dict[str, str]:
+        """Returns the versions of the lock's wheels, or a conda export's where it has them too."""
+        versions = {package.name: package.version for package in lock.pypi if not package.origin}
+        for conda_name, version in self.exported.items():
+            name = conda_names.pypi_name(conda_name)
+            is_same_package = name in versions and conda_name not in _NOT_PYTHON_IN_CONDA
+            if is_same_package and conda_names.is_pep440(version):
+                versions[name] = version
+        return versions
+
     @property
     def lines(self) -> list[UserRequirement]:
         about_core = [requirement.line for requirement in self.core]
@@ -116,7 +138,7 @@ def applicable_to(requirements: UserRequirements, python: str, arch: str) -> App
             else:
                 others.append(line)
     for line in requirements.conda:
-        spec = match_spec(line)
+        spec = _match_spec(line)
         if role := core.role(line.name):
             version = spec.version or ""
             alternatives = rattler.VersionSpec(version) if "|" in version else None
@@ -141,7 +163,12 @@ def applicable_sources(sources: Sequence[Source], python: str, arch: str) -> dic
     return by_name
 
 
-def match_spec(line: UserRequirement) -> rattler.MatchSpec:
+def pip_requirement(line: UserRequirement) -> str:
+    """Returns a conda line as pip would write it."""
+    return f"{conda_names.pypi_name(line.name)}{conda_names.specifier(_match_spec(line))}"
+
+
+def _match_spec(line: UserRequirement) -> rattler.MatchSpec:
     try:
         return rattler.MatchSpec(line.text)
     except InvalidMatchSpecError as error:
@@ -188,7 +215,7 @@ def _gpu_wheel(line: UserRequirement, for_gpu: Sequence[UserRequirement]) -> Use
     """
     if line.name == "pytorch-cuda" and line.needs_gpu:
         return UserRequirement("torch", "torch", line.place)
-    name = conda_names.pypi_names(line.name)[0]
+    name = conda_names.pypi_name(line.name)
     framework = "torch" if name in TORCH else "jax" if name in JAX else None
     if not any(asking.name == framework for asking in for_gpu):
         return None
@@ -198,10 +225,10 @@ def _gpu_wheel(line: UserRequirement, for_gpu: Sequence[UserRequirement]) -> Use
             "cannot share TensorFlow's CUDA libraries.",
             fix="leave out that channel, to get pip's build.",
         )
-    versions = conda_names.specifier(match_spec(line))
+    text = pip_requirement(line)
     if name == "jaxlib":  # it is released with jax, whose extra brings the CUDA plugin
-        return UserRequirement("jax", f"jax[cuda12]{versions}", line.place)
-    return UserRequirement(name, f"{name}{versions}", line.place)
+        return UserRequirement("jax", text.replace("jaxlib", "jax[cuda12]", 1), line.place)
+    return UserRequirement(name, text, line.place)
 
 
 def _holds(marker: Marker, place: str, python: str, arch: str) -> bool:

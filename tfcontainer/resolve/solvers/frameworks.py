@@ -9,11 +9,9 @@ from packaging.requirements import Requirement
 from tfcontainer.packages import cuda
 from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.lock import Lock, Package
-from tfcontainer.packages.unsolvable import Unsolvable
+from tfcontainer.packages.unsolvable import PYPI_SUMMARY, Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirement
 from tfcontainer.resolve.solvers.applicable import ApplicableRequirements
-
-_SUMMARY = "cannot resolve the Python packages."
 
 
 def has_cuda_torch(wheels: Sequence[Package]) -> bool:
@@ -75,7 +73,7 @@ def require_no_substitute(applicable: ApplicableRequirements) -> None:
             raise _without_gpu(line)
     if "torch" in applicable.held:
         reason = "torch is held to a source whose releases cannot share this TensorFlow's CUDA."
-        raise Unsolvable(_SUMMARY, reason)
+        raise Unsolvable(PYPI_SUMMARY, reason)
 
 
 def require_gpu(applicable: ApplicableRequirements, lock: Lock) -> None:
@@ -104,7 +102,7 @@ def _without_gpu_builds(applicable: ApplicableRequirements) -> ApplicableRequire
 def _without_gpu(line: UserRequirement) -> Unsolvable:
     for_cpu = "jaxlib" if line.name == "jax" else "torch from pip, or pytorch-cpu from conda,"
     return Unsolvable(
-        _SUMMARY,
+        PYPI_SUMMARY,
         f"{line.place} asks for {line.name} on the GPU, and no release that you allow can share "
         f"this TensorFlow's CUDA libraries.\nIf the CPU will do, list a plain {for_cpu} instead.",
     )

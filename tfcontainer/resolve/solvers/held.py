@@ -7,6 +7,7 @@ source's links go into an index of our own, which uv asks first.
 import html
 from collections.abc import Collection, Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -27,7 +28,6 @@ class HeldPackages:
         self, requirements: UserRequirements, python: str, arch: str, folder: Path
     ) -> None:
         self.sources = applicable_sources(requirements.sources, python, arch)
-        self.url = folder.as_uri()
         self._requirements, self._folder = requirements, folder
         self._links: dict[str, list[links.Link]] = {}
         self._failures: dict[str, Error] = {}
@@ -39,6 +39,15 @@ class HeldPackages:
                 self._write_page(source.name, found, client)
 
             parallel.run(hold, list(self.sources.values()), threads=_THREADS)
+
+    def first_among(self, known: indexes.Indexes) -> indexes.Indexes:
+        """Returns the indexes with ours added, so that uv asks it first whatever their strategy."""
+        if not self.sources:
+            return known
+        may_hide = known.strategy == indexes.FIRST_INDEX or len(known.urls) < 2
+        strategy = indexes.FIRST_INDEX if may_hide else indexes.FIRST_MATCH
+        url = self._folder.as_uri()
+        return replace(known, main=known.main or url, urls=[url, *known.urls], strategy=strategy)
 
     def hold_to_hashes(self, name: str, hashes: Collection[str]) -> bool:
         """Holds a package to the files with these hashes. Returns whether any index has one."""

@@ -11,7 +11,7 @@ from tfcontainer.resolve.solvers import pypi
 
 def resolve(pins: Pins) -> Lock:
     """Solves conda's pins, and then pip's beside what conda has given."""
-    lock = with_tools(Lock(pins.digest, conda.resolve(pins.conda, pins.arch)), pins)
+    lock = _with_tools(Lock(pins.digest, conda.resolve(pins.conda, pins.arch)), pins)
     if not pins.pypi:
         return lock
     # conda has compiled builds of some packages that the index has only as source.
@@ -31,12 +31,12 @@ def resolve(pins: Pins) -> Lock:
         return replace(lock, pypi=resolver.resolve(request))
 
 
-def with_tools(lock: Lock, pins: Pins) -> Lock:
+def _with_tools(lock: Lock, pins: Pins) -> Lock:
     """Adds the pins' tools. They are solved after the rest, so that they hold nothing back."""
     if not pins.tools:
         return lock
     locked = {package.name for package in lock.conda}
-    fixed = [f"{p.name} =={p.version} {conda.build_string(p)}" for p in lock.conda]
+    fixed = [conda.exact_spec(package) for package in lock.conda]
     solved = conda.CondaSolver().solve(pins.tools, Platform(pins.arch, 17), constraints=fixed)
     added = {name: solved[name].package for name in sorted(solved) if name not in locked}
     return replace(lock.updated(Lock("", tuple(added.values()))), tools=tuple(added))

@@ -1,32 +1,29 @@
 """Chooses versions and files of Python packages, through uv."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import uv
 from packaging import pylock
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host import process
-from tfcontainer.host.errors import Error
-from tfcontainer.packages import addresses, core, git_logins, indexes, ptxas, settings
+from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
+from tfcontainer.packages import addresses, core, indexes, ptxas, settings, uv_command
 from tfcontainer.packages.lock import Package, Platform
 from tfcontainer.packages.unsolvable import (
+    PYPI_SUMMARY,
     BuildFailed,
     UnknownPackage,
     Unsolvable,
-    fix_for_full_disk,
 )
-from tfcontainer.packages.user_requirements import UserRequirements
+from tfcontainer.packages.user_requirements import UserRequirements, name_of
 from tfcontainer.resolve.solvers import uv_result
 from tfcontainer.resolve.solvers.held import HeldPackages
 
-_SUMMARY = "cannot resolve the Python packages."
 _GLIBCS = (17, 28, *range(31, 41))  # those that uv has a name for
 # These take long to compile, and seldom compile for a Python that came after them.
 _WHEELS_ONLY = (
@@ -119,9 +116,9 @@ class PypiResolver:
         if (
             not locked
             or not all(self.may_keep_file(package, request.python) for package in request.locked)
-            or any(_name(line) in locked for line in self._overrides(request))
+            or any(name_of(line) in locked for line in self._overrides(request))
             or any(request.preferred.get(name) != version for name, version in locked.items())
-            or any(" @ " in line and _name(line) in locked for line in lines)
+            or any(" @ " in line and name_of(line) in locked for line in lines)
         ):
             return None
         try:
@@ -189,7 +186,7 @@ class PypiResolver:
             request = replace(request, constraints=constraints, preferred=preferred)
         source = held.sources[min(foreign)]
         reason = f"{source.name} is held to a source by {source.place}, and no version there fits."
-        raise Unsolvable(_SUMMARY, reason)
+        raise Unsolvable(PYPI_SUMMARY, reason)
 
     def _hold_to_hashes(self, request: ResolveRequest, entries: list[pylock.Package]) -> bool:
         """Holds the packages whose listed hashes uv has missed. Returns whether it held any.
@@ -286,27 +283,29 @@ class PypiResolver:
         python = self._interpreters.get(core.series(request.python), sys.executable)
         # Wheels are chosen for the image's glibc, whatever the host has.
         glibc = max(minor for minor in _GLIBCS if minor <= self._platform.glibc)
-        command = [uv.find_uv_bin(), "pip", "compile", "requirements.in"]
-        command += ["--output-file=pylock.toml", "--constraint=constraints.in"]
-        command += ["--overrides=overrides.in", "--excludes=excludes.in", "--no-sources"]
+        command = ["pip", "compile", "requirements.in", "--output-file=pylock.toml"]
+        command += ["--constraint=constraints.in", "--overrides=overrides.in"]
+        command += ["--excludes=excludes.in", *self._build_options(request)]
         command += [f"--python={python}", f"--python-version={request.python}"]
         command += [f"--python-platform={self._platform.arch}-manylinux_2_{glibc}"]
-        command += ["--system-certs", "--color=never", *self._build_options(request)]
         if quiet:
             command.append("--quiet")
         held = self._held(request.python)
-        if not (self._indexes.urls or held.sources):
-            command.append("--no-index")
         # Or uv might run the setup.py of another index's package of that name.
         command += [f"--only-binary={name}" for name in held.without_sdists()]
-        env = self._environment(held) | git_logins.environment(with_git)
-        return process.run(command, env=env, cwd=self._folder)
+        variables = addresses.git_environment(with_git)
+        if self._users.local_paths:
+            variables |= uv_command.out_of_tree(self._folder)
+        known = held.first_among(self._indexes)
+        return uv_command.run(command, self._folder, known, variables, self._options)
 
     def _overrides(self, request: ResolveRequest) -> list[str]:
         """Returns the overrides, and with them the stack's pins that they would replace."""
         overrides = [*(line.text for line in self._users.overrides), *request.overrides]
-        names, users = set(map(_name, overrides)), {line.text for line in self._users.pypi}
-        pins = [line for line in request.requirements if _name(line) in names and line not in users]
+        names, users = set(map(name_of, overrides)), {line.text for line in self._users.pypi}
+        pins = [
+            line for line in request.requirements if name_of(line) in names and line not in users
+        ]
         return overrides + pins
 
     def _cache_settings(self) -> str:
@@ -340,30 +339,6 @@ class PypiResolver:
         wheels_only = [] if ":all:" in names else [n for n in _WHEELS_ONLY if n not in names]
         return [f"--only-binary={name}" for name in (*wheels_only, *failed)]
 
-    def _environment(self, held: HeldPackages) -> dict[str, str]:
-        known = self._indexes
-        if held.sources:
-            # The held packages' index must come before the others, whatever the strategy.
-            may_hide = known.strategy == indexes.FIRST_INDEX or len(known.urls) < 2
-            strategy = indexes.FIRST_INDEX if may_hide else indexes.FIRST_MATCH
-            urls = [held.url, *known.urls]
-            known = replace(known, main=known.main or held.url, urls=urls, strategy=strategy)
-        # uv asks the interpreter about itself, and a host module's PYTHONHOME would answer instead.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-        env |= settings.for_uv(self._options) | known.for_uv() | self._out_of_tree()
-        env |= {"UV_CACHE_DIR": str(self._folder / "uv"), "UV_NO_WRAP": "1"}
-        return {name: value for name, value in env.items() if value or not name.startswith("UV_")}
-
-    def _out_of_tree(self) -> dict[str, str]:
-        """Returns the variables that keep a build backend from writing in the user's folders."""
-        if not any("file://" in text for text in self._users.pip_texts):
-            return {}
-        egg_base, config = self._folder / "egg-info", self._folder / "setuptools.cfg"
-        egg_base.mkdir(exist_ok=True)
-        escaped = str(egg_base).replace("%", "%%")
-        config.write_text(f"[egg_info]\negg_base = {escaped}\n", encoding="utf-8")
-        return {"DIST_EXTRA_CONFIG": str(config), "PYTHONDONTWRITEBYTECODE": "1"}
-
     def _stand_in(self, name: str, version: str) -> str:
         """Writes an empty project, and returns the constraint that makes uv take it.
 
@@ -382,27 +357,27 @@ class PypiResolver:
         if "No solution found" in output:
             reasoning = _reasoning(output)
             held = self._held(request.python)
-            held.require_found(filter(Unsolvable(_SUMMARY, reasoning).mentions, held.sources))
+            held.require_found(filter(Unsolvable(PYPI_SUMMARY, reasoning).mentions, held.sources))
             for name, log in self._build_logs.items():
                 if f"building from source is disabled for `{name}`" in output:
-                    return BuildFailed(_SUMMARY, _shortened(log), blames_python=True)
+                    return BuildFailed(PYPI_SUMMARY, _shortened(log), blames_python=True)
             if "not found in the package registry" in reasoning:
                 # An index that refuses the login looks empty, and uv says so in a hint.
                 hints = re.findall(r"^hint: (.*index.*)", output, re.MULTILINE)
-                return UnknownPackage(_SUMMARY, "\n".join([reasoning, *hints]))
-            return Unsolvable(_SUMMARY, reasoning, blames_python=bool(_ABOUT_PYTHON.search(output)))
+                return UnknownPackage(PYPI_SUMMARY, "\n".join([reasoning, *hints]))
+            return Unsolvable(
+                PYPI_SUMMARY, reasoning, blames_python=bool(_ABOUT_PYTHON.search(output))
+            )
         fix = "correct or drop the requirement named above."
-        if re.search(r"\b40[13] (Unauthorized|Forbidden)", output):
+        if is_disk_full(output):
+            fix = FULL_DISK_FIX
+        elif re.search(r"\b40[13] (Unauthorized|Forbidden)", output):
             fix = "check the user name and password for the address named above."
         elif re.search(r"\b404 Not Found|Git operation failed|file://", output):
             fix = "check the address or path named above."
         elif _NETWORK.search(output):
             fix = "check the network and https_proxy; run again."
-        return Error(_SUMMARY, evidence=_shortened(output), fix=fix_for_full_disk(output) or fix)
-
-
-def _name(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
+        return Error(PYPI_SUMMARY, evidence=_shortened(output), fix=fix)
 
 
 def _for_uv(line: str) -> str:
@@ -410,7 +385,7 @@ def _for_uv(line: str) -> str:
     for address in re.findall(r"https?://\S+", line):
         addresses.require_variables(address)
     expanded = addresses.expand(line)
-    return git_logins.removed(expanded) if "git+" in expanded else expanded
+    return addresses.without_git_login(expanded) if "git+" in expanded else expanded
 
 
 def _reasoning(output: str) -> str:

@@ -10,7 +10,7 @@ from packaging.utils import parse_wheel_filename
 from tfcontainer.host import tomlfile
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import addresses
-from tfcontainer.packages.lock import SOURCE, Package
+from tfcontainer.packages.lock import SOURCE, Package, build_of
 
 UNKNOWN_VERSION = "unknown"
 
@@ -57,20 +57,20 @@ def to_package(
 
     name, version = entry.name, str(entry.version or UNKNOWN_VERSION)
     if vcs := entry.vcs:
-        origin = f"git+{locked(vcs)}@{vcs.commit_id}{_fragment(vcs.subdirectory)}"
+        origin = addresses.in_subdirectory(f"git+{locked(vcs)}@{vcs.commit_id}", vcs.subdirectory)
         return Package(name, version, SOURCE, "", origin)
     if entry.directory:
         return Package(
             name, version, SOURCE, "", (folder / entry.directory.path).resolve().as_uri()
         )
     archive = entry.archive
-    origin = locked(archive) + _fragment(archive.subdirectory) if archive else ""
+    origin = addresses.in_subdirectory(locked(archive), archive.subdirectory) if archive else ""
     wheels = sorted(entry.wheels or (), key=_wheel_rank, reverse=True)
     wheels.sort(key=lambda wheel: wheel.hashes.get("sha256") not in preferred)
     files: list[File | None] = [*wheels, entry.sdist, archive]
     for file in files:
         if file and (sha256 := file.hashes.get("sha256")) and (hashes is None or sha256 in hashes):
-            return Package(name, version, _build_of(file, folder), sha256, origin)
+            return Package(name, version, build_of(_filename(file, folder)), sha256, origin)
     if hashes is not None:
         raise Error(
             f"no file of {name} {version} for this image has a hash that you listed.",
@@ -86,17 +86,10 @@ def _address(place: pylock.PackageVcs | pylock.PackageArchive, folder: Path) -> 
     return (folder / str(place.path)).resolve().as_uri()
 
 
-def _fragment(subdirectory: str | None) -> str:
-    return f"#subdirectory={subdirectory}" if subdirectory else ""
-
-
-def _build_of(file: File, folder: Path) -> str:
-    """Returns what follows the version in a wheel's name, or SOURCE for any other file."""
+def _filename(file: File, folder: Path) -> str:
     if isinstance(file, pylock.PackageArchive):
-        name = _address(file, folder).rpartition("/")[2]
-    else:
-        name = file.filename
-    return name.removesuffix(".whl").split("-", 2)[2] if name.endswith(".whl") else SOURCE
+        return _address(file, folder).rpartition("/")[2]
+    return file.filename
 
 
 def _wheel_rank(wheel: pylock.PackageWheel) -> tuple[bool, bool, int]:

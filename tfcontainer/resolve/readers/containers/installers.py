@@ -131,7 +131,7 @@ class Installer:
 
         To go on without that index would be to install PyPI's packages of the same names.
         """
-        index = re.sub(r"\$(\w+)", r"${\1}", index)
+        index = addresses.with_braces(index)
         if _UNEXPANDED.search(addresses.expand(index)):
             raise Error(
                 f"{self._place} names an index that is not known here: {quoted(index)}",
