@@ -8,7 +8,7 @@ from tests.support.commands import tfcontainer
 from tfcontainer.host.errors import Error
 from tfcontainer.packages.lock import Lock, Package, Pins
 from tfcontainer.resolve import locks, stack
-from tfcontainer.resolve.solvers.pins import resolve
+from tfcontainer.resolve.locks import resolve
 
 WORDS = st.from_regex(r"[a-z0-9_][a-zA-Z0-9_.+!/-]{0,12}", fullmatch=True)
 PACKAGES = st.lists(

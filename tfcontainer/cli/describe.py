@@ -9,7 +9,7 @@ from tfcontainer.cli import image_summary, printing
 from tfcontainer.host.errors import Error
 from tfcontainer.image import sbom
 from tfcontainer.packages import core
-from tfcontainer.resolve import stack, stack_filter
+from tfcontainer.resolve import stack
 from tfcontainer.runtime import labels
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -27,24 +27,24 @@ def stacks(gpu: str | None, driver: str | None, as_json: bool) -> None:
     Example:
       tfcontainer stacks --gpu V100 --driver 470.82
     """
-    matches = stack_filter.matching(gpu, driver)
+    matches = stack.for_gpu(gpu, driver)
     if as_json:
         listed = [
             {"name": each.name, **each.summary(), "arches": each.arches, "lacks": each.lacks}
-            for each in matches.stacks
+            for each in matches
         ]
         click.echo(json.dumps(listed, indent=2))
-    elif matches.stacks:
+    elif matches:
         rows = [
             {"name": each.name, **each.summary(), "gpus": _span(each.gpu)}
-            for each in matches.stacks
+            for each in matches
             if each.gpu
         ]
         printing.table([[row.get(key, "") for key in _COLUMNS] for row in [_COLUMNS, *rows]])
         if not (gpu or driver):
             click.echo(f"\nEach has a smaller form without CUDA, such as {stack.DEFAULT}-cpu.")
             click.echo("For Blackwell there is also nightly: see tfcontainer stacks --gpu B200.")
-        elif matches.needs_compiling:
+        elif gpu and stack.needs_compiling(gpu):
             click.echo("\nNone has code for that GPU: the driver compiles it in the first job.")
     else:
         raise Error("no stack has code for that GPU and driver.", fix="see all: tfcontainer stacks")

@@ -9,7 +9,7 @@ from tfcontainer.packages import core
 
 
 def split(files: FileTable, added: Collection[str]) -> dict[str, FileTable]:
-    """Returns the layers, from the steadiest to the least so, so that a small change pushes little.
+    """Returns the layers, the most stable first, so that a small change pushes little.
 
     `added` are the owners that the stack's own lock lacks.
     """

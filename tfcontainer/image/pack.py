@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from tfcontainer.host import parallel, paths, progress
 from tfcontainer.image import bytecode, install_order
 from tfcontainer.image.formats.table import FileTable
-from tfcontainer.image.layout import system
+from tfcontainer.image.layout import locales, system
 from tfcontainer.image.layout.tree import OWN, PREFIX
 from tfcontainer.image.recipe import SHIPPED, Recipe, digest_of_files, source_files
 from tfcontainer.image.store import SegmentStore
@@ -203,8 +203,8 @@ class _Packer:
         if not package:
             _add_own_files(segment)
         elif part.source == "conda":
-            if system.is_sysroot(package):
-                segment = system.KeepingOneLocale(segment)
+            if package.name.startswith("sysroot_"):
+                segment = locales.KeepingOneLocale(segment)
             with self.downloader.conda(package) as (file, name):
                 metadata = conda_archive.unpack(
                     file, name, segment, prefix=PREFIX, is_omitted=is_omitted

@@ -20,7 +20,7 @@ class Pulled:
     reference: Reference
     """The image's address, pinned to its digest."""
     verification: Verification | None
-    """None for an image that others built."""
+    """None for a third-party image."""
 
 
 def push(image: str, address: str, *, plain_http: bool) -> Reference:

@@ -74,8 +74,7 @@ class Recipe:
     def labels(self, content_digest: str) -> dict[str, str]:
         ours = {"stack": self.stack.name, **self.versions}
         if self.stack.gpu:
-            ours["oldest-driver"] = self.stack.gpu.oldest_driver
-            ours["gpu-generations"] = ", ".join(self.stack.gpu.generations)
+            ours |= self.stack.gpu.labels
         ours["arch"] = self.arch
         if self.base:
             ours["base"] = self.base.name

@@ -2,22 +2,34 @@
 
 import functools
 import json
-from collections.abc import Sequence
+import os
+import shutil
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfcontainer.diagnosis.versions import numbers
-from tfcontainer.host import progress
+from tfcontainer.host import paths, process, progress
 from tfcontainer.host.errors import Error
-from tfcontainer.image import import_check, mounting
+from tfcontainer.image import import_check
 from tfcontainer.image.import_check import Execute
 from tfcontainer.image.layout.tree import PREFIX
 from tfcontainer.runtime import apptainer, labels
 from tfcontainer.runtime.labels import Description
 
 _FIX = "if you added packages, leave out the one named above. If not, report it as a bug."
+# Two thirds of an image's files, and no import needs one. These are unsquashfs's patterns.
+_NOT_NEEDED_TO_RUN = (
+    *(f"... *.{ending}" for ending in ("h", "hpp", "cuh", "inc", "a", "pyi")),
+    "... __pycache__",
+    "opt/tf/lib/python*/site-packages/tensorflow*/include",
+    *(f"opt/tf/share/{name}" for name in ("doc", "info", "locale", "man", "terminfo")),
+    "opt/tf/man",
+)
+_UNPACKED_PER_BYTE = 2.5
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,7 @@ def verify_file(
         raise _failure("it has lost its labels", [])
     if description.own["arch"] != "x86_64":
         return Verification([])
-    with mounting.startable(image, work) as (runtime, root, mount_error):
+    with _startable(image, work) as (runtime, root, mount_error):
         execute = functools.partial(apptainer.execute, runtime, root, work=work)
         verification = verify(execute, description, imports, force=force)
     return replace(verification, mount_error=mount_error)
@@ -120,3 +132,62 @@ def _require_toolkit(toolkit: dict[str, Any] | None, version: str) -> str:
 def _failure(reason: str, evidence: list[str]) -> Error:
     summary = f"the new image was discarded, because {reason}."
     return Error(summary, evidence="\n".join(evidence), fix=_FIX)
+
+
+class _Startable(NamedTuple):
+    runtime: Path
+    image: Path
+    mount_error: str | None = None
+    """Why the SIF could not be mounted, if `image` is a folder that stands in for it."""
+
+
+@contextmanager
+def _startable(image: Path, work: Path) -> Iterator[_Startable]:
+    """Yields a runtime, and the image or its stand-in. Fails if the image itself is at fault."""
+    pinned = apptainer.provision()
+    if image.is_dir():
+        yield _Startable(pinned, image)
+        return
+    # A site's setuid runtime may mount a SIF that the pinned one, which needs FUSE, cannot.
+    for runtime in filter(None, (apptainer.site_runtime(), pinned)):
+        result = apptainer.execute(runtime, image, ["true"], work=work)
+        if result.status == 0:
+            yield _Startable(runtime, image)
+            return
+    lines = result.output.strip().splitlines() or [f"exit status {result.status}"]
+    with paths.scratch(_roomy_folder(image, work), "tfcontainer-verify") as folder:
+        with progress.step("Unpacking the image, which does not start as a SIF"):
+            apptainer.unpack(image, folder / "root", without=_NOT_NEEDED_TO_RUN)
+        if _can_mount(pinned, folder / "root", work):
+            raise Error(
+                "the new image was discarded, because it does not start.",
+                evidence="\n".join(lines[-20:]),
+                fix="build again. If it fails again, report it as a bug.",
+            )
+        reason = next((line for line in lines if "/dev/fuse" in line), lines[-1])
+        yield _Startable(pinned, folder / "root", reason)
+
+
+def _can_mount(runtime: Path, root: Path, work: Path) -> bool:
+    """Whether this machine can mount a sound squashfs, tried in a container of `root`."""
+    sound = work / "sound.squashfs"
+    command: process.Command = [runtime.with_name("mksquashfs"), root / "etc", sound, "-noappend"]
+    process.run(command).require("cannot try a mount.", fix=f"check the free space in {work}.")
+    bind = f"--bind={sound.name}:/tmp:image-src=/"
+    arguments: process.Command = ["exec", "--contain", apptainer.NO_PRIVILEGES, bind, root, "true"]
+    return apptainer.call(runtime, arguments, work=work).status == 0
+
+
+def _roomy_folder(image: Path, work: Path) -> Path:
+    """Returns the machine's own temporary disk, which no quota counts; or failing that, `work`."""
+    needed = image.stat().st_size * _UNPACKED_PER_BYTE
+    for folder in map(Path, filter(None, [os.getenv("TMPDIR"), "/tmp", "/var/tmp"])):
+        if not os.access(folder, os.W_OK) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            continue
+        # Files in memory would count against a login node's limit for each user.
+        is_memory = (
+            process.run(["stat", "--file-system", "--format=%T", folder]).output == "tmpfs\n"
+        )
+        if not is_memory and shutil.disk_usage(folder).free > needed:
+            return folder
+    return work

@@ -1,5 +1,5 @@
-"""Everything about conda and PyPI packages, from a user's files to unpacked archives.
+"""conda and PyPI packages, from their names to their unpacked archives.
 
-`readers` turns the files into `user_requirements`, and `solvers` turns those into a `lock`.
-`downloads` fetches what a lock names; `conda_archive` and `wheel_archive` unpack it.
+`user_requirements` and `lock` are the types that resolving takes and gives. `downloads` fetches
+what a lock names, and `conda_archive` and `wheel_archive` unpack it.
 """

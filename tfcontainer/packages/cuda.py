@@ -32,6 +32,12 @@ def is_wheel(name: str) -> bool:
     return bool(re.fullmatch(rf"nvidia-({libraries})(-cu\d+)?|cuda-toolkit", name))
 
 
+def jax_uses_gpu(lock: Lock) -> bool:
+    """Returns whether the lock has JAX's plugin for its CUDA, or an old jaxlib with CUDA in it."""
+    has_plugin = bool(lock.version(f"jax-cuda{major(lock)}-plugin"))
+    return has_plugin or "+cuda" in (lock.version("jaxlib") or "")
+
+
 def forbidden_wheels(stack: Lock) -> list[str]:
     """Returns the wheels that would overwrite or duplicate the stack's CUDA libraries.
 

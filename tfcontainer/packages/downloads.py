@@ -127,8 +127,8 @@ class Downloader:
             raise Error(
                 f"{addresses.shown(url)} is not the file that the lock names: its hash differs.",
                 evidence=f"locked: {package.sha256}\nfound:  {sha256}",
-                fix="if you changed that package, delete your lock. If not, tell those who run "
-                "the index or the mirror.",
+                fix="if you changed that package, delete your lock. If not, tell the "
+                "administrators of the index or the mirror.",
             )
         return file
 

@@ -44,7 +44,7 @@ class Indexes:
     """Of simple indexes, in the order of their priority. The main one is among them."""
     find_links: list[str]
     trusted_hosts: list[str]
-    """Those whose certificates are not checked."""
+    """The hosts whose certificates are not checked."""
     strategy: str
 
     def for_uv(self) -> dict[str, str]:

@@ -37,5 +37,5 @@ def overrules(lines: Iterable[UserRequirement], wheels: Sequence[Package]) -> bo
 
 
 def _miscompiles(wheel: Package) -> bool:
-    is_for_x86 = "aarch64" not in wheel.build  # TensorFlow has no CUDA on any other processor
+    is_for_x86 = "aarch64" not in wheel.build  # TensorFlow has no CUDA on other architectures
     return wheel.name == SOUND_WHEEL.name and is_for_x86 and miscompiles_for_hopper(wheel.version)

@@ -124,7 +124,7 @@ def _failure_without_probe(search: Search, stacks: Sequence[Stack]) -> Failure:
     """Returns a failure to show where the probes ruled out every stack without one."""
     for stack in stacks:
         for python in search.pythons(stack):
-            tensorflow = core.versions(locks.current(stack))["tensorflow"]
+            tensorflow = locks.versions(stack)["tensorflow"]
             try:
                 search.resolve_on(stack, python, tensorflow)
             except Unsolvable as error:
@@ -133,7 +133,7 @@ def _failure_without_probe(search: Search, stacks: Sequence[Stack]) -> Failure:
             return Failure(stack, python, _RuledOut(reason))
     stack = stacks[0]
     if len(stacks) == 1:
-        versions = core.versions(locks.current(stack))
+        versions = locks.versions(stack)
         reason = f"The stack has tensorflow {versions['tensorflow']}"
         reason += f" and Python {versions['python']}." if stack.is_users_own else "."
     else:

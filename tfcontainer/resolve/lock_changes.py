@@ -66,7 +66,7 @@ def limitations(stack: Stack, base: Lock, lock: Lock) -> list[str]:
     if missing:
         notes.append(f"The image lacks {', '.join(missing)}: no build fits your conda packages.")
     if lock.version("_x86_64-microarch-level") == "3":
-        notes.append("Some of conda's packages need AVX2, which processors before Haswell lack.")
+        notes.append("Some of conda's packages need AVX2, which CPUs before Haswell lack.")
     if not stack.gpu:
         return notes
     supported = with_supported_gpus(stack, base, lock).gpu or stack.gpu
@@ -79,10 +79,7 @@ def limitations(stack: Stack, base: Lock, lock: Lock) -> list[str]:
         notes.append("The image has no TensorRT: the stack's is for another Python.")
     if (lock.version("torch") or "").endswith("+cpu"):
         notes.append("torch computes on the CPU only: one of your indexes has its CPU build.")
-    major = cuda.major(lock)
-    jaxlib = lock.version("jaxlib") or ""
-    has_plugin = lock.version(f"jax-cuda{major}-plugin") or "+cuda" in jaxlib
-    if lock.version("jax") and not base.version("jax") and not has_plugin:
-        how = f" For the GPU, ask pip for jax[cuda{major}]." if major == "12" else ""
+    if lock.version("jax") and not base.version("jax") and not cuda.jax_uses_gpu(lock):
+        how = " For the GPU, ask pip for jax[cuda12]." if cuda.major(lock) == "12" else ""
         notes.append(f"JAX computes on the CPU only.{how}")
     return notes

@@ -1,17 +1,19 @@
-"""Reads, writes and renews lock files: the committed ones, and those made on first use."""
+"""Resolves, reads and writes the stacks' own locks: committed, or made on first use."""
 
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error
 from tfcontainer.node import catalogue
-from tfcontainer.packages import core
-from tfcontainer.packages.lock import HEADER, Lock, Pins
+from tfcontainer.packages import conda, core, tools
+from tfcontainer.packages.lock import HEADER, Lock, Pins, Platform
+from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import stack
-from tfcontainer.resolve.solvers.pins import resolve
+from tfcontainer.resolve.solvers import pypi
 from tfcontainer.runtime import apptainer
 
 
@@ -47,18 +49,56 @@ def current(chosen: stack.Stack) -> Lock:
     if not (earlier and earlier.pins == chosen.pins.digest):
         with progress.step(f"Resolving {chosen.path.name}"):
             lock = resolve(chosen.pins)
-        versions = core.versions(lock)
-        if "tensorflow" not in versions:
+        locked = core.versions(lock)
+        if "tensorflow" not in locked:
             fix = 'add "tensorflow" to its pypi list, or start from a copy of a shipped stack.'
             raise Error(f"{chosen.path} needs TensorFlow, and has none.", fix=fix)
-        if chosen.gpu and "cuda" not in versions:
+        if chosen.gpu and "cuda" not in locked:
             fix = 'pin "tensorflow[and-cuda]", or remove the table.'
             raise Error(f"{chosen.path} has a [gpu] table, but no CUDA.", fix=fix)
-        if "cuda" in versions and not chosen.gpu:
+        if "cuda" in locked and not chosen.gpu:
             fix = "copy that table from the shipped stack with the same CUDA."
             raise Error(f"{chosen.path} has CUDA, but no [gpu] table.", fix=fix)
         write(chosen.lock_path, lock.text())
     return chosen.lock()
+
+
+def versions(chosen: stack.Stack) -> dict[str, str]:
+    """Returns the versions of the stack's core packages, by their roles."""
+    return core.versions(current(chosen))
+
+
+def resolve(pins: Pins) -> Lock:
+    """Locks a stack's pins, or Apptainer's: conda's first, and then pip's beside those."""
+    lock = _with_tools(Lock(pins.digest, conda.resolve(pins.conda, pins.arch)), pins)
+    if not pins.pypi:
+        return lock
+    # conda has compiled builds of some packages that the index has only as source.
+    small = [p for p in lock.without_tools().conda if not p.name.startswith(("sysroot_", "cud"))]
+    provided = tools.python_distributions(small)
+    with tools.python_for(lock) as python, paths.temporary_with_locks("resolve") as folder:
+        request = pypi.ResolveRequest(
+            python=str(lock.version("python")),
+            requirements=pins.pypi,
+            exclude=pins.exclude,
+            provided=provided,
+            source=pins.source,
+        )
+        resolver = pypi.PypiResolver(
+            folder, Platform(pins.arch), UserRequirements(), lambda version: python
+        )
+        return replace(lock, pypi=resolver.resolve(request))
+
+
+def _with_tools(lock: Lock, pins: Pins) -> Lock:
+    """Adds the pins' tools. They are solved after the rest, so that they hold nothing back."""
+    if not pins.tools:
+        return lock
+    locked = {package.name for package in lock.conda}
+    fixed = [conda.exact_spec(package) for package in lock.conda]
+    solved = conda.CondaSolver().solve(pins.tools, Platform(pins.arch, 17), constraints=fixed)
+    added = {name: solved[name].package for name in sorted(solved) if name not in locked}
+    return replace(lock.updated(Lock("", tuple(added.values()))), tools=tuple(added))
 
 
 def require_own(path: Path) -> None:

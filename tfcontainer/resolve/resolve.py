@@ -9,7 +9,7 @@ from tfcontainer.host.wording import first_few
 from tfcontainer.packages import ptxas
 from tfcontainer.packages.lock import Lock, Platform
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import freshness, lock_changes, locks, readers, saved_lock
+from tfcontainer.resolve import lock_changes, locks, readers, saved_lock
 from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.saved_lock import SavedLock
 from tfcontainer.resolve.stack import Stack
@@ -67,7 +67,7 @@ def resolve(
         return of_stack(inputs.stack_or_default)
     locks.require_own(path)
 
-    if reused := freshness.reusable(inputs, requirements, glibc, earlier):
+    if reused := saved_lock.reusable(inputs, requirements, glibc, earlier):
         chosen, lock = reused
         saved = earlier
         if earlier.lock.stack:  # a lock of additions alone stays as it is
@@ -104,7 +104,7 @@ def _resolve_anew(
     inputs: Inputs, requirements: UserRequirements, glibc: int, earlier: SavedLock
 ) -> tuple[Stack, Lock]:
     named, arch = inputs.named_stack, inputs.architecture
-    pins = freshness.request_digest(requirements, named, arch, glibc)
+    pins = saved_lock.request_digest(requirements, named, arch, glibc)
     if not requirements:
         chosen = inputs.stack_or_default
         return chosen, replace(locks.current(chosen), pins=pins, stack=chosen.name)
@@ -112,7 +112,7 @@ def _resolve_anew(
     from tfcontainer.resolve import stack_choice  # slow to import
     from tfcontainer.resolve.solvers.joint import open_solvers
 
-    stale = freshness.outdated(earlier.lock, requirements)
+    stale = saved_lock.outdated(earlier.lock, requirements)
     kept = replace(earlier.lock, pypi=tuple(p for p in earlier.lock.pypi if p not in stale))
     with (
         progress.step("Resolving your packages"),

@@ -10,7 +10,9 @@ from typing import Any
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import paths, tomlfile
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.node.catalogue import NIGHTLY
+from tfcontainer.node import gpu_models
+from tfcontainer.node.catalogue import NIGHTLY, fit_of, fits
+from tfcontainer.node.fit import Fit
 from tfcontainer.node.gpu_models import GENERATIONS
 from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock, Pins
@@ -20,7 +22,7 @@ ARCHES = ("x86_64", "aarch64")
 _FOLDER = paths.IMAGES / "stacks"
 _NIGHTLY_FILE = paths.IMAGES / f"{NIGHTLY}.toml"
 _LISTS = dict.fromkeys([*Pins.LISTS, "omit", "lacks"], list)
-_CPU = "-cpu"
+CPU = "-cpu"
 _CUDA_PACKAGE = re.compile(r"nvidia-|tensorrt|cudatoolkit|cudnn|cuda-version")
 
 
@@ -31,6 +33,11 @@ class GpuSupport:
     """The GPU generations that the stack has code for, such as Ampere."""
     compiles_for: tuple[str, ...] = ()
     """The capabilities of later GPUs that it is offered for, such as 12.0."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What the node must have, as an image's labels and the catalogue say it."""
+        return {"oldest-driver": self.oldest_driver, "gpu-generations": ", ".join(self.generations)}
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Stack:
 
     @property
     def name(self) -> str:
-        return self.parent.name + _CPU if self.parent else self.path.stem
+        return self.parent.name + CPU if self.parent else self.path.stem
 
     @property
     def option(self) -> str:
@@ -107,8 +114,7 @@ class Stack:
         """Returns the stack's core versions and GPUs. The nightly has no fixed versions."""
         summary = {} if self.path == _NIGHTLY_FILE else core.versions(self.lock())
         if self.gpu:
-            summary["oldest-driver"] = self.gpu.oldest_driver
-            summary["gpu-generations"] = ", ".join(self.gpu.generations)
+            summary |= self.gpu.labels
         if self.gpu and self.gpu.compiles_for:
             summary["compiles-for"] = ", ".join(self.gpu.compiles_for)
         return summary
@@ -120,10 +126,14 @@ def names() -> list[str]:
     return sorted(stems, key=numbers, reverse=True)
 
 
+def releases() -> list[str]:
+    """Returns the names of the shipped GPU stacks, such as 2.22, the newest first."""
+    return [name for name in names() if not name.endswith(CPU)]
+
+
 def all_names() -> list[str]:
     """Returns each release's name and that of its CPU form, the newest first."""
-    releases = [name for name in names() if not name.endswith(_CPU)]
-    return [release + variant for release in releases for variant in ("", _CPU)]
+    return [release + variant for release in releases() for variant in ("", CPU)]
 
 
 def is_file_name(choice: str) -> bool:
@@ -146,13 +156,35 @@ def find(choice: str, arch: str = ARCHES[0]) -> Stack:
     if short in names():
         stack = read(_FOLDER / f"{short}.toml", arch)
     else:
-        stack = find(short.removesuffix(_CPU), arch).without_cuda()
+        stack = find(short.removesuffix(CPU), arch).without_cuda()
     if name != short and (version := find(short).summary()["tensorflow"]) != release:
         raise UsageError(
             f"the stack {short} has TensorFlow {version}, not {release}.",
             fix=f"choose {short}; or copy {stack.path}, change the pin, and name the copy.",
         )
     return stack
+
+
+def for_gpu(gpu: str | None, driver: str | None) -> list[Stack]:
+    """Returns the stacks for this GPU and driver, the newest first. None stands for any."""
+    if gpu and not gpu_models.generation(gpu):
+        fix = f"give its capability, such as 8.0, or one of {', '.join(GENERATIONS)}."
+        raise UsageError(f"the GPU {gpu!r} is not known.", fix=fix)
+    if driver and not re.fullmatch(r"\d{3}(\.\d+){0,2}", driver):
+        raise UsageError(f"--driver cannot be {driver!r}.", fix="copy nvidia-smi's Driver Version.")
+    stacks = [find(name) for name in all_names()]
+    if not (gpu or driver):
+        return stacks
+    if gpu and needs_compiling(gpu):
+        stacks.append(find(NIGHTLY))
+    capabilities = gpu_models.capabilities(gpu) if gpu else []
+    return [each for each in stacks if fits(each.summary(), capabilities, driver)]
+
+
+def needs_compiling(gpu: str) -> bool:
+    """Whether no stack has code for the GPU, so that the driver must compile some."""
+    nightly = find(NIGHTLY).summary()
+    return any(fit_of(nightly, each) is Fit.COMPILES for each in gpu_models.capabilities(gpu))
 
 
 def _nearest(name: str) -> list[str]:
@@ -162,9 +194,9 @@ def _nearest(name: str) -> list[str]:
     """
     if not re.fullmatch(r"\d{1,9}(\.\d{1,9})*", name):
         return difflib.get_close_matches(name, [*all_names(), NIGHTLY]) or [DEFAULT]
-    releases = [known for known in names() if "-" not in known]
-    newer = [known for known in releases if numbers(known) > numbers(name)]
-    return newer[-1:] + releases[len(newer) :][:1]
+    newer = [known for known in releases() if numbers(known) > numbers(name)]
+    older = releases()[len(newer) :]
+    return newer[-1:] + older[:1]
 
 
 def read(path: Path, arch: str = ARCHES[0]) -> Stack:

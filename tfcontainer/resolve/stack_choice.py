@@ -24,7 +24,7 @@ def choose(
     """Returns the stack with its lock, and notes for the user. Raises an Error on a conflict."""
     requirements = _with_usable_python(requirements, solvers.platform.arch)
     search = Search(requirements, solvers, earlier)
-    wants_cpu = named is not None and named.name.endswith("-cpu")
+    wants_cpu = named is not None and named.name.endswith(stack.CPU)
     shipped = _shipped_stacks(solvers.platform.arch, cpu=wants_cpu)
     if not (named and named.is_users_own and locks.current(named).version("tf-nightly")):
         _refuse_nightly(search, shipped[0])
@@ -74,7 +74,7 @@ def _run(search: Search, stacks: Sequence[Stack]) -> _Outcome:
 
 def _on_earlier_stack(search: Search, shipped: Sequence[Stack]) -> _Outcome | None:
     """Resolves on the release that the last lock had, unless the project now needs another."""
-    name = search.earlier.stack.removesuffix("-cpu")
+    name = search.earlier.stack.removesuffix(stack.CPU)
     earlier = next((candidate for candidate in shipped if candidate.name == name), None)
     if not earlier:
         return None
@@ -118,10 +118,9 @@ def _cpu_torch_note(solution: Solution, *, is_named: bool) -> str:
 
 
 def _shipped_stacks(arch: str, *, cpu: bool) -> list[Stack]:
-    """Returns tfcontainer's own stacks for this processor, the newest first."""
-    releases = [name for name in stack.names() if not name.endswith("-cpu")]
-    for_arch = [name for name in releases if arch in stack.find(name).arches]
-    return [stack.find(f"{name}-cpu" if cpu else name, arch) for name in for_arch]
+    """Returns tfcontainer's own stacks for this architecture, the newest first."""
+    for_arch = [name for name in stack.releases() if arch in stack.find(name).arches]
+    return [stack.find(name + stack.CPU if cpu else name, arch) for name in for_arch]
 
 
 def _with_usable_python(requirements: UserRequirements, arch: str) -> UserRequirements:
@@ -166,7 +165,7 @@ def _unmet_cuda(search: Search, candidate: Stack) -> list[CoreRequirement]:
         return []
     applicable = search.applicable(candidate, own_python(candidate))
     asked = [*applicable.about("cuda"), *applicable.about("cudnn")]
-    versions = core.versions(locks.current(candidate)) if asked else {}
+    versions = locks.versions(candidate) if asked else {}
     return [
         requirement
         for requirement in asked
@@ -178,7 +177,7 @@ def _unmet_cuda(search: Search, candidate: Stack) -> list[CoreRequirement]:
 def _cuda_mismatch(
     search: Search, named: Stack, requirement: CoreRequirement, shipped: Sequence[Stack]
 ) -> Error:
-    has = f"{core.TITLES[requirement.role]} {core.versions(locks.current(named))[requirement.role]}"
+    has = f"{core.TITLES[requirement.role]} {locks.versions(named)[requirement.role]}"
     fitting = (s for s in shipped if not _unmet_cuda(search, s) and any(search.pythons(s)))
     fix = "drop or loosen that requirement."
     if other := next(fitting, None):
@@ -201,7 +200,7 @@ def _reason_for_choice(search: Search, solution: Solution, shipped: Sequence[Sta
     lines = [requirement.line for requirement in limits]
     if not lines:
         try:
-            tensorflow = core.versions(locks.current(newer))["tensorflow"]
+            tensorflow = locks.versions(newer)["tensorflow"]
             search.resolve_on(newer, next(search.pythons(newer), python), tensorflow)
         except Unsolvable as error:
             has_gpu_torch = search.saw_cuda_torch and not solution.torch_moved_to_cpu

@@ -162,7 +162,7 @@ class Search:
     ) -> Solution | None:
         """Resolves in full, with any torch on the stack's CUDA or, with `cpu_torch`, on the CPU."""
         applicable, moved_to_cpu = self.applicable(stack, python), False
-        if any(line.name in ("pytorch", "pytorch-cpu") for line in applicable.conda):
+        if applicable.has_conda_torch:
             if _has(wheels, "torch"):
                 applicable = frameworks.with_cpu_torch(applicable, wheels)
         elif frameworks.has_cuda_torch(wheels):
@@ -289,14 +289,14 @@ def release(stack: Stack) -> str:
     A shipped stack's name says it, so the stack need not be locked yet.
     """
     if stack.is_users_own:
-        return core.series(core.versions(locks.current(stack))["tensorflow"])
+        return core.series(locks.versions(stack)["tensorflow"])
     return stack.name.partition("-")[0]
 
 
 def own_python(stack: Stack) -> str:
     """Returns the stack's own Python, such as 3.12."""
     if stack.is_users_own:
-        return core.series(core.versions(locks.current(stack))["python"])
+        return core.series(locks.versions(stack)["python"])
     pin = next(pin for pin in stack.pins.conda if pin.startswith("python "))
     return core.series(str(rattler.MatchSpec(pin).version))
 
@@ -305,7 +305,7 @@ def _full_version(python: str, stack: Stack) -> str:
     """Returns the stack's full version of this Python, or X.Y.99 for conda's latest patch."""
     if python != own_python(stack) or not (stack.comes_locked or stack.lock_path.exists()):
         return f"{python}.99"
-    return core.versions(locks.current(stack))["python"]
+    return locks.versions(stack)["python"]
 
 
 def _has(entries: Sequence[Package | UserRequirement], name: str) -> bool:

@@ -18,12 +18,12 @@ from tfcontainer.host import parallel
 
 Compression = Literal["gzip", "zstd"]
 
-# TensorFlow starts by reading a page here and a page there, so blocks are no larger than pays.
+# Keep blocks small: each read decompresses a whole block, and TensorFlow reads scattered pages.
 BLOCK_SIZES: dict[Compression, int] = {"gzip": 1 << 17, "zstd": 1 << 18}
 NO_FRAGMENT = 0xFFFFFFFF
 _UNCOMPRESSED = 1 << 24  # a flag in a block's size
-_WORTHWHILE = 0.95  # a block that shrinks less is stored as it is, and so is read faster
-_THOROUGH_BELOW = 0.3
+_STORE_ABOVE_RATIO = 0.95  # a block that hardly shrinks is stored uncompressed, to be read faster
+_RECOMPRESS_BELOW_RATIO = 0.3
 _BATCH_SIZE = 1 << 20  # whole blocks, which one core compresses while the next are read
 
 
@@ -134,7 +134,7 @@ def _compress(data: bytes, compression: Compression) -> _Batch:
     for start in range(0, len(data), block_size):
         block = whole[start : start + block_size]
         compressed = codec(block)
-        if len(compressed) < len(block) * _WORTHWHILE:
+        if len(compressed) < len(block) * _STORE_ABOVE_RATIO:
             pieces.append(compressed)
             sizes.append(len(compressed))
         else:
@@ -154,7 +154,7 @@ def _zstd_compressor() -> zstandard.ZstdCompressor:
 def _deflate(data: memoryview) -> bytes:
     """Compresses with ISA-L; and again with the slower libdeflate, where that gains most."""
     quick = isal_zlib.compress(data, 2)
-    if len(quick) < len(data) * _THOROUGH_BELOW:
+    if len(quick) < len(data) * _RECOMPRESS_BELOW_RATIO:
         return bytes(deflate.zlib_compress(data, 5))
     return quick
 

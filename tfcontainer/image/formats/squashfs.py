@@ -9,12 +9,21 @@ import os
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, NamedTuple
 
+from tfcontainer.host import parallel
 from tfcontainer.host.progress import Report
-from tfcontainer.image.formats import joining
-from tfcontainer.image.formats.blocks import BLOCK_SIZES, BlockWriter, Compression, Place
-from tfcontainer.image.formats.table import MTIME, Entry, FileTable, with_folders
+from tfcontainer.image.formats.blocks import (
+    BLOCK_SIZES,
+    NO_FRAGMENT,
+    Block,
+    BlockReader,
+    BlockWriter,
+    Compression,
+    Place,
+)
+from tfcontainer.image.formats.table import MTIME, Entry, FileTable, Packed, unpacked, with_folders
 
 _SUPERBLOCK_SIZE = 96
 _FOLDER, _FILE, _LINK = 1, 2, 3
@@ -25,6 +34,8 @@ _NONE32, _NONE64 = 2**32 - 1, 2**64 - 1
 _METADATA_BLOCK = 8192
 _UNCOMPRESSED = 0x8000
 _MOST_IN_A_RUN = 256
+_CHUNK = 1 << 21
+_FLUSH_EVERY = 1 << 28
 _PADDING = 4096  # loop devices need whole sectors
 
 
@@ -104,7 +115,7 @@ class _Tree:
 
 
 def _runs(inodes: list[_Inode]) -> Iterator[list[_Inode]]:
-    """Those that can share a header in a listing."""
+    """Groups the inodes that can share a header in a listing."""
     run: list[_Inode] = []
     for inode in inodes:
         if run and (inode.block != run[0].block or len(run) == _MOST_IN_A_RUN):
@@ -128,7 +139,7 @@ def write(out: BinaryIO, files: FileTable, compression: Compression, report: Rep
     base, block_size = out.tell(), BLOCK_SIZES[compression]
     out.seek(base + _SUPERBLOCK_SIZE)
     data = BlockWriter(out, compression, start=_SUPERBLOCK_SIZE)
-    places = joining.write_data(out, data, files, report)
+    places = _write_data(out, data, files, report)
 
     def append(table: bytes) -> int:
         start = out.tell() - base
@@ -166,3 +177,72 @@ def write(out: BinaryIO, files: FileTable, compression: Compression, report: Rep
     assert len(superblock) == _SUPERBLOCK_SIZE
     out.seek(base)
     out.write(superblock)
+
+
+def _write_data(
+    out: BinaryIO, writer: BlockWriter, files: FileTable, report: Report
+) -> dict[str, Place]:
+    """Writes each distinct file once, if it can by copying a segment's compressed blocks.
+
+    Returns the files' places, by SHA-256.
+    """
+    packed: dict[BlockReader, dict[str, Place]] = defaultdict(dict)
+    places: dict[str, Place] = {}
+    distinct = {files[p].value: p for p in sorted(files) if files[p].is_file}
+    for sha256, path in distinct.items():
+        data = files[path].data
+        if isinstance(data, Packed):
+            packed[data.segment][sha256] = data.place
+        else:
+            with unpacked(data) as stream:
+                places[sha256] = writer.add(path, stream).place
+    writer.flush()
+
+    total = writer.end + sum(os.fstat(segment.file.fileno()).st_size for segment in packed)
+    # Flush while copying, since mounting the image has to wait for the disk.
+    with ThreadPoolExecutor(1) as flusher:
+        flushes, flushed_at = [], 0
+        for segment, wanted in packed.items():
+            assert segment.compression == writer.compression
+            for chunk in _blocks_to_copy(segment, wanted, writer, places):
+                writer.copy(chunk)
+                report(writer.end, total)
+                if writer.end - flushed_at > _FLUSH_EVERY:
+                    flushes.append(flusher.submit(os.fdatasync, out))
+                    flushed_at = writer.end
+            if segment.is_temporary:
+                segment.file.close()
+        for flush in flushes:
+            flush.result()
+    return places
+
+
+def _blocks_to_copy(
+    segment: BlockReader, wanted: dict[str, Place], writer: BlockWriter, places: dict[str, Place]
+) -> Iterator[bytes]:
+    """Notes where the wanted files will be, and returns the bytes to write next for that."""
+    numbers = sorted({place.fragment for place in wanted.values()} - {NO_FRAGMENT})
+    fragments = [segment.fragments[number] for number in numbers]
+    lengths = {place.start: place.length for place in wanted.values() if place.sizes}
+    lengths |= {fragment.start: fragment.length for fragment in fragments}
+
+    new_starts, end = {}, writer.end
+    runs: list[list[int]] = []
+    for start, length in sorted(lengths.items()):
+        new_starts[start], end = end, end + length
+        if runs and runs[-1][1] == start:
+            runs[-1][1] += length
+        else:
+            runs.append([start, start + length])
+
+    new_numbers = {number: new for new, number in enumerate(numbers, len(writer.fragments))}
+    writer.fragments += [Block(new_starts[start], size) for start, size in fragments]
+    for sha256, place in wanted.items():
+        if place.sizes:
+            places[sha256] = place._replace(start=new_starts[place.start])
+        else:
+            places[sha256] = place._replace(fragment=new_numbers.get(place.fragment, NO_FRAGMENT))
+    chunks = (
+        (at, min(_CHUNK, stop - at)) for start, stop in runs for at in range(start, stop, _CHUNK)
+    )
+    return parallel.ahead(lambda chunk: segment.raw(*chunk), chunks)

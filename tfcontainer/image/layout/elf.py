@@ -54,14 +54,14 @@ def stand_in(name: str) -> bytes:
     )
 
 
-def functions(library: Entry, beginnings: tuple[str, ...]) -> list[str]:
-    """Returns the functions that it exports, of those whose names have one of these beginnings."""
+def functions(library: Entry, prefixes: tuple[str, ...]) -> list[str]:
+    """Returns the exported functions whose names start with one of the prefixes."""
     table, count = struct.unpack("<40xQ12xH", library.read(0, 62))
     # Each section's type, place, size, and the section of its names.
     sections = list(struct.iter_unpack("<4xI16xQQI20x", library.read(table, 64 * count)))
     _, offset, size, names = next(row for row in sections if row[0] == _DYNAMIC_SYMBOLS)
     symbols, strings = library.read(offset, size), library.read(*sections[names][1:3])
-    wanted = tuple(beginning.encode() for beginning in beginnings)
+    wanted = tuple(prefix.encode() for prefix in prefixes)
     return sorted(
         strings[name : strings.index(0, name)].decode()
         for name, kind, section in struct.iter_unpack("<IBxH16x", symbols)

@@ -37,7 +37,7 @@ def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None
     sandbox.write_file(work / "ldconfig", ldconfig)
     # -X: make no links. -i: keep no side cache.
     process.run([work / "ldconfig", "-X", "-i", "-r", root]).require(
-        "cannot index the image's libraries.", fix="build on an x86-64-v2 processor or later."
+        "cannot index the image's libraries.", fix="build on a CPU of level x86-64-v2 or later."
     )
     tree.add("etc/ld.so.cache", Entry.of((root / "etc/ld.so.cache").read_bytes(), owner=OWN))
 

@@ -1,32 +1,24 @@
 """Makes a small Linux system around /opt/tf, from conda-forge's sysroot, which is for compilers."""
 
-import io
 import posixpath
-from typing import IO
 
 from tfcontainer.host import paths
 from tfcontainer.image.formats import table
 from tfcontainer.image.formats.table import Entry
-from tfcontainer.image.layout import locales
+from tfcontainer.image.layout.locales import LOCALE
 from tfcontainer.image.layout.tree import IN_PREFIX, Tree
 from tfcontainer.packages import core
-from tfcontainer.packages.destination import Destination
 from tfcontainer.packages.lock import Lock, Package
 
-_LOCALE = "en_US.utf8"
 _RUN_TIME = {
     "lib64": "usr/lib64",
     "usr/lib64/gconv": "usr/lib64/gconv",
     "usr/lib64/locale/C.utf8": "usr/lib/locale/C.utf8",
-    f"usr/lib64/locale/{_LOCALE}": f"usr/lib/locale/{_LOCALE}",
+    f"usr/lib64/locale/{LOCALE}": f"usr/lib/locale/{LOCALE}",
     "usr/bin": "usr/bin",
     "sbin": "usr/sbin",
 }
 """The folders of the sysroot that programs need to run, and where each goes."""
-
-
-def is_sysroot(package: Package) -> bool:
-    return package.name.startswith("sysroot_")
 
 
 def has_compiler(lock: Lock) -> bool:
@@ -46,28 +38,6 @@ def omitted(package: Package, lock: Lock) -> list[str]:
         return []
     large = ["*/locale-archive.*"]
     return large if has_compiler(lock) else [*large, "*/usr/include/*", "*/usr/share/*", "*.a"]
-
-
-class KeepingOneLocale:
-    """Passes the sysroot on to a `Destination`, with one locale in place of the archive of all."""
-
-    def __init__(self, destination: Destination) -> None:
-        self._destination = destination
-
-    def add_file(self, path: str, stream: IO[bytes], *, executable: bool) -> tuple[str, int]:
-        folder, name = posixpath.split(path)
-        if name != "locale-archive":
-            return self._destination.add_file(path, stream, executable=executable)
-        for category, data in locales.extract(stream, _LOCALE).items():
-            place = f"{folder}/{_LOCALE}/{category}"
-            self._destination.add_file(place, io.BytesIO(data), executable=False)
-        return "", 0
-
-    def add_link(self, path: str, target: str) -> None:
-        self._destination.add_link(path, target)
-
-    def add_copy(self, path: str, original: str) -> None:
-        self._destination.add_copy(path, original)
 
 
 def sysroot(arch: str) -> str:

@@ -1,7 +1,6 @@
 """Has the image set the variables of the user's files and of conda's packages as it starts."""
 
 import json
-import re
 import shlex
 from collections.abc import Mapping
 
@@ -9,17 +8,14 @@ from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.image.formats.table import Entry
 from tfcontainer.image.layout.tree import IN_PREFIX, OWN, PREFIX, Tree
+from tfcontainer.packages.variables import why_not_settable
 
 # Apptainer reads this after defaults.sh, and before it applies --env and reads adapt.sh.
 _SCRIPT = f"{IN_PREFIX}etc/tfcontainer/variables.sh"
-_SET_BY_THE_JOB = re.compile(
-    r"PATH|HOME|PWD|USER|LOGNAME|SHELL|UID|EUID|GID|PPID|IFS|OPTIND|HOSTNAME|PYTHONHOME"
-    r"|(CUDA|NVIDIA)_VISIBLE_DEVICES|(SLURM_|APPTAINER|SINGULARITY).*"
-)
 
 
 def lay_out(tree: Tree, users: Mapping[str, str]) -> dict[str, str]:
-    """Adds the script that sets the variables. Returns those whose values are fixed."""
+    """Adds the script that sets the variables. Returns the variables whose values are fixed."""
     variables = _settable({**_of_packages(tree), **users})
     lines = [f"export {name}={_quote(value)}\n" for name, value in variables.items()]
     if tree.has(f"{IN_PREFIX}etc/conda/activate.d"):
@@ -45,10 +41,8 @@ def _of_packages(tree: Tree) -> dict[str, str]:
 def _settable(variables: Mapping[str, str]) -> dict[str, str]:
     settable = {}
     for name, value in sorted(variables.items()):
-        if _SET_BY_THE_JOB.fullmatch(name):
-            progress.note(f"{name} is not set in the image, since each job has its own.")
-        elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:
-            progress.note(f"{name!r} is not set in the image, since a shell cannot hold it.")
+        if reason := why_not_settable(name, value):
+            progress.note(f"{name!r} is not set in the image: {reason}.")
         else:
             settable[name] = value
     return settable

@@ -19,7 +19,6 @@ from tfcontainer.resolve.readers import (
     remote,
     requirements,
 )
-from tfcontainer.resolve.readers.find_files import candidates
 from tfcontainer.resolve.readers.reading import Reading
 
 
@@ -82,7 +81,7 @@ def _split_names(values: Sequence[str]) -> list[str]:
 
 def _read_project(folder: Path, choices: Reading) -> Reading:
     """Reads the project's likeliest file, or the next one if that names no package."""
-    files = candidates(folder)
+    files = formats.candidates(folder)
     if choices.extras or choices.groups:
         files.sort(key=lambda candidate: not candidate[1].has_extras)
     for path, file_format in files:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.packages import addresses
-from tfcontainer.packages.user_requirements import Source, SourceFile
+from tfcontainer.packages.user_requirements import Source
 from tfcontainer.resolve.readers import conda_specs, requirements
 from tfcontainer.resolve.readers.reading import Reading, quoted, require_shallow
 
@@ -35,19 +35,15 @@ class IncludedGroup(NamedTuple):
     name: str
 
 
-class DeclaredSource(NamedTuple):
-    """Where a project says that a package comes from: a URL, or else the files of a page."""
+@dataclass(frozen=True, kw_only=True)
+class DeclaredSource(Source):
+    """A source as a project declares it. It may be a URL, in place of a page or files."""
 
-    name: str
-    place: str
     url: str = ""
     """Of a repository, an archive or a folder."""
-    page: str = ""
-    marker: str = ""
     extra: str = ""
     """It applies only if this extra is chosen; likewise `group`."""
     group: str = ""
-    files: tuple[SourceFile, ...] = ()
 
 
 @dataclass
@@ -131,7 +127,7 @@ def add_sources_of(library: Metadata, extras: Sequence[str], reading: Reading) -
         direct = re.match(r"\s*([\w.-]+)[^@;]*@\s*(\S*https?://\S+)\s*(?:;(.*))?", text)
         if direct and ("${" in direct[2] or addresses.public(direct[2]) != direct[2]):
             name, marker = canonicalize_name(direct[1]), direct[3] or ""
-            sources.append(DeclaredSource(name, place, direct[2], marker=marker))
+            sources.append(DeclaredSource(name, place, url=direct[2], marker=marker))
     add_sources(sources, library.path.parent, reading)
 
 
@@ -148,8 +144,7 @@ def add_sources(sources: Iterable[DeclaredSource], folder: Path, reading: Readin
             if not source.marker:
                 by_url.add(source.name)
         elif not source.url:
-            held = Source(source.name, source.place, source.page, source.files, source.marker)
-            result.sources.append(held)
+            result.sources.append(source)
 
 
 def _add_options(options: Iterable[Line], reading: Reading) -> None:
@@ -171,7 +166,7 @@ def _chosen_sources(
         return ALWAYS if is_chosen == (test[1] == "==") else NEVER
 
     return [
-        source._replace(marker=_ABOUT_EXTRA.sub(answered, source.marker))
+        replace(source, marker=_ABOUT_EXTRA.sub(answered, source.marker))
         for source in metadata.sources
         if canonicalize_name(source.extra) in chosen_extras
         and canonicalize_name(source.group) in chosen_groups

@@ -25,7 +25,7 @@ def parse(poetry: Table, *, completes: bool) -> Metadata:
             line = _line(poetry, main, name, entry, metadata)
             if completes and " @ " in line.text:
                 url, _, marker = line.text.partition(" @ ")[2].partition(" ; ")
-                source = DeclaredSource(canonicalize_name(name), line.place, url, marker=marker)
+                source = DeclaredSource(canonicalize_name(name), line.place, url=url, marker=marker)
                 metadata.sources.append(source)
             if isinstance(entry, dict) and entry.get("optional"):
                 optional.setdefault(canonicalize_name(name), []).append(line)

@@ -60,7 +60,7 @@ def read(path: Path, reading: Reading) -> None:
             listed += sorted(file.sha256 for file in files)
         if not (package.archive or all(indexes.is_pypi(file.url) for file in files)):
             page = indexes.page(package.index, package.name) if package.index else files[0].url
-            sources.append(DeclaredSource(package.name, place, "", page, marker, files=files))
+            sources.append(DeclaredSource(package.name, place, page, files, marker))
         if not marker:
             needed.append(package)
     if lock.requires_python:

@@ -38,11 +38,13 @@ class Reading:
     def count(self, place: str, entries: int = 1) -> None:
         """Counts entries, and raises past MAX_ENTRIES. YAML aliases can stand for millions."""
         self.entries += entries
-        if self.entries > MAX_ENTRIES:
-            raise Error(
-                f"{place}: your files have more than {MAX_ENTRIES:,} entries.",
-                fix="list each package once.",
-            )
+        require_few(self.entries, place)
+
+
+def require_few(entries: int, place: str) -> None:
+    if entries > MAX_ENTRIES:
+        summary = f"{place}: your files have more than {MAX_ENTRIES:,} entries."
+        raise Error(summary, fix="list each package once.")
 
 
 def require_shallow(depth: int, place: str) -> None:

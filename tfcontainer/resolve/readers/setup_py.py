@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.resolve.readers.metadata import Line, Metadata, marked
-from tfcontainer.resolve.readers.reading import MAX_ENTRIES
+from tfcontainer.resolve.readers.reading import require_few
 
 _FIX = "list the packages in a requirements file, and give that with -r."
 
@@ -177,7 +177,7 @@ class _Script:
         joined: list[_Value] = []
         for part in parts:
             joined += part if isinstance(part, list) else [part]
-            _require_few(len(joined), self._place(node))
+            require_few(len(joined), self._place(node))
         return joined
 
     def _computed(self, node: ast.expr | ast.stmt) -> _Computed:
@@ -205,11 +205,6 @@ class _Script:
         return f"{self._path} line {node.lineno}"
 
 
-def _require_few(entries: int, place: str) -> None:
-    if entries > MAX_ENTRIES:
-        raise Error(f"{place} has more than {MAX_ENTRIES:,} entries.", fix=_FIX)
-
-
 def _is_setup(node: ast.AST) -> bool:
     match node:
         case ast.Call(ast.Name("setup") | ast.Attribute(_, "setup")):
@@ -223,7 +218,7 @@ def _lines(value: _Value) -> list[Line]:
         lines: list[Line] = []
         for item in value:
             lines += _lines(item)
-            _require_few(len(lines), lines[-1].place if lines else "")
+            require_few(len(lines), lines[-1].place if lines else "")
         return lines
     if isinstance(value, Line):
         return [Line(value.place, text.strip()) for text in value.text.split("\n") if text.strip()]

@@ -13,7 +13,7 @@ import tomli
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.resolve.readers.metadata import Line
-from tfcontainer.resolve.readers.reading import MAX_ENTRIES
+from tfcontainer.resolve.readers.reading import require_few
 
 T = TypeVar("T")
 _TYPE_NAMES: dict[type, str] = {str: "a quoted string", list: "a list", dict: "a table"}
@@ -69,9 +69,7 @@ class Table:
 
     def entries(self, key: str) -> list[Any]:
         entries = self._take(key, list)
-        if len(entries) > MAX_ENTRIES:
-            fix = "list each package once."
-            raise Error(f"{self.place(key)} has more than {MAX_ENTRIES:,} entries.", fix=fix)
+        require_few(len(entries), str(self.path))
         return entries
 
     def line(self, key: str) -> Line | None:

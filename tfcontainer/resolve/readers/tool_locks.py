@@ -76,7 +76,7 @@ def add(
         reading.count(place)
         name, wanted = entry.name, asked.get(entry.name)
         if entry.url:
-            sources.append(DeclaredSource(name, place, entry.url))
+            sources.append(DeclaredSource(name, place, url=entry.url))
             asked_url = (wanted and wanted.url) or entry.url
             if addresses.public(asked_url) == addresses.public(entry.url):
                 _add_hashes(entry, reading)
@@ -123,7 +123,7 @@ def _at_commit(entry: Entry, project: Metadata, place: str) -> DeclaredSource:
     written = [*(line.text for line in project.dependencies), *(s.url for s in project.sources)]
     is_public = entry.url == addresses.public(entry.url)
     url = addresses.private(entry.url, written) if is_public else entry.url
-    return DeclaredSource(entry.name, place, url)
+    return DeclaredSource(entry.name, place, url=url)
 
 
 def _is_held(entry: Entry, on_pypi: set[str]) -> bool:

@@ -86,7 +86,7 @@ def _sources(tool: Table, key: str, root: Table, tables: list[Table]) -> Iterato
         elif not (url := source_address(source)):
             raise sources.wrong(key, "a table with one of index, git, url, path and workspace")
         marker, extra, group = map(source.text, ("marker", "extra", "group"))
-        yield DeclaredSource(name, place, url, page, marker, extra, group)
+        yield DeclaredSource(name, place, page, marker=marker, url=url, extra=extra, group=group)
 
 
 def _page(index_name: str, package: str, place: str, tables: list[Table]) -> str:

@@ -6,18 +6,15 @@ An image is shared and published, and sets up its own paths. So only plain setti
 import re
 
 from tfcontainer.packages.addresses import public
+from tfcontainer.packages.variables import why_not_settable
 from tfcontainer.resolve.readers.reading import Reading, quoted
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SET_ELSEWHERE = re.compile(
-    # By the image
-    r"PATH|LD_.*|PYTHON(HOME|PATH|USERBASE|NOUSERSITE)|CUDA_(HOME|PATH|ROOT|DIR|VERSION)|"
-    r"LANG(UAGE)?|LC_.*|VIRTUAL_ENV|TFCONTAINER_.*|"
-    # By the job, the runtime or the site
-    r"CUDA_VISIBLE_DEVICES|NVIDIA_.*|TF_CONFIG|SLURM_.*|(APPTAINER|SINGULARITY).*|"
-    r"HOME|USER|LOGNAME|HOSTNAME|SHELL|PWD|TMPDIR|IFS|ENV|BASH_ENV|.*_PROXY",
+_SET_BY_THE_IMAGE_OR_SITE = re.compile(
+    r"LD_.*|PYTHON(PATH|USERBASE|NOUSERSITE)|CUDA_(HOME|PATH|ROOT|DIR|VERSION)|LANG(UAGE)?|LC_.*|"
+    r"VIRTUAL_ENV|TFCONTAINER_.*|NVIDIA_.*|TF_CONFIG|TMPDIR|ENV|BASH_ENV|.*_PROXY",
     re.IGNORECASE,
 )
+"""A conda package may set these. A recipe's values were for another container."""
 _FOR_INSTALLING = re.compile(r"(PIP|PIPENV|UV|POETRY|CONDA|MAMBA|DEBIAN|DEBCONF)_.*")
 _SECRET_NAME = re.compile(
     r"(TOKEN|KEYS?|PASS)(?![A-Z])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|COOKIE|"
@@ -50,9 +47,11 @@ def without_secret_values(command: str) -> str:
 
 
 def _reason_to_leave_out(name: str, value: str, written: str) -> str | None:
-    if not (_NAME.fullmatch(name) and value.isprintable()):
+    if not (name.isascii() and value.isprintable()):
         return "a shell cannot set it"
-    if _SET_ELSEWHERE.fullmatch(name):
+    if reason := why_not_settable(name.upper(), value):
+        return reason
+    if _SET_BY_THE_IMAGE_OR_SITE.fullmatch(name):
         return "the image or the job sets it"
     if _FOR_INSTALLING.fullmatch(name):
         return "it is only for installing"

@@ -54,7 +54,7 @@ class CoreRequirement:
 
 @dataclass(frozen=True)
 class ApplicableRequirements:
-    """The requirements that apply to one Python and processor."""
+    """The requirements that apply to one Python and architecture."""
 
     core: list[CoreRequirement] = field(default_factory=list)
     pypi: list[UserRequirement] = field(default_factory=list)
@@ -78,6 +78,10 @@ class ApplicableRequirements:
         for line in self.for_gpu:
             names.update(JAX if line.name == "jax" else TORCH)
         return names
+
+    @property
+    def has_conda_torch(self) -> bool:
+        return any(line.name in ("pytorch", "pytorch-cpu") for line in self.conda)
 
     def about(self, role: Role) -> list[CoreRequirement]:
         return [requirement for requirement in self.core if requirement.role == role]
@@ -118,7 +122,7 @@ class ApplicableRequirements:
 
 
 def applicable_to(requirements: UserRequirements, python: str, arch: str) -> ApplicableRequirements:
-    """Returns the requirements that apply to an image with this Python and processor."""
+    """Returns the requirements that apply to an image with this Python and architecture."""
     applicable = ApplicableRequirements(
         sources=applicable_sources(requirements.sources, python, arch),
         for_gpu=_asking_for_gpu(requirements, python, arch),
@@ -155,7 +159,7 @@ def applicable_to(requirements: UserRequirements, python: str, arch: str) -> App
 
 
 def applicable_sources(sources: Sequence[Source], python: str, arch: str) -> dict[str, Source]:
-    """Returns by name the source of each package that has one on this Python and processor."""
+    """Returns by name the source of each package that has one on this Python and architecture."""
     by_name: dict[str, Source] = {}
     for source in sources:
         if not source.marker or _holds(Marker(source.marker), source.place, python, arch):

@@ -66,7 +66,7 @@ def with_cpu_torch(
 
 def require_no_substitute(applicable: ApplicableRequirements) -> None:
     """Raises Unsolvable if conda's CPU torch would stand in for one that the user insists on."""
-    if not any(line.name in ("pytorch", "pytorch-cpu") for line in applicable.conda):
+    if not applicable.has_conda_torch:
         return
     for line in applicable.for_gpu:
         if line.name == "torch":
@@ -78,11 +78,9 @@ def require_no_substitute(applicable: ApplicableRequirements) -> None:
 
 def require_gpu(applicable: ApplicableRequirements, lock: Lock) -> None:
     """Raises Unsolvable if a framework that is to use the GPU cannot."""
-    major, wheels = cuda.major(lock), {wheel.name: wheel for wheel in lock.pypi}
     for line in applicable.for_gpu:
         if line.name == "jax":
-            has_plugin = f"jax-cuda{major}-plugin" in wheels
-            uses_gpu = has_plugin or "+cuda" in (lock.version("jaxlib") or "")
+            uses_gpu = cuda.jax_uses_gpu(lock)
         else:
             # A conda package may be linked to conda's libtorch, which is for the CPU.
             is_cpu_wheel = "+cpu" in (lock.version("torch") or "")

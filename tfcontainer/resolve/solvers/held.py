@@ -22,7 +22,7 @@ _THREADS = 8
 
 
 class HeldPackages:
-    """The packages that are held on one Python and processor, and their index in `folder`."""
+    """The packages that are held on one Python and architecture, and their index in `folder`."""
 
     def __init__(
         self, requirements: UserRequirements, python: str, arch: str, folder: Path
