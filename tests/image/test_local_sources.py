@@ -106,3 +106,21 @@ def test_an_old_setuptools_does_not_pack_a_deleted_module_either(downloads, scra
         wheel = source_builds.build_wheel(package, downloader, python, scratch / "work")
     with zipfile.ZipFile(wheel) as archive:
         assert [name for name in archive.namelist() if name.endswith(".py")] == ["old/__init__.py"]
+
+
+def test_an_edit_is_built_though_only_a_constraint_names_the_folder(toy_stack, toy_image, scratch):
+    packages.wheel(scratch / "wheels", "tfctop", needs=["mine"])
+    files = {
+        "requirements.txt": "-f ./wheels\n-c constraints.txt\ntfctop",
+        "constraints.txt": "mine @ ./lib",
+        "lib/pyproject.toml": "[project]\nname = 'mine'\nversion = '1.0'",
+        "lib/mine.py": "print('before')",
+    }
+    write(scratch, files)
+    command = ["build", f"--stack={toy_stack}", "-rrequirements.txt"]
+    tfcontainer(*command, cwd=scratch)
+    write(scratch, {"lib/mine.py": "print('after')"})
+    tfcontainer(*command, cwd=scratch)
+    assert (
+        tfcontainer("run", "tf.sif", "--", "python", "-m", "mine", cwd=scratch).stdout == "after\n"
+    )
