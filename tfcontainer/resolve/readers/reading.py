@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfcontainer.diagnosis.findings import without_secrets
+from tfcontainer.diagnosis.findings import printable, without_secrets
 from tfcontainer.host.errors import Error
 from tfcontainer.packages.user_requirements import UserRequirements
 
@@ -59,6 +59,5 @@ def require_short(length: int, place: str) -> None:
 
 def quoted(text: str) -> str:
     """Returns a user's text as a message may show it: short, on one line, with no password."""
-    text = without_secrets(" ".join(text.split())[:2000])
-    text = "".join(char if char.isprintable() else "?" for char in text)
+    text = printable(without_secrets(" ".join(text.split())[:2000]))
     return text if len(text) <= 150 else f"{text[:150]} ..."
