@@ -82,6 +82,26 @@ def test_a_folder_image_follows_the_umask(folder):
     assert folder[0].stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.parametrize("is_pulled", [False, True])
+@pytest.mark.parametrize("target", [None, "/tmp", "nowhere"])
+def test_a_link_or_an_empty_folder_is_the_users_too(folder, tmp_path, is_pulled, target):
+    image = folder[0]
+    if is_pulled:
+        image = folder_image(tmp_path / "pulled")
+        output.remember_pulled(image)
+    output.require_replaceable(image, folder=True)
+    added = image / "scratch"
+    if target:
+        added.symlink_to(target)
+    else:
+        added.mkdir()
+    try:
+        with pytest.raises(Error, match="add --force"):
+            output.require_replaceable(image, folder=True)
+    finally:
+        paths.remove(added)
+
+
 def test_a_folder_image_is_replaced_until_the_user_adds_to_it(folder, capsys):
     image = folder[0]
     output.require_replaceable(image, folder=True)

@@ -1,7 +1,9 @@
 """The lock beside an image keeps a project's inputs and versions, however it is built again."""
 
+import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from tests.support import packages
 from tests.support.commands import _in_process
 from tfcontainer.host import paths
 from tfcontainer.packages.lock import Lock
+from tfcontainer.resolve.inputs import Inputs
+from tfcontainer.resolve.saved_lock import SavedLock, checksum, completed
 
 
 @pytest.fixture
@@ -86,7 +90,7 @@ def test_another_file_drops_nothing_and_the_fix_keeps_both(locked, build, toy):
     said = build(toy, "-rmore.txt", status=1)
     assert "would drop packages from tf.lock: tfc-data, tfc-model." in said
     assert Path("tf.lock").read_text() == locked
-    build(*re.search(r"build with (.*)\. To drop", said)[1].split())
+    build(*re.search(r"build with: (.*)", said)[1].split())
     assert [version(f"tfc-{name}") for name in ("data", "model", "other")] == ["1.0"] * 3
 
 
@@ -166,3 +170,106 @@ def test_a_pin_that_the_locks_stack_cannot_meet_moves_the_stack(files, build):
     build("--project=.")
     Path("requirements.txt").write_text("-f wheels\ntfc-model\ntensorflow==2.21.0\n")
     assert "Moved from the versions in tf.lock: tensorflow 2.22.0 -> 2.21.0" in build()
+
+
+@pytest.fixture
+def pinned(project, build):
+    """A lock whose files add no package to its stack, and only move one."""
+    Path("requirements.txt").write_text("six==1.16.0\n")
+    build("--stack=2.21-cpu", "--project=.")
+    return Path("tf.lock").read_text()
+
+
+@pytest.mark.parametrize("options", [[], ["-oother.sif"]])
+def test_a_bare_build_keeps_the_pins_of_a_lock_that_names_no_inputs(pinned, build, options):
+    Path("tf.lock").write_text(as_released(pinned))
+    assert "does not say which files" in build(*options, status=1)
+    assert Path("tf.lock").read_text() == as_released(pinned)
+    build(*options, "--force")
+
+
+def test_a_lock_of_a_stack_alone_is_repeated_though_it_names_no_inputs(project, build):
+    build("--stack=2.18-cpu")
+    Path("tf.lock").write_text(as_released(Path("tf.lock").read_text()))
+    build()
+    assert Lock.read(Path("tf.lock")).stack == "2.18-cpu"
+
+
+def test_naming_files_keeps_the_stack_file(locked, build):
+    assert "Building as tf.lock was asked for" in build("--project=.")
+    assert Path("tf.lock").read_text() == locked
+
+
+def test_naming_files_keeps_the_base_and_the_architecture_unless_forced(locked):
+    Path("tf.lock").write_text(f'{locked}arch = "aarch64"\nbase = "site.sif"\n')
+    given = Inputs(project=".")
+    kept = completed(given, Path("tf.sif"), force=False)
+    assert kept.base == "site.sif"
+    assert kept.arch == "aarch64"
+    assert completed(given, Path("tf.sif"), force=True) == given
+
+
+def test_a_move_to_the_gpu_is_called_one(pinned, build):
+    said = build("--project=.")
+    assert "Moved to stack 2.21, the GPU form" in said
+    assert "--stack 2.21-cpu keeps" in said
+
+
+def test_other_files_do_not_drop_a_pin(pinned, build):
+    Path("more.txt").write_text("six\n")
+    said = build("--stack=2.21-cpu", "-rmore.txt", status=1)
+    assert "would drop settings from tf.lock: six==1.16.0." in said
+    assert Path("tf.lock").read_text() == pinned
+
+
+def test_other_files_do_not_drop_a_variable_and_the_fix_keeps_it(files, build, toy):
+    Path("env.yml").write_text("dependencies: []\nvariables: {TF_USE_LEGACY_KERAS: 1}")
+    build(toy, "--environment=env.yml", "--project=.")
+    said = build("--project=.", status=1)
+    assert "the variable TF_USE_LEGACY_KERAS" in said
+    build(*re.search(r"build with: (.*)", said)[1].split())
+    assert 'environment = "env.yml"' in Path("tf.lock").read_text()
+
+
+def test_the_projects_own_file_is_the_same_as_the_project(locked, build):
+    assert "Dropping" not in build("-rrequirements.txt")
+
+
+def test_a_file_that_is_gone_does_not_stop_a_build(files, build, toy):
+    build(toy, "-rrequirements.txt")
+    Path("requirements.txt").unlink()
+    assert "Dropping from tf.lock: tfc-data, tfc-model." in build("-rmore.txt")
+
+
+def test_another_output_with_other_files_says_what_it_does_not_read(locked, build):
+    assert "other files of tf.lock are not read" in build("-oother.sif", "-rmore.txt")
+
+
+def test_a_local_packages_built_version_stays(files, build, toy, tmp_path):
+    packages.project(tmp_path / "mine", "mine")
+    Path("requirements.txt").write_text("./mine\n")
+    build(toy, "--project=.")
+    saved = SavedLock.read(Path("tf.lock"))
+    pypi = [replace(p, version="1.0") if p.name == "mine" else p for p in saved.lock.pypi]
+    lock = replace(saved.lock, pypi=tuple(pypi))
+    replace(saved, lock=lock, checksum=checksum(lock)).write()  # as a whole build leaves it
+    built = Path("tf.lock").read_text()
+    assert "Moved" not in build()
+    assert Path("tf.lock").read_text() == built
+
+
+def test_a_pipe_is_not_remembered(files, build, toy):
+    reader, writer = os.pipe()
+    with open(writer, "w") as pipe:
+        pipe.write("-f wheels\ntfc-other\n")
+    with open(reader):
+        build(toy, f"-r/dev/fd/{reader}")
+    assert "does not say which files" in build(status=1)
+
+
+@pytest.mark.parametrize("output", [".", "..", "folder/"])
+def test_a_folder_does_not_name_a_lock(project, build, toy, tmp_path, monkeypatch, output):
+    (tmp_path / "inner/folder").mkdir(parents=True)
+    monkeypatch.chdir("inner")
+    assert "is not an image" in build(toy, f"-o{output}", status=2)
+    assert list(tmp_path.rglob("*.lock")) == []

@@ -49,6 +49,7 @@ def test_a_setting_is_taken(file, name, value):
         ("PATH", "hunter2"),
         ("LD_LIBRARY_PATH", "hunter2"),
         ("CUDA_HOME", "hunter2"),
+        ("PYTHONUNBUFFERED", "hunter2"),
         ("CUDA_VISIBLE_DEVICES", "hunter2"),
         ("https_proxy", "hunter2:3128"),
         ("FROM_THE_BASE", "hunter2:$OTHER"),

@@ -104,8 +104,8 @@ _plain_http = click.option("--plain-http", is_flag=True, help="The registry has 
 @click.option(
     "--force",
     is_flag=True,
-    help="Go on if the output is not tfcontainer's, packages would be dropped from the lock, "
-    "or one of yours does not import.",
+    help="Go on if the output is not tfcontainer's, something of the lock's would be dropped, "
+    "or a package of yours does not import.",
 )
 def build(
     name: str | None,
@@ -165,7 +165,8 @@ def build(
             "--tag names a Docker image, and this build does not make one.",
             fix="add --format docker, or use --output.",
         )
-    inputs = saved_lock.completed(given, options.output)
+    _require_image_name(options.output, lock_only=lock_only and form != "docker")
+    inputs = saved_lock.completed(given, options.output, force=force)
     if inputs.base and inputs.architecture != "x86_64":
         raise UsageError("--base works only with --arch x86_64.", fix="leave --base out.")
     if form == "docker":
@@ -177,6 +178,15 @@ def build(
         resolution = _resolve_and_build(inputs, options, lock_only=lock_only)
     if as_json:
         click.echo(image_summary.as_json(resolution))
+
+
+def _require_image_name(output: Path, *, lock_only: bool) -> None:
+    """The lock is named after the output, even where no image is written."""
+    if output.name in ("", "..") or (lock_only and output.is_dir() and not labels.is_image(output)):
+        raise UsageError(
+            f"--output {output} is a folder, and is not an image.",
+            fix=f"name the image, as in --output {output / 'tf.sif'}",
+        )
 
 
 def _resolve_and_build(inputs: Inputs, options: "Options", *, lock_only: bool) -> "Resolution":

@@ -105,26 +105,41 @@ def _require_own(image: Path) -> None:
         raise UsageError(summary, fix=_FIX)
     if description.has_overlay:
         raise UsageError(f"{image} has an overlay, which may hold your work.", fix=_FIX)
-    for path, status in _files_in(image):
-        if status.st_mtime != MTIME:
+    if image.is_dir():
+        _require_unchanged(image)
+
+
+def _require_unchanged(folder: Path) -> None:
+    # A build gives each file one fixed time, and makes its links and folders before any file.
+    built_at = (folder / ".singularity.d/labels.json").stat().st_ctime
+    for path, status in _leaves(folder):
+        if stat.S_ISREG(status.st_mode):
+            is_users = status.st_mtime != MTIME
+        else:
+            is_users = status.st_mtime > built_at
+        if is_users:
             raise UsageError(f"{path} was added or changed after the build.", fix=_FIX)
 
 
 def _record_of(image: Path) -> Path:
     """Returns a path that is named for the image's contents, wherever it has been moved."""
     if image.is_dir():
-        files = [(str(p.relative_to(image)), s.st_size, s.st_mtime) for p, s in _files_in(image)]
-        return paths.state() / "pulled" / digest(sorted(files))
+        rows = []
+        for path, status in _leaves(image):
+            size = 0 if stat.S_ISDIR(status.st_mode) else status.st_size  # a folder's may vary
+            rows.append((str(path.relative_to(image)), size, status.st_mtime))
+        return paths.state() / "pulled" / digest(sorted(rows))
     with image.open("rb") as file:
         head = hashlib.sha256(file.read(_SIF_HEAD)).hexdigest()
     return paths.state() / "pulled" / digest(head, image.stat().st_size, image.stat().st_mtime)
 
 
-def _files_in(image: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """Yields the regular files of a folder image, and nothing for a SIF."""
-    for parent, _, names in os.walk(image):
-        for name in names:
+def _leaves(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Yields the files, links and empty folders of a folder image."""
+    for parent, folders, files in os.walk(folder):
+        if not (folders or files):
+            yield Path(parent), os.lstat(parent)
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        for name in files + links:
             path = Path(parent, name)
-            status = path.lstat()
-            if stat.S_ISREG(status.st_mode):
-                yield path, status
+            yield path, path.lstat()

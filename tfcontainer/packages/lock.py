@@ -14,6 +14,8 @@ FORMAT = 1
 HEADER = "# Written by tfcontainer. Do not edit."
 SOURCE = "source"
 """The `build` of a Python package that is built from its source."""
+UNKNOWN_VERSION = "unknown"
+"""The `version` of a local folder that has not been built yet."""
 _EVERYDAY_PROGRAMS = ("curl", "git", "less", "nano")
 RENEW = "delete it and build again; in a checkout of tfcontainer, run './inv lock'."
 

@@ -18,6 +18,7 @@ _KEYS = {
     **dict.fromkeys(("requirements", "extras", "groups"), list),
     **dict.fromkeys(("install-project", "plain-http"), bool),
 }
+_PIPES = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +80,34 @@ class Inputs:
         inputs = replace(self, arch="" if self.arch == ARCHES[0] else self.arch)
         return inputs._with_paths(lambda path: _relative(Path(path), Path()))
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a later build can read the same files. A pipe can be read only once."""
+        files = (self.environment, *self.requirements)
+        return not any(file.startswith(_PIPES) for file in files)
+
+    def platform_only(self) -> "Inputs":
+        """Returns what the user's packages go on top of: a stack file, a base, an architecture."""
+        return Inputs(
+            stack=self.stack if is_file_name(self.stack) else "",
+            arch=self.arch,
+            base=self.base,
+            plain_http=self.plain_http and bool(self.base),
+        )
+
+    def without_missing_files(self) -> "Inputs":
+        def exists(file: str) -> bool:
+            return "://" in file or os.path.exists(file)
+
+        inputs = replace(
+            self,
+            environment=self.environment if exists(self.environment) else "",
+            requirements=tuple(filter(exists, self.requirements)),
+        )
+        if self.project and not exists(self.project):
+            return replace(inputs, project="", extras=(), groups=(), install_project=False)
+        return inputs if inputs.has_files else inputs.platform_only()
+
     def covers(self, earlier: "Inputs") -> bool:
         """Whether these name each file and list of packages that the earlier ones did."""
         return (
@@ -88,7 +117,6 @@ class Inputs:
             and set(earlier.extras) <= set(self.extras)
             and set(earlier.groups) <= set(self.groups)
             and earlier.install_project <= self.install_project
-            and (not is_file_name(earlier.stack) or earlier.stack == self.stack)
         )
 
     def added_to(self, earlier: "Inputs") -> "Inputs":

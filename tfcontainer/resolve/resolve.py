@@ -6,13 +6,13 @@ from pathlib import Path
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.host.wording import first_few
-from tfcontainer.packages import ptxas
-from tfcontainer.packages.lock import Lock, Platform
+from tfcontainer.packages import addresses, ptxas
+from tfcontainer.packages.lock import UNKNOWN_VERSION, Lock, Platform
 from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import lock_changes, locks, readers, saved_lock
 from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.saved_lock import SavedLock
-from tfcontainer.resolve.stack import Stack
+from tfcontainer.resolve.stack import Stack, is_file_name
 
 _NAMES_SHOWN = 12
 
@@ -26,16 +26,24 @@ class Resolution:
     added: Lock
     """Those that the stack's own lock lacks, or has in another version."""
     requirements: UserRequirements
-    lock_path: Path | None = None
+    to_save: SavedLock | None = None
     """None for the stack alone, which has a lock of its own."""
-    unsaved: SavedLock | None = None
-    """What to write there, unless the file has it already."""
+    on_disk: SavedLock | None = None
+    """What that file has now."""
+
+    @property
+    def lock_path(self) -> Path | None:
+        return self.to_save.path if self.to_save else None
 
     def save(self) -> None:
-        """Writes the lock beside the image, with the versions that builds from source gave."""
-        if self.unsaved:
-            checksum = saved_lock.checksum(self.lock) if self.unsaved.checksum else ""
-            replace(self.unsaved, lock=self.lock, checksum=checksum).write()
+        """Writes the lock beside the image, unless the file has it already."""
+        saved = self.to_save
+        if not (saved and saved.lock.stack):  # a lock of additions alone stays as it is
+            return
+        if saved.lock != self.lock:  # by a sound ptxas, or by versions that only a build tells
+            saved = replace(saved, lock=self.lock, checksum=saved_lock.checksum(self.lock))
+        if saved != self.on_disk:
+            saved.write()
 
 
 def of_stack(chosen: Stack) -> Resolution:
@@ -51,36 +59,45 @@ def resolve(
     """Returns the saved lock if the user's files have not changed, and otherwise resolves them.
 
     The lock is kept beside `output`; for a stack alone, only with `always_lock`. `glibc` is the
-    minor version of the image's glibc. `force` lets the new lock drop packages of the saved one.
+    minor version of the image's glibc. `force` lets the new lock drop what the saved one has.
     """
-    requirements = readers.read(
-        inputs.requirements,
-        Path(inputs.environment) if inputs.environment else None,
-        project=Path(inputs.project) if inputs.project else None,
-        extras=inputs.extras,
-        groups=inputs.groups,
-        install_project=inputs.install_project,
-    )
+    requirements = _read(inputs)
     path, earlier = saved_lock.path_for(inputs, output), saved_lock.find(inputs, output)
     has_own_lock = earlier.path == path
     if not (requirements or always_lock or has_own_lock):
         return of_stack(inputs.stack_or_default)
     locks.require_own(path)
 
+    remembered = inputs.normalised() if inputs.is_repeatable else None
     if reused := saved_lock.reusable(inputs, requirements, glibc, earlier):
         chosen, lock = reused
-        saved = earlier
-        if earlier.lock.stack:  # a lock of additions alone stays as it is
-            saved = replace(earlier, inputs=inputs.normalised(), path=path)
+        saved = replace(earlier, inputs=remembered, path=path)
     else:
         chosen, lock = _resolve_anew(inputs, requirements, glibc, earlier)
-        saved = SavedLock(lock, inputs.normalised(), saved_lock.checksum(lock), path)
-        _report_changes(earlier, saved, chosen, force=force)
+        saved = SavedLock(lock, remembered, saved_lock.checksum(lock), path)
+        source = f"the versions in {earlier.path}"
+        for note in lock_changes.version_changes(earlier.lock, lock, source):
+            progress.note(note)
+    if has_own_lock:
+        base = lock_changes.stacks_lock(earlier.lock) or locks.current(chosen)
+        dropped = lock_changes.dropped(earlier.lock, base, lock)
+        _require_nothing_lost(inputs.normalised(), requirements, earlier, dropped, force=force)
+    elif earlier.inputs and _left_out(earlier.inputs, inputs.normalised(), requirements):
+        progress.note(f"The other files of {earlier.path} are not read: {earlier.inputs.options()}")
     resolution = _resolution(chosen, lock, requirements)
-    if saved.lock.stack and resolution.lock != lock:  # it has gained a sound ptxas
-        saved = replace(saved, lock=resolution.lock, checksum=saved_lock.checksum(resolution.lock))
-    is_saved = has_own_lock and saved == earlier
-    return replace(resolution, lock_path=path, unsaved=None if is_saved else saved)
+    return replace(resolution, to_save=saved, on_disk=earlier if has_own_lock else None)
+
+
+def _read(inputs: Inputs, *, quiet: bool = False) -> UserRequirements:
+    return readers.read(
+        inputs.requirements,
+        Path(inputs.environment) if inputs.environment else None,
+        project=Path(inputs.project) if inputs.project else None,
+        extras=inputs.extras,
+        groups=inputs.groups,
+        install_project=inputs.install_project,
+        quiet=quiet,
+    )
 
 
 def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Resolution:
@@ -125,31 +142,64 @@ def _resolve_anew(
         *lock_changes.version_changes(base, solution.lock, "the stack's versions"),
     ):
         progress.note(note)
-    return solution.stack, replace(solution.lock, pins=pins, stack=solution.stack.name)
-
-
-def _report_changes(earlier: SavedLock, new: SavedLock, chosen: Stack, *, force: bool) -> None:
-    """Says what the new lock moves and drops. Fails if it drops what no edit has taken out."""
-    for note in lock_changes.version_changes(
-        earlier.lock, new.lock, f"the versions in {earlier.path}"
-    ):
-        progress.note(note)
-    base = lock_changes.stacks_lock(earlier.lock) or locks.current(chosen)
-    dropped = first_few(lock_changes.dropped(earlier.lock, base, new.lock), _NAMES_SHOWN)
-    if not dropped or earlier.path != new.path:
-        return
-    given = new.inputs or Inputs()
-    if force or (earlier.inputs and given.covers(earlier.inputs)):
-        progress.note(f"Dropping from {earlier.path}: {dropped}.")
-        return
-    if earlier.inputs:
-        evidence = f"It was made with: {earlier.inputs.options()}"
-        keep = f"build with {given.added_to(earlier.inputs).options()}"
-    else:
-        evidence = "It does not say which files it was made from."
-        keep = "name those files with --project, -r or --environment"
-    raise Error(
-        f"this build would drop packages from {earlier.path}: {dropped}.",
-        evidence=evidence,
-        fix=f"to keep them, {keep}. To drop them, add --force.",
+    # Only a build tells a local folder's version, so the last build's stands until the next.
+    built = {(p.name, p.origin): p for p in earlier.lock.pypi if not p.sha256}
+    pypi = tuple(
+        built.get((p.name, p.origin), p) if p.version == UNKNOWN_VERSION else p
+        for p in solution.lock.pypi
     )
+    return solution.stack, replace(solution.lock, pins=pins, pypi=pypi, stack=solution.stack.name)
+
+
+def _require_nothing_lost(
+    given: Inputs,
+    requirements: UserRequirements,
+    earlier: SavedLock,
+    dropped: list[str],
+    *,
+    force: bool,
+) -> None:
+    """Says what the new lock drops. Fails if that is because the lock's own files are not named."""
+    before = earlier.inputs
+    left_out = _left_out(before, given, requirements) if before else None
+    what = first_few(dropped or left_out or [], _NAMES_SHOWN)
+    if not what:
+        return
+    old_stack_file = before.stack if before and is_file_name(before.stack) else given.stack
+    is_from_an_edit = left_out == [] and old_stack_file == given.stack
+    if force or is_from_an_edit:
+        progress.note(f"Dropping from {earlier.path}: {what}.")
+        return
+    evidence = "It does not say which files it was made from."
+    keep = "name its files with --project, -r or --environment."
+    if before:
+        evidence = f"It was made with: {before.options()}"
+        both = replace(given.added_to(before), stack=old_stack_file or before.stack)
+        if both.covers(before):  # two projects cannot both be named
+            keep = f"build with: {both.options()}"
+    kind = "packages" if dropped else "settings"
+    raise Error(
+        f"this build would drop {kind} from {earlier.path}: {what}.",
+        evidence=evidence,
+        fix=f"to drop them, add --force. To keep them, {keep}",
+    )
+
+
+def _left_out(earlier: Inputs, given: Inputs, requirements: UserRequirements) -> list[str] | None:
+    """Returns what the earlier files ask for now and the given ones do not. None if not known."""
+    if given.covers(earlier):
+        return []
+    try:
+        asked = _read(earlier.without_missing_files(), quiet=True)
+    except Error:
+        return None
+
+    def lines(of: UserRequirements) -> list[str]:
+        return [*of.pip_texts, *(line.text for line in of.conda), *of.options, *of.channels]
+
+    kept = set(lines(requirements))
+    left_out = [addresses.public(line) for line in lines(asked) if line not in kept]
+    for name, value in asked.variables.items():
+        if requirements.variables.get(name) != value:
+            left_out.append(f"the variable {name}")
+    return left_out

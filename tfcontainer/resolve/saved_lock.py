@@ -11,10 +11,11 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from tfcontainer.host import paths, progress, tomlfile
+from tfcontainer.host.errors import Error
 from tfcontainer.packages import addresses, conda_names, indexes
-from tfcontainer.packages.lock import RENEW, Lock, Package, build_of, digest
+from tfcontainer.packages.lock import RENEW, Lock, Package, Platform, build_of, digest
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import locks, stack
+from tfcontainer.resolve import lock_changes, locks, stack
 from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.stack import Stack
 
@@ -26,7 +27,7 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt"
 class SavedLock:
     lock: Lock = field(default_factory=lambda: Lock(""))
     inputs: Inputs | None = None
-    """None in a lock of an earlier release."""
+    """None in a lock of an earlier release, or one that was read from a pipe."""
     checksum: str = ""
     """Of the lock as it was resolved. Empty in a lock of an earlier release."""
     path: Path | None = field(default=None, compare=False)
@@ -87,18 +88,46 @@ def find(inputs: Inputs, output: Path) -> SavedLock:
     return SavedLock()
 
 
-def completed(given: Inputs, output: Path) -> Inputs:
-    """Returns the given inputs. If they name no files, adds those that the lock remembers."""
-    if given.has_files:
-        return given
+def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
+    """Returns the given inputs, with those that the lock remembers.
+
+    If files are given, only a stack file, a base and an architecture are added, and with `force`
+    nothing is.
+    """
     saved = find(given, output)
-    if not saved.inputs:
+    if not saved.path or (given.has_files and (force or not saved.inputs)):
         return given
-    inputs = given.added_to(saved.inputs).normalised()
-    if inputs == given.normalised():
-        return given
-    progress.note(f"Building as {saved.path} was asked for: {inputs.options()}")
-    return replace(inputs, base=given.base or inputs.base)
+    remembered = saved.inputs or _inputs_of_bare_stack(saved.lock, given)
+    if not remembered:
+        if force:
+            return given
+        raise Error(
+            f"{saved.path} does not say which files it was made from.",
+            fix="name them with --project, -r or --environment; or add --force to do without them.",
+        )
+    inputs = given.added_to(remembered.platform_only() if given.has_files else remembered)
+    if inputs.normalised() != given.normalised():
+        progress.note(f"Building as {saved.path} was asked for: {inputs.normalised().options()}")
+    return inputs
+
+
+def _inputs_of_bare_stack(lock: Lock, given: Inputs) -> Inputs | None:
+    """Returns the inputs that repeat a lock of a stack alone, and None for any other lock."""
+    if lock.stack not in stack.all_names():
+        base = locks.current(given.named_stack) if given.named_stack and lock.stack else Lock("")
+        added = lock_changes.added(base, lock)
+        return None if added.conda or added.pypi else Inputs()
+    shipped = stack.find(lock.stack, lock.arch)
+    # The digest tells even if the shipped stack's lock has been renewed since.
+    had_no_files = lock.pins in (
+        request_digest(UserRequirements(), named, lock.arch, Platform.glibc)
+        for named in (shipped, None)
+    )
+    if not had_no_files:
+        added = lock_changes.added(locks.current(shipped), lock)
+        if added.conda or added.pypi:
+            return None
+    return Inputs(stack=lock.stack, arch=lock.arch)
 
 
 def reusable(

@@ -41,7 +41,12 @@ def choose(
         others = shipped if named and not named.is_users_own else []
         raise conflict_report.explain(search, stacks, others)
     notes = []
-    if kept:
+    if kept and solution.stack.name != earlier.stack:
+        notes.append(
+            f"Moved to stack {solution.stack.name}, the GPU form of the lock's release. "
+            f"--stack {earlier.stack} keeps the CPU's."
+        )
+    elif kept:
         notes.append(f"Kept stack {solution.stack.name}, as in the lock. Delete that to upgrade.")
     elif not named:
         reason = _reason_for_choice(search, solution, shipped)

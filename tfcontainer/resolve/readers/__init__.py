@@ -30,6 +30,7 @@ def read(
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
     install_project: bool = False,
+    quiet: bool = False,
 ) -> UserRequirements:
     """Reads the project's own file and all that are given, and prints the notes on them."""
     if install_project and not project:
@@ -57,8 +58,9 @@ def read(
         )
     if result.files and not result:
         reading.note("Your files name no package, so none is added.")
-    for note in dict.fromkeys(result.notes):
-        progress.note(note)
+    if not quiet:
+        for note in dict.fromkeys(result.notes):
+            progress.note(note)
     return result
 
 

@@ -53,6 +53,8 @@ def _reason_to_leave_out(name: str, value: str, written: str) -> str | None:
         return reason
     if _SET_BY_THE_IMAGE_OR_SITE.fullmatch(name):
         return "the image or the job sets it"
+    if name == "PYTHONUNBUFFERED":
+        return "jobs already write their output promptly, and it would break up their lines"
     if _FOR_INSTALLING.fullmatch(name):
         return "it is only for installing"
     filled_from = re.findall(r"\$\{?(\w+)", written)

@@ -10,9 +10,7 @@ from packaging.utils import parse_wheel_filename
 from tfcontainer.host import tomlfile
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import addresses
-from tfcontainer.packages.lock import SOURCE, Package, build_of
-
-UNKNOWN_VERSION = "unknown"
+from tfcontainer.packages.lock import SOURCE, UNKNOWN_VERSION, Package, build_of
 
 File = pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive
 
