@@ -1,22 +1,33 @@
-"""The lock that is kept beside an image: where it is, and what its file holds."""
+"""The lock beside an image: what it holds, where it is, and whether it still serves."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfcontainer.host import progress, tomlfile
-from tfcontainer.packages.lock import RENEW, Lock, digest
-from tfcontainer.resolve import locks
+import tomli
+from packaging.requirements import Requirement
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from tfcontainer.host import paths, progress, tomlfile
+from tfcontainer.host.errors import Error
+from tfcontainer.packages import addresses, conda_names, indexes
+from tfcontainer.packages.lock import RENEW, Lock, Package, Platform, build_of, digest
+from tfcontainer.packages.user_requirements import UserRequirements
+from tfcontainer.resolve import lock_changes, locks, stack
 from tfcontainer.resolve.inputs import Inputs
-from tfcontainer.resolve.request import Request
+from tfcontainer.resolve.stack import Stack
 
 _DEFAULT = "tf.lock"
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
 
 
 @dataclass(frozen=True)
 class SavedLock:
     lock: Lock = field(default_factory=lambda: Lock(""))
     inputs: Inputs | None = None
-    """None in a lock of an earlier release."""
+    """None in a lock of an earlier release, or one that was read from a pipe."""
     checksum: str = ""
     """Of the lock as it was resolved. Empty in a lock of an earlier release."""
     path: Path | None = field(default=None, compare=False)
@@ -47,15 +58,15 @@ def checksum(lock: Lock) -> str:
     return digest(lock.text())
 
 
-def path_for(request: Request) -> Path:
+def path_for(inputs: Inputs, output: Path) -> Path:
     """Returns where the image's lock goes: tf.lock for tf.sif.
 
     For mine.sif it is mine.sif.lock, if mine.lock belongs to the stack file mine.toml.
     """
-    output = request.output
+    named = inputs.named_stack
     has_suffix = output.suffix in (".sif", ".sandbox", ".docker")
     path = output.parent / f"{output.stem if has_suffix else output.name}.lock"
-    belongs_to_a_stack = request.stack and request.stack.lock_path.resolve() == path.resolve()
+    belongs_to_a_stack = named and named.lock_path.resolve() == path.resolve()
     if not belongs_to_a_stack and path.with_suffix(".toml").is_file() and locks.is_own(path):
         other = Lock.read(path)
         belongs_to_a_stack = bool(other.version("python")) and not other.stack
@@ -64,31 +75,174 @@ def path_for(request: Request) -> Path:
     return path.with_suffix(f"{output.suffix}.lock" if has_suffix else ".image.lock")
 
 
-def find(request: Request) -> SavedLock:
+def find(inputs: Inputs, output: Path) -> SavedLock:
     """Returns the output's own lock, or else the project's, or else an empty one."""
-    if locks.is_own(own := path_for(request)):
+    if locks.is_own(own := path_for(inputs, output)):
         return SavedLock.read(own)
-    is_elsewhere = request.output.parent.resolve() != Path.cwd()
-    if request.stack and is_elsewhere and not Inputs.of(request).has_files:
+    is_elsewhere = output.parent.resolve() != Path.cwd()
+    if inputs.stack and is_elsewhere and not inputs.has_files:
         return SavedLock()  # the stack alone is wanted, as for a module
-    projects = (request.project or Path()) / _DEFAULT
-    if locks.is_own(projects) and (saved := SavedLock.read(projects)).lock.stack:
+    in_project = Path(inputs.project, _DEFAULT)
+    if locks.is_own(in_project) and (saved := SavedLock.read(in_project)).lock.stack:
         return saved
     return SavedLock()
 
 
-def repeated(request: Request, *, arch_given: bool) -> Request:
-    """Returns a request that names no files with the inputs that its lock remembers."""
-    given = Inputs.of(request)
-    if given.has_files:
-        return request
-    saved = find(request)
-    if not saved.inputs:
-        return request
-    inputs = given.added_to(saved.inputs)
-    if arch_given:
-        inputs = replace(inputs, arch=given.arch)
-    if inputs == given:
-        return request
-    progress.note(f"Building as {saved.path} was asked for: {inputs.options()}")
-    return inputs.applied_to(request)
+def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
+    """Returns the given inputs, with those that the lock remembers.
+
+    If files are given, only a stack file, a base and an architecture are added, and with `force`
+    nothing is.
+    """
+    saved = find(given, output)
+    if not saved.path or (given.has_files and (force or not saved.inputs)):
+        return given
+    remembered = saved.inputs or _inputs_of_bare_stack(saved.lock, given)
+    if not remembered:
+        if force:
+            return given
+        raise Error(
+            f"{saved.path} does not say which files it was made from.",
+            fix="name them with --project, -r or --environment; or add --force to do without them.",
+        )
+    inputs = given.added_to(remembered.platform_only() if given.has_files else remembered)
+    if inputs.normalised() != given.normalised():
+        progress.note(f"Building as {saved.path} was asked for: {inputs.normalised().options()}")
+    return inputs
+
+
+def _inputs_of_bare_stack(lock: Lock, given: Inputs) -> Inputs | None:
+    """Returns the inputs that repeat a lock of a stack alone, and None for any other lock."""
+    if lock.stack not in stack.all_names():
+        base = locks.current(given.named_stack) if given.named_stack and lock.stack else Lock("")
+        added = lock_changes.added(base, lock)
+        return None if added.conda or added.pypi else Inputs()
+    shipped = stack.find(lock.stack, lock.arch)
+    # The digest tells even if the shipped stack's lock has been renewed since.
+    had_no_files = lock.pins in (
+        request_digest(UserRequirements(), named, lock.arch, Platform.glibc)
+        for named in (shipped, None)
+    )
+    if not had_no_files:
+        added = lock_changes.added(locks.current(shipped), lock)
+        if added.conda or added.pypi:
+            return None
+    return Inputs(stack=lock.stack, arch=lock.arch)
+
+
+def reusable(
+    inputs: Inputs, requirements: UserRequirements, glibc: int, saved: SavedLock
+) -> tuple[Stack, Lock] | None:
+    """Returns the stack and the whole lock, if `saved` is intact and is for these same inputs."""
+    found = _resolved_for(inputs, requirements, glibc, saved.lock)
+    if not found:
+        return None
+    _, lock = found
+    if outdated(lock, requirements):
+        return None
+    if any(path.is_dir() and not _lists_its_needs(path) for path in requirements.local_paths):
+        return None
+    if saved.checksum:
+        is_intact = saved.checksum == checksum(saved.lock)
+    else:
+        is_intact = _has_all(lock, requirements, inputs.architecture)
+    if not is_intact:
+        progress.note(f"{saved.path} is not as it was written, so it is resolved again.")
+        return None
+    return found
+
+
+def request_digest(
+    requirements: UserRequirements, named: Stack | None, arch: str, glibc: int
+) -> str:
+    """Returns a hash of all that the user decides.
+
+    A shipped stack's lock is not part of it, so that upgrading tfcontainer changes no version.
+    """
+    own_lock = locks.current(named).text() if named and named.is_users_own else ""
+    local = [paths.sha256(file) for file in _local_files(requirements)]
+    return digest(requirements.digest, named.name if named else "", own_lock, arch, glibc, local)
+
+
+def outdated(lock: Lock, requirements: UserRequirements) -> set[Package]:
+    """Returns the packages whose files, in a folder of --find-links, have been made again."""
+    offered: dict[tuple[str, str], list[tuple[Version, Path]]] = {}
+    find_links = indexes.configured(requirements.options).find_links
+    for place in dict.fromkeys([*find_links, *(source.page for source in requirements.sources)]):
+        folder = addresses.local_path(place)
+        for file in folder.glob("*") if folder else ():
+            parse = parse_wheel_filename if file.suffix == ".whl" else parse_sdist_filename
+            with suppress(ValueError):  # not a package's name
+                name, version = parse(file.name)[:2]
+                offered.setdefault((name, build_of(file.name)), []).append((version, file))
+    stale = set()
+    for package in lock.pypi:
+        is_fixed = package.origin or package.name in requirements.hashes
+        if is_fixed or (package.name, package.build) not in offered:
+            continue
+        files, locked = offered[package.name, package.build], Version(package.version)
+        hashes = [paths.sha256(file) for version, file in files if version == locked]
+        if package.sha256 not in hashes and any(version >= locked for version, _ in files):
+            stale.add(package)
+    return stale
+
+
+def _resolved_for(
+    inputs: Inputs, requirements: UserRequirements, glibc: int, earlier: Lock
+) -> tuple[Stack, Lock] | None:
+    """Returns the stack and the whole lock, if the digest in `earlier` is that of these inputs."""
+    named, arch = inputs.named_stack, inputs.architecture
+    if not earlier.stack:
+        # Release 85d2f33 locked only what was added to the stack, which had no tools then.
+        chosen = inputs.stack_or_default
+        base = locks.current(chosen)
+        if earlier.pins != digest(requirements.digest, base.without_tools().text(), glibc):
+            return None
+        if addresses.local_paths(line.text for line in requirements.pypi):
+            return None
+        if any(package.name in base.tools for package in earlier.conda):
+            base = base.without_tools()
+        return chosen, replace(base.updated(earlier), stack=chosen.name)
+    if named and earlier.pins == request_digest(requirements, named, arch, glibc):
+        return named, earlier
+    was_chosen = earlier.pins == request_digest(requirements, None, arch, glibc)
+    if was_chosen and not (named and (named.is_users_own or named.name != earlier.stack)):
+        return stack.find(earlier.stack, arch), earlier
+    return None
+
+
+def _has_all(lock: Lock, requirements: UserRequirements, arch: str) -> bool:
+    """Whether the lock has each package that the user's files name, at an allowed version."""
+    from tfcontainer.resolve.solvers.applicable import applicable_to  # slow to import
+
+    python = lock.version("python")
+    if not python:
+        return False
+    versions = {name: p.version for p in lock.conda for name in conda_names.pypi_names(p.name)}
+    versions |= {package.name: package.version for package in lock.pypi}
+    applicable = applicable_to(requirements, python, arch)
+    for line in applicable.pypi:
+        if line.name:
+            allowed = Requirement(line.text).specifier
+            if line.name not in versions or not allowed.contains(versions[line.name], True):
+                return False
+    return all(conda_names.pypi_name(line.name) in versions for line in applicable.conda)
+
+
+def _lists_its_needs(project: Path) -> bool:
+    """Whether pyproject.toml has the project's dependencies. If not, only a build can tell them."""
+    try:
+        table = tomli.loads((project / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    except (OSError, ValueError, KeyError):
+        return False
+    return not {"dependencies", "optional-dependencies"} & set(table.get("dynamic", ()))
+
+
+def _local_files(requirements: UserRequirements) -> Iterator[Path]:
+    """Yields local wheels and archives, and the files that list local projects' dependencies."""
+    for path in requirements.local_paths:
+        if path.is_file():
+            yield path
+        elif path.is_dir():
+            for pattern in _PROJECT_FILES:
+                yield from sorted(filter(Path.is_file, path.glob(pattern)))

@@ -8,7 +8,7 @@ from packaging.pylock import Package, Pylock, PylockValidationError
 from packaging.utils import canonicalize_name
 
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import indexes
+from tfcontainer.packages import addresses, indexes
 from tfcontainer.packages.user_requirements import SourceFile
 from tfcontainer.resolve.readers import conda_specs, requirements, toml_tables
 from tfcontainer.resolve.readers.metadata import (
@@ -60,7 +60,7 @@ def read(path: Path, reading: Reading) -> None:
             listed += sorted(file.sha256 for file in files)
         if not (package.archive or all(indexes.is_pypi(file.url) for file in files)):
             page = indexes.page(package.index, package.name) if package.index else files[0].url
-            sources.append(DeclaredSource(package.name, place, "", page, marker, files=files))
+            sources.append(DeclaredSource(package.name, place, page, files, marker))
         if not marker:
             needed.append(package)
     if lock.requires_python:
@@ -102,7 +102,5 @@ def _requirement(package: Package, folder: Path) -> str:
         address = source.url or (folder / (source.path or "")).absolute().as_uri()
         if package.vcs:
             address = f"{package.vcs.type}+{address}@{package.vcs.commit_id}"
-        if source.subdirectory:
-            address += f"#subdirectory={source.subdirectory}"
-        return f"{package.name} @ {address}"
+        return f"{package.name} @ {addresses.in_subdirectory(address, source.subdirectory)}"
     return f"{package.name}=={package.version}" if package.version else package.name

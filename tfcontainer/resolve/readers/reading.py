@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfcontainer.diagnosis.findings import without_secrets
+from tfcontainer.diagnosis.findings import printable, without_secrets
 from tfcontainer.host.errors import Error
 from tfcontainer.packages.user_requirements import UserRequirements
 
@@ -38,11 +38,13 @@ class Reading:
     def count(self, place: str, entries: int = 1) -> None:
         """Counts entries, and raises past MAX_ENTRIES. YAML aliases can stand for millions."""
         self.entries += entries
-        if self.entries > MAX_ENTRIES:
-            raise Error(
-                f"{place}: your files have more than {MAX_ENTRIES:,} entries.",
-                fix="list each package once.",
-            )
+        require_few(self.entries, place)
+
+
+def require_few(entries: int, place: str) -> None:
+    if entries > MAX_ENTRIES:
+        summary = f"{place}: your files have more than {MAX_ENTRIES:,} entries."
+        raise Error(summary, fix="list each package once.")
 
 
 def require_shallow(depth: int, place: str) -> None:
@@ -57,6 +59,5 @@ def require_short(length: int, place: str) -> None:
 
 def quoted(text: str) -> str:
     """Returns a user's text as a message may show it: short, on one line, with no password."""
-    text = without_secrets(" ".join(text.split())[:2000])
-    text = "".join(char if char.isprintable() else "?" for char in text)
+    text = printable(without_secrets(" ".join(text.split())[:2000]))
     return text if len(text) <= 150 else f"{text[:150]} ..."

@@ -18,6 +18,7 @@ from tfcontainer.host.errors import Error
 from tfcontainer.packages import conda_names, core
 from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.core import Role
+from tfcontainer.packages.lock import Lock
 from tfcontainer.packages.user_requirements import Source, UserRequirement, UserRequirements
 
 JAX = ("jax", "jaxlib")
@@ -27,6 +28,8 @@ _SELECTORS = (
     *("cpuonly", "pytorch-cuda", "pytorch-mutex", "_tflow_select"),
     *("pip", "python_abi", "cupti"),
 )
+# conda has other things by these names.
+_NOT_PYTHON_IN_CONDA = ("libclang", "clang", "tzdata", "flatbuffers")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class CoreRequirement:
 
 @dataclass(frozen=True)
 class ApplicableRequirements:
-    """The requirements that apply to one Python and processor."""
+    """The requirements that apply to one Python and architecture."""
 
     core: list[CoreRequirement] = field(default_factory=list)
     pypi: list[UserRequirement] = field(default_factory=list)
@@ -76,6 +79,10 @@ class ApplicableRequirements:
             names.update(JAX if line.name == "jax" else TORCH)
         return names
 
+    @property
+    def has_conda_torch(self) -> bool:
+        return any(line.name in ("pytorch", "pytorch-cpu") for line in self.conda)
+
     def about(self, role: Role) -> list[CoreRequirement]:
         return [requirement for requirement in self.core if requirement.role == role]
 
@@ -89,6 +96,25 @@ class ApplicableRequirements:
         loose = (line for line in self.conda if line.text in (line.name, f"{line.name} *"))
         return {line.name: line.exported_version for line in loose if line.exported_version}
 
+    def shared_with(self, stack: Lock) -> dict[str, str]:
+        """Returns a pip requirement for each conda spec whose package the stack has as a wheel."""
+        wheels = {package.name for package in stack.pypi}
+        return {
+            line.text: pip_requirement(line)
+            for line in self.conda
+            if conda_names.pypi_name(line.name) in wheels and line.name not in _NOT_PYTHON_IN_CONDA
+        }
+
+    def preferred_wheels(self, lock: Lock) -> dict[str, str]:
+        """Returns the versions of the lock's wheels, or a conda export's where it has them too."""
+        versions = {package.name: package.version for package in lock.pypi if not package.origin}
+        for conda_name, version in self.exported.items():
+            name = conda_names.pypi_name(conda_name)
+            is_same_package = name in versions and conda_name not in _NOT_PYTHON_IN_CONDA
+            if is_same_package and conda_names.is_pep440(version):
+                versions[name] = version
+        return versions
+
     @property
     def lines(self) -> list[UserRequirement]:
         about_core = [requirement.line for requirement in self.core]
@@ -96,7 +122,7 @@ class ApplicableRequirements:
 
 
 def applicable_to(requirements: UserRequirements, python: str, arch: str) -> ApplicableRequirements:
-    """Returns the requirements that apply to an image with this Python and processor."""
+    """Returns the requirements that apply to an image with this Python and architecture."""
     applicable = ApplicableRequirements(
         sources=applicable_sources(requirements.sources, python, arch),
         for_gpu=_asking_for_gpu(requirements, python, arch),
@@ -116,7 +142,7 @@ def applicable_to(requirements: UserRequirements, python: str, arch: str) -> App
             else:
                 others.append(line)
     for line in requirements.conda:
-        spec = match_spec(line)
+        spec = _match_spec(line)
         if role := core.role(line.name):
             version = spec.version or ""
             alternatives = rattler.VersionSpec(version) if "|" in version else None
@@ -133,7 +159,7 @@ def applicable_to(requirements: UserRequirements, python: str, arch: str) -> App
 
 
 def applicable_sources(sources: Sequence[Source], python: str, arch: str) -> dict[str, Source]:
-    """Returns by name the source of each package that has one on this Python and processor."""
+    """Returns by name the source of each package that has one on this Python and architecture."""
     by_name: dict[str, Source] = {}
     for source in sources:
         if not source.marker or _holds(Marker(source.marker), source.place, python, arch):
@@ -141,7 +167,12 @@ def applicable_sources(sources: Sequence[Source], python: str, arch: str) -> dic
     return by_name
 
 
-def match_spec(line: UserRequirement) -> rattler.MatchSpec:
+def pip_requirement(line: UserRequirement) -> str:
+    """Returns a conda line as pip would write it."""
+    return f"{conda_names.pypi_name(line.name)}{conda_names.specifier(_match_spec(line))}"
+
+
+def _match_spec(line: UserRequirement) -> rattler.MatchSpec:
     try:
         return rattler.MatchSpec(line.text)
     except InvalidMatchSpecError as error:
@@ -188,7 +219,7 @@ def _gpu_wheel(line: UserRequirement, for_gpu: Sequence[UserRequirement]) -> Use
     """
     if line.name == "pytorch-cuda" and line.needs_gpu:
         return UserRequirement("torch", "torch", line.place)
-    name = conda_names.pypi_names(line.name)[0]
+    name = conda_names.pypi_name(line.name)
     framework = "torch" if name in TORCH else "jax" if name in JAX else None
     if not any(asking.name == framework for asking in for_gpu):
         return None
@@ -198,10 +229,10 @@ def _gpu_wheel(line: UserRequirement, for_gpu: Sequence[UserRequirement]) -> Use
             "cannot share TensorFlow's CUDA libraries.",
             fix="leave out that channel, to get pip's build.",
         )
-    versions = conda_names.specifier(match_spec(line))
+    text = pip_requirement(line)
     if name == "jaxlib":  # it is released with jax, whose extra brings the CUDA plugin
-        return UserRequirement("jax", f"jax[cuda12]{versions}", line.place)
-    return UserRequirement(name, f"{name}{versions}", line.place)
+        return UserRequirement("jax", text.replace("jaxlib", "jax[cuda12]", 1), line.place)
+    return UserRequirement(name, text, line.place)
 
 
 def _holds(marker: Marker, place: str, python: str, arch: str) -> bool:

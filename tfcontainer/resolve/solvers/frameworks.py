@@ -9,11 +9,9 @@ from packaging.requirements import Requirement
 from tfcontainer.packages import cuda
 from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.lock import Lock, Package
-from tfcontainer.packages.unsolvable import Unsolvable
+from tfcontainer.packages.unsolvable import PYPI_SUMMARY, Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirement
 from tfcontainer.resolve.solvers.applicable import ApplicableRequirements
-
-_SUMMARY = "cannot resolve the Python packages."
 
 
 def has_cuda_torch(wheels: Sequence[Package]) -> bool:
@@ -68,23 +66,21 @@ def with_cpu_torch(
 
 def require_no_substitute(applicable: ApplicableRequirements) -> None:
     """Raises Unsolvable if conda's CPU torch would stand in for one that the user insists on."""
-    if not any(line.name in ("pytorch", "pytorch-cpu") for line in applicable.conda):
+    if not applicable.has_conda_torch:
         return
     for line in applicable.for_gpu:
         if line.name == "torch":
             raise _without_gpu(line)
     if "torch" in applicable.held:
         reason = "torch is held to a source whose releases cannot share this TensorFlow's CUDA."
-        raise Unsolvable(_SUMMARY, reason)
+        raise Unsolvable(PYPI_SUMMARY, reason)
 
 
 def require_gpu(applicable: ApplicableRequirements, lock: Lock) -> None:
     """Raises Unsolvable if a framework that is to use the GPU cannot."""
-    major, wheels = cuda.major(lock), {wheel.name: wheel for wheel in lock.pypi}
     for line in applicable.for_gpu:
         if line.name == "jax":
-            has_plugin = f"jax-cuda{major}-plugin" in wheels
-            uses_gpu = has_plugin or "+cuda" in (lock.version("jaxlib") or "")
+            uses_gpu = cuda.jax_uses_gpu(lock)
         else:
             # A conda package may be linked to conda's libtorch, which is for the CPU.
             is_cpu_wheel = "+cpu" in (lock.version("torch") or "")
@@ -104,7 +100,7 @@ def _without_gpu_builds(applicable: ApplicableRequirements) -> ApplicableRequire
 def _without_gpu(line: UserRequirement) -> Unsolvable:
     for_cpu = "jaxlib" if line.name == "jax" else "torch from pip, or pytorch-cpu from conda,"
     return Unsolvable(
-        _SUMMARY,
+        PYPI_SUMMARY,
         f"{line.place} asks for {line.name} on the GPU, and no release that you allow can share "
         f"this TensorFlow's CUDA libraries.\nIf the CPU will do, list a plain {for_cpu} instead.",
     )
