@@ -56,7 +56,7 @@ def strategy(communication: str | None = None) -> Any:
 def _new_strategy(communication: str) -> Any:
     import tensorflow as tf
 
-    from tfcontainer.node.collectives import choice, rehearsal
+    from tfcontainer.node.collectives import rehearsal
 
     gpus = tf.config.experimental.get_visible_devices("GPU")
     if _worker_count() <= 1:
@@ -71,7 +71,7 @@ def _new_strategy(communication: str) -> Any:
         return older.MultiWorkerMirroredStrategy(older.CollectiveCommunication[name])
     if gpus and communication == "nccl":
         return rehearsal.nccl_strategy(tf)
-    if gpus and communication == "auto" and choice.nccl_works(tf):
+    if gpus and communication == "auto" and rehearsal.nccl_works(tf):
         return rehearsal.nccl_strategy(tf)
     return tf.distribute.MultiWorkerMirroredStrategy()
 

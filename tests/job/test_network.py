@@ -37,10 +37,10 @@ def test_after_a_rehearsal_that_passes_the_strategy_has_nccl(on_two_gpus):
     """With no GPU in it, TensorFlow does the rehearsal's sums over its ring."""
     rehearse = """if True:
         import os
-        from tfcontainer.node.collectives import choice, rehearsal
+        from tfcontainer.node.collectives import rehearsal
         result = rehearsal.rehearse([], {})
         assert not result.failure, result
-        os.environ[choice.REHEARSED] = "nccl"
+        os.environ[rehearsal.REHEARSED] = "nccl"
     """
     log = on_two_gpus(f"{rehearse}\n{SAY_COMMUNICATION}")
     assert re.findall(r"chose (\w+)", log) == ["NCCL"] * 2

@@ -10,10 +10,9 @@ import pytest
 from tests.node.test_explain import explain
 from tests.support import ports
 from tfcontainer.diagnosis.findings import passed
-from tfcontainer.node.collectives import choice, meeting
-from tfcontainer.node.collectives.choice import SOCKETS, choose
+from tfcontainer.node.collectives import meeting, rehearsal
 from tfcontainer.node.collectives.meeting import Workers
-from tfcontainer.node.collectives.rehearsal import Result
+from tfcontainer.node.collectives.rehearsal import SOCKETS, Result, choose
 
 REFUSED = Result(["while adding up, it exited.", "NCCL WARN Call to ibv_reg_mr failed"])
 HUNG = Result(["while adding up, it gave no answer."])
@@ -163,4 +162,4 @@ def test_workers_are_read_from_tf_config(monkeypatch, jobs, task, expected):
 )
 def test_part_of_a_gpu_is_not_for_nccl(monkeypatch, name, value, is_whole):
     monkeypatch.setenv(name, value)
-    assert choice.has_whole_gpus() == is_whole
+    assert rehearsal.has_whole_gpus() == is_whole

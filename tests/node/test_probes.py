@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.commands import ROOT, need, run, tfcontainer
 from tfcontainer.node.facts import Build
-from tfcontainer.node.probes import cuda_versions, linker, surroundings
+from tfcontainer.node.probes import cuda_versions, libraries, surroundings
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_the_search_order_is_the_real_linkers(tmp_path, monkeypatch, tags, order
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "variable"))
 
     assert run(program).stdout.strip() == order[0]
-    assert linker.candidates("liba.so.1", str(program)) == [
+    assert libraries.candidates("liba.so.1", str(program)) == [
         f"{tmp_path}/{f}/liba.so.1" for f in order
     ]
 

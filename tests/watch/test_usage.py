@@ -12,8 +12,8 @@ from tfcontainer.diagnosis.logs.marks import PREFIX
 from tfcontainer.diagnosis.logs.scan import scan_lines
 from tfcontainer.diagnosis.recording import Sample
 from tfcontainer.diagnosis.usage import of_run
-from tfcontainer.node.watch import nvml
 from tfcontainer.node.watch.cgroup import ControlGroup
+from tfcontainer.node.watch.gpus import Device, UnmeasurableError, visible
 
 HOUR = 3600
 SOUND = {
@@ -128,8 +128,8 @@ def test_a_month_on_eight_gpus_takes_under_2_mb(tmp_path):
     assert recording.read(path.read_text().splitlines(keepends=True)) == run
 
 
-ALIKE = [nvml.Device(f"GPU-{name}", "A100") for name in ("aa1", "aa2", "b")]
-UNLIKE = [*ALIKE[:2], nvml.Device("GPU-b", "T400")]
+ALIKE = [Device(f"GPU-{name}", "A100") for name in ("aa1", "aa2", "b")]
+UNLIKE = [*ALIKE[:2], Device("GPU-b", "T400")]
 
 
 @pytest.mark.parametrize(
@@ -146,13 +146,13 @@ UNLIKE = [*ALIKE[:2], nvml.Device("GPU-b", "T400")]
     ],
 )
 def test_the_jobs_gpus_are_those_that_cuda_shows(devices, environment, expected):
-    assert nvml.visible(devices, environment) == [devices[index] for index in expected]
+    assert visible(devices, environment) == [devices[index] for index in expected]
 
 
 @pytest.mark.parametrize(("devices", "mask"), [(UNLIKE, "0"), (ALIKE, "MIG-1234")])
 def test_a_gpu_is_not_guessed(devices, mask):
-    with pytest.raises(nvml.UnmeasurableError):
-        nvml.visible(devices, {"CUDA_VISIBLE_DEVICES": mask})
+    with pytest.raises(UnmeasurableError):
+        visible(devices, {"CUDA_VISIBLE_DEVICES": mask})
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,13 @@ also protects a program that calls NCCL by itself.
 import functools
 import sys
 
-from tfcontainer.node.collectives import choice
+from tfcontainer.node.collectives import rehearsal
 from tfcontainer.node.collectives.meeting import Workers
-from tfcontainer.node.collectives.rehearsal import rehearse
 
 workers = Workers.from_environment()
-if workers and workers.are_on_several_nodes and choice.has_whole_gpus():
-    chosen = choice.choose(workers, functools.partial(rehearse, None), has_fabric=True)
+if workers and workers.are_on_several_nodes and rehearsal.has_whole_gpus():
+    chosen = rehearsal.choose(workers, functools.partial(rehearsal.rehearse, None), has_fabric=True)
     if workers.rank == 0:
         print(chosen.report, file=sys.stderr)
-    variables = {**chosen.variables, choice.REHEARSED: "nccl" if chosen.uses_nccl else "ring"}
+    variables = {**chosen.variables, rehearsal.REHEARSED: "nccl" if chosen.uses_nccl else "ring"}
     print(*(f"{name}={value}" for name, value in variables.items()))

@@ -6,14 +6,14 @@ import contextlib
 import ctypes
 import os
 import re
+import struct
 import sys
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import BinaryIO, Iterator, NamedTuple
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node.facts import Build, Library
 from tfcontainer.node.isolation import Step
-from tfcontainer.node.probes import linker
 
 # cuDNN loads its parts at the first convolution, long after TensorFlow has listed the GPU.
 _CUDNN_PARTS = {
@@ -22,6 +22,10 @@ _CUDNN_PARTS = {
 }
 _VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDNN_HOME", "CUDNN_ROOT", "CONDA_PREFIX")
 _LIBRARY_FOLDERS = ("lib64", "lib", "targets/*/lib", "extras/CUPTI/lib64")
+
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 5, 15, 29
+_SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
 class _Dependency(NamedTuple):
@@ -79,7 +83,7 @@ def _load_for(name: str, loader: str | None) -> tuple[ctypes.CDLL | None, Librar
         # What an earlier library brought with it is found by name, wherever it is.
         ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
         return load(name)
-    for path in linker.candidates(name, loader):
+    for path in candidates(name, loader):
         handle, library = load(path)
         if "wrong ELF class" not in (library.error or ""):
             return handle, library
@@ -135,3 +139,71 @@ def _copies_of(name: str, build: Build) -> list[str]:
     folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
     files = (file for folder in folders for file in sorted(folder.glob(pattern)))
     return list(dict.fromkeys(os.path.abspath(file) for file in files if os.path.isfile(file)))
+
+
+def candidates(name: str, loader: str | None) -> list[str]:
+    """Returns the files that `loader` could get for `name`, in the order of ld.so(8).
+
+    Asking the dynamic linker from Python would apply Python's search path, and not TensorFlow's.
+    """
+    rpath, runpath = _search_paths(loader) if loader else ([], [])
+    folders: list[str] = []
+    if not runpath:  # a RUNPATH turns off both the library's RPATH and the program's
+        program_rpath, _ = _search_paths(os.path.realpath(sys.executable))
+        folders += rpath + program_rpath
+    if os.environ.get("LD_LIBRARY_PATH"):
+        folders += os.environ["LD_LIBRARY_PATH"].split(":")
+    folders += runpath
+    paths = [os.path.join(folder or ".", name) for folder in folders]
+    paths += _in_ld_cache(name) + [os.path.join(folder, name) for folder in _SYSTEM_FOLDERS]
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def _search_paths(binary: str) -> tuple[list[str], list[str]]:
+    """Returns the folders in a 64-bit binary's RPATH, and those in its RUNPATH."""
+    try:
+        with open(binary, "rb") as file:
+            strings = _dynamic_strings(file)
+    except (OSError, struct.error, StopIteration, KeyError):
+        return [], []
+    origin = os.path.dirname(binary)
+
+    def folders(tag: int) -> list[str]:
+        entries = filter(None, strings.get(tag, "").split(":"))
+        return [entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for entry in entries]
+
+    return folders(_DT_RPATH), folders(_DT_RUNPATH)
+
+
+def _dynamic_strings(file: BinaryIO) -> dict[int, str]:
+    """Returns the RPATH and RUNPATH entries of an ELF file's dynamic section, by their tags."""
+
+    def read(offset: int, size: int) -> bytes:
+        file.seek(offset)
+        return file.read(size)
+
+    magic, table, count = struct.unpack("<5s27xQ16xH", read(0, 58))
+    if magic != b"\x7fELF\x02":
+        return {}
+    # Each segment's type, place in the file, place in memory, and size in the file.
+    segments = list(struct.iter_unpack("<I4xQQ8xQ16x", read(table, 56 * count)))
+    dynamic = next(read(offset, size) for kind, offset, _, size in segments if kind == _PT_DYNAMIC)
+    tags = dict(struct.iter_unpack("<qQ", dynamic))
+    strings = next(
+        offset + tags[_DT_STRTAB] - address
+        for kind, offset, address, size in segments
+        if kind == _PT_LOAD and address <= tags[_DT_STRTAB] < address + size
+    )
+    return {
+        tag: os.fsdecode(read(strings + tags[tag], 1 << 18).partition(b"\0")[0])
+        for tag in (_DT_RPATH, _DT_RUNPATH)
+        if tag in tags
+    }
+
+
+def _in_ld_cache(name: str) -> list[str]:
+    try:
+        cache = os.fsdecode(Path("/etc/ld.so.cache").read_bytes())
+    except OSError:
+        return []
+    return re.findall(rf"(?<=\0)/[^\0]*/{re.escape(name)}(?=\0)", cache)

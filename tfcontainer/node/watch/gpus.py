@@ -1,22 +1,35 @@
-"""Collects the NVML process's readings for the monitor, and judges whose use they show."""
+"""Measures the use of the job's GPUs, and judges whose use it is.
+
+NVML is called in a process of its own, which opens no CUDA context.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import resource
 import time
 from contextlib import suppress
-from typing import Any, Callable, Container
+from ctypes import byref, c_uint, c_ulonglong
+from typing import Any, Callable, Container, Mapping, NamedTuple, Sequence
 
 from tfcontainer.diagnosis.recording import Gpu, GpuSample, mean
-from tfcontainer.node.watch import nvml
 from tfcontainer.node.watch.system import Pipe, fork
 
 _SHARED = "other programs use it too"
 _CONTEXT_MIB = 64  # no CUDA context takes less
 _STALE_SECONDS = 3
 _LEFTOVER_SECONDS = 2  # NVML's first figures may be those of the check that ran before
+
+_PERIOD = 0.5
+"""In seconds. NVML's own figure covers between a sixth of a second and a whole one."""
+
+# From nvml.h.
+_NO_PERMISSION = 4
+_TEXT_SIZE = 96
+_MIG_ENABLED = 1
+_MOST_PROCESSES = 256
 
 
 class Gpus:
@@ -34,7 +47,7 @@ class Gpus:
         if wanted != 0:
             with suppress(OSError):
                 output, into = os.pipe()
-                fork(lambda: _run_quietly(nvml.report_to, into))
+                fork(lambda: _run_quietly(_report_to, into))
                 self._pipe = Pipe(output, b"\n")
 
     def sample(self, own: Container[int]) -> tuple[GpuSample | None, ...]:
@@ -93,3 +106,158 @@ def _run_quietly(work: Callable[[int], None], pipe: int) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     work(pipe)
+
+
+class _Utilization(ctypes.Structure):
+    _fields_ = (("gpu", c_uint), ("memory", c_uint))
+
+
+class _Memory(ctypes.Structure):
+    _fields_ = (("total", c_ulonglong), ("free", c_ulonglong), ("used", c_ulonglong))
+
+
+class _ProcessV1(ctypes.Structure):
+    """nvmlProcessInfo_v1_t, which the call with no version in its name takes in every driver."""
+
+    _fields_ = (("pid", c_uint), ("usedGpuMemory", c_ulonglong))
+
+
+class Device(NamedTuple):
+    uuid: str
+    name: str
+    has_mig: bool = False
+    handle: Any = None
+
+
+class UnmeasurableError(Exception):
+    """The use of the GPUs cannot be measured. The message says why."""
+
+    def __init__(self, reason: str, code: int = 0) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def _report_to(pipe: int) -> None:
+    """Writes JSON lines for ever: the GPUs, or why there are none; and then their readings.
+
+    A reading is [percent busy, MiB used, process ids], or null.
+    """
+
+    def send(value: object) -> None:
+        os.write(pipe, f"{json.dumps(value)}\n".encode())
+
+    try:
+        nvml = _Nvml()
+        devices = visible(nvml.devices(), os.environ)
+        gpus = [nvml.describe(device) for device in devices]
+    except UnmeasurableError as reason:
+        send({"unknown": str(reason)})
+        return
+    send({"gpus": gpus})
+    while True:
+        send({"readings": [nvml.read(device) for device in devices]})
+        time.sleep(_PERIOD)
+
+
+def visible(devices: Sequence[Device], environment: Mapping[str, str]) -> list[Device]:
+    """Returns the devices that CUDA will show the program. NVML ignores CUDA_VISIBLE_DEVICES."""
+    mask = environment.get("CUDA_VISIBLE_DEVICES")
+    if mask is None:
+        return list(devices)
+    if "MIG-" in mask:
+        raise UnmeasurableError("the driver does not measure a MIG instance")
+    chosen, by_index = [], False
+    for entry in map(str.strip, mask.split(",")):
+        if entry.isdecimal():
+            named, by_index = list(devices[int(entry) : int(entry) + 1]), True
+        else:
+            named = [d for d in devices if entry.startswith("GPU-") and d.uuid.startswith(entry)]
+        if len(named) != 1 or named[0] in chosen:
+            break  # as CUDA does
+        chosen += named
+    # NVML counts in the order of the bus. So does CUDA, but it puts faster models first.
+    alike = len({(device.name, device.has_mig) for device in devices}) == 1
+    same_order = alike or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if by_index and not same_order and len(chosen) < len(devices):
+        raise UnmeasurableError("the node's GPUs differ, so their numbers are ambiguous")
+    return chosen
+
+
+class _Nvml:
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL("libnvidia-ml.so.1")
+        except OSError as error:
+            raise UnmeasurableError("NVML, the driver's library for this, does not load") from error
+        self._call("nvmlInit_v2")
+
+    def devices(self) -> list[Device]:
+        """Returns the devices that the job may open."""
+        count, devices = c_uint(), []
+        self._call("nvmlDeviceGetCount_v2", byref(count))
+        for index in range(count.value):
+            handle = ctypes.c_void_p()
+            try:
+                self._call("nvmlDeviceGetHandleByIndex_v2", index, byref(handle))
+            except UnmeasurableError as failure:
+                if failure.code == _NO_PERMISSION:
+                    continue
+                raise
+            uuid = self._text("nvmlDeviceGetUUID", handle)
+            name = self._text("nvmlDeviceGetName", handle)
+            devices.append(Device(uuid, name, self._has_mig(handle), handle))
+        return devices
+
+    def describe(self, device: Device) -> Gpu:
+        if device.has_mig:
+            return Gpu(device.name, 0, "the driver does not measure a MIG instance")
+        return Gpu(device.name, self._memory(device).total >> 20)
+
+    def read(self, device: Device) -> tuple[int, int, list[int]] | None:
+        """Returns the percent busy, the MiB used and the process ids, or None without an answer."""
+        use = _Utilization()
+        try:
+            self._call("nvmlDeviceGetUtilizationRates", device.handle, byref(use))
+            used = self._memory(device).used >> 20
+        except UnmeasurableError:
+            return None
+        return (use.gpu, used, self._processes(device)) if use.gpu <= 100 else None
+
+    def _processes(self, device: Device) -> list[int]:
+        count, processes = c_uint(_MOST_PROCESSES), (_ProcessV1 * _MOST_PROCESSES)()
+        try:
+            self._call(
+                "nvmlDeviceGetComputeRunningProcesses", device.handle, byref(count), processes
+            )
+        except UnmeasurableError:
+            return []
+        return [process.pid for process in processes[: count.value]]
+
+    def _memory(self, device: Device) -> _Memory:
+        """Returns a GPU's memory, which is all zero if it has none of its own."""
+        memory = _Memory()
+        try:
+            self._call("nvmlDeviceGetMemoryInfo", device.handle, byref(memory))
+        except UnmeasurableError:
+            return _Memory()
+        return memory
+
+    def _has_mig(self, handle: ctypes.c_void_p) -> bool:
+        current, pending = c_uint(), c_uint()
+        try:
+            self._call("nvmlDeviceGetMigMode", handle, byref(current), byref(pending))
+        except UnmeasurableError:  # an older GPU or driver
+            return False
+        return current.value == _MIG_ENABLED
+
+    def _text(self, function: str, handle: ctypes.c_void_p) -> str:
+        text = ctypes.create_string_buffer(_TEXT_SIZE)
+        self._call(function, handle, text, _TEXT_SIZE)
+        return text.value.decode(errors="replace")
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if not hasattr(self._library, function):
+            raise UnmeasurableError(f"the driver has no {function}")
+        code = getattr(self._library, function)(*arguments)
+        if code:
+            raise UnmeasurableError(f"the driver answered {function} with code {code}", code)

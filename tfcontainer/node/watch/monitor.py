@@ -22,9 +22,15 @@ from tfcontainer.node.watch.cgroup import ControlGroup
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
 from tfcontainer.node.watch.processes import Tree, Usage
-from tfcontainer.node.watch.program import FAIL_THE_JOB, Program
 from tfcontainer.node.watch.settings import Settings
-from tfcontainer.node.watch.system import Pipe, pass_on_crashes, say, signal_set
+from tfcontainer.node.watch.system import (
+    FAIL_THE_JOB,
+    Pipe,
+    Program,
+    pass_on_crashes,
+    say,
+    signal_set,
+)
 from tfcontainer.node.watch.writer import Writer
 
 REQUEUE_STATUS = 75

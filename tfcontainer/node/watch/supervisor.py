@@ -18,20 +18,32 @@ from typing import NoReturn
 
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.node.watch.hook._tfcontainer_output import identity
-from tfcontainer.node.watch.program import FAIL_THE_JOB, Program
 from tfcontainer.node.watch.settings import FOLDER, Settings
-from tfcontainer.node.watch.signals import RELAYED, Relay
-from tfcontainer.node.watch.system import fork, pass_on_crashes, say
+from tfcontainer.node.watch.system import (
+    FAIL_THE_JOB,
+    Program,
+    fork,
+    pass_on_crashes,
+    say,
+    signal_set,
+)
 
 _STRICT_STATUS = 1
 _SUMMARY_SECONDS = 10
 _HOOK = os.path.join(os.path.dirname(os.path.abspath(__file__)), "hook")
 
+_BROADCAST_SECONDS = 0.05  # a scheduler signals a job's processes one by one
+
+# A terminal stops its whole process group, and the shell must see this process stop too.
+_STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGSTOP}
+_RELAYED = {*range(1, 32), *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)} - {*_STOPS, signal.SIGKILL}
+"""The supervisor blocks these, and `_Relay` waits for them."""
+
 
 def run(settings: Settings, command: list[str]) -> NoReturn:
     """Runs the command under watch. If the watch cannot be set up, it runs the command alone."""
     environment = _original_environment()
-    signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED)
+    signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no status is kept
     lifeline = _Lifeline(settings.lifeline)
 
@@ -81,7 +93,7 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
     with suppress(OSError):
         _release_streams()
         monitor = fork(become_monitor, outlives_parent=True)
-    status, usage = Relay(pid).until_exit()
+    status, usage = _Relay(pid).until_exit()
     lifeline.write_line()
     with suppress(OSError):
         seconds = usage.ru_utime + usage.ru_stime
@@ -203,3 +215,53 @@ def _exit_as(status: int) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)
     os._exit(128 + number)  # a container's first process cannot signal itself
+
+
+class _Relay:
+    """Passes on each signal that was sent to this process alone, so the program gets it once.
+
+    A terminal or a scheduler signals every process, and many programs take a second signal as an
+    order to stop at once. A signal does not say who else got it. So an idle child
+    keeps all signals blocked: what is pending there, the program has had too.
+    """
+
+    def __init__(self, program: int) -> None:
+        self._program = program
+        self._idle_child = self._new_idle_child()
+        self._broadcast: set[int] = set()
+
+    def until_exit(self) -> tuple[int, resource.struct_rusage]:
+        """Relays signals until the program ends. Returns its wait status and resource usage."""
+        while True:
+            number = signal.sigwait(_RELAYED)
+            if number != signal.SIGCHLD:
+                self._pass_on(number)
+                continue
+            pid, status, usage = os.wait4(self._program, os.WNOHANG)
+            if pid:
+                self._kill_idle_child()
+                return status, usage
+
+    def _pass_on(self, number: int) -> None:
+        time.sleep(_BROADCAST_SECONDS)
+        pending = signal_set(self._idle_child, "ShdPnd") if self._idle_child else set()
+        if pending:
+            self._broadcast |= pending
+            self._kill_idle_child()
+            self._idle_child = self._new_idle_child()
+        with suppress(OSError):
+            if number not in self._broadcast or os.getpgid(self._program) != os.getpgrp():
+                os.kill(self._program, number)
+        self._broadcast &= signal.sigpending() - {number}
+
+    @staticmethod
+    def _new_idle_child() -> int | None:
+        try:
+            return fork(signal.pause)
+        except OSError:
+            return None
+
+    def _kill_idle_child(self) -> None:
+        if self._idle_child:
+            os.kill(self._idle_child, signal.SIGKILL)
+            os.waitpid(self._idle_child, 0)

@@ -1,4 +1,4 @@
-"""The system calls that the watcher's processes share: forks, pipes, /proc and standard error."""
+"""What the watcher's processes share: forks, pipes, /proc and standard error."""
 
 from __future__ import annotations
 
@@ -6,11 +6,33 @@ import os
 import signal
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from tfcontainer.diagnosis.logs.marks import PREFIX
 
+FAIL_THE_JOB = 99
+"""The monitor's exit status, when a strict watch is to fail the job."""
+
 _PR_SET_PDEATHSIG = 1
+
+
+class Program(NamedTuple):
+    """What the monitor is told of the program."""
+
+    pid: int
+    command: list[str]
+    began: float
+    """By the monotonic clock."""
+    log_size: int
+    """How many bytes its standard error had before it, if that is a file."""
+    recording: str
+    """The path for its samples."""
+    notes: int
+    """A pipe, which the hook writes to."""
+    crashes: int
+    """A pipe, which Python's fault handler writes to where the log cannot be read back."""
+    ending: int
+    """A pipe, which gives the wait status, peak KiB and CPU seconds, and then closes."""
 
 
 class Pipe:
