@@ -10,9 +10,9 @@ import pytest
 from tests.node.test_explain import explain
 from tests.support import ports
 from tfcontainer.diagnosis.findings import passed
-from tfcontainer.node.collectives import meeting, rehearsal
-from tfcontainer.node.collectives.meeting import Workers
+from tfcontainer.node.collectives import rehearsal, rendezvous
 from tfcontainer.node.collectives.rehearsal import SOCKETS, Result, choose
+from tfcontainer.node.collectives.rendezvous import Workers
 
 REFUSED = Result(["while adding up, it exited.", "NCCL WARN Call to ibv_reg_mr failed"])
 HUNG = Result(["while adding up, it gave no answer."])
@@ -21,7 +21,7 @@ HUNG = Result(["while adding up, it gave no answer."])
 @pytest.fixture
 def addresses(monkeypatch):
     monkeypatch.setattr(
-        meeting, "_listener", lambda port: socket.create_server(("127.0.0.1", port))
+        rendezvous, "_listener", lambda port: socket.create_server(("127.0.0.1", port))
     )
     with ports.reserved() as (host, port):
         yield [f"{host}:{port}", "127.0.0.2:1", "127.0.0.3:1"]
@@ -96,7 +96,7 @@ def visit(address, message):
     def connect():
         while True:
             with socket.socket() as client:
-                if not client.connect_ex(meeting._host_and_port(address)):
+                if not client.connect_ex(rendezvous._host_and_port(address)):
                     return client.sendall(message)
 
     thread = threading.Thread(target=connect, daemon=True)
@@ -112,7 +112,7 @@ def test_a_worker_that_has_gone_on_to_tensorflow_is_not_waited_for(addresses):
 
 def test_nor_is_a_first_worker_that_has(addresses):
     with (
-        socket.create_server(meeting._host_and_port(addresses[0])) as server,
+        socket.create_server(rendezvous._host_and_port(addresses[0])) as server,
         ThreadPoolExecutor() as pool,
     ):
         choosing = pool.submit(all_choose, addresses, never, ranks=[1])

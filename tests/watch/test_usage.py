@@ -12,8 +12,8 @@ from tfcontainer.diagnosis.logs.marks import PREFIX
 from tfcontainer.diagnosis.logs.scan import scan_lines
 from tfcontainer.diagnosis.recording import Sample
 from tfcontainer.diagnosis.usage import of_run
-from tfcontainer.node.watch.cgroup import ControlGroup
 from tfcontainer.node.watch.gpus import Device, UnmeasurableError, visible
+from tfcontainer.node.watch.processes import ControlGroup
 
 HOUR = 3600
 SOUND = {

@@ -40,13 +40,13 @@ def of_targets(targets: Iterable[str], capability: int) -> Fit:
 
 def of_library(code: GpuCode, capability: int) -> Fit | None:
     """Returns how well a library fits a GPU, or None if too little of it was read to tell."""
-    if lacks_elementwise(code, capability):
+    if _lacks_elementwise(code, capability):
         return Fit.CANNOT_WORK
     best = of_targets(code.targets, capability)
     return best if code.is_complete or best is Fit.HAS_CODE else None
 
 
-def lacks_elementwise(code: GpuCode, capability: int) -> bool:
+def _lacks_elementwise(code: GpuCode, capability: int) -> bool:
     """Whether TensorFlow's element-wise kernels cannot run on a GPU at all.
 
     Having to compile them does not count: they are tiny, and on Hopper they are always compiled.

@@ -9,9 +9,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import logging
+import multiprocessing
 import os
 import pickle
-import queue
 import resource
 import signal
 import subprocess
@@ -20,7 +20,8 @@ import threading
 import traceback
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import IO, Any, Callable, Generic, Iterator, TypeVar
+from multiprocessing.connection import Connection
+from typing import IO, Callable, Generic, Iterator, TypeVar
 
 from tfcontainer.node.facts import Failure
 
@@ -40,7 +41,7 @@ serve(int(sys.argv[2]))
 """
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "__init__.py")
 FIRST_STEP = "starting Python"
-_PROTOCOL = 4
+_PROTOCOL = 4  # the two Pythons may differ
 _GRACE_SECONDS = 2
 
 
@@ -64,10 +65,6 @@ class _Finished:
     """The probe ran to its end. An exit status of 0 does not prove that."""
 
 
-class _Closed:
-    """The pipe from the child has closed."""
-
-
 def run(
     probe: Callable[..., Iterator[Step | T]],
     *arguments: object,
@@ -77,55 +74,50 @@ def run(
     """Runs `probe(*arguments)` in a child, under `python` if given. Each step has `timeout` s."""
     _LOG.debug("running %s.%s in %s", probe.__module__, probe.__name__, python or sys.executable)
     # Libraries print to standard output, so results have a pipe of their own.
-    ours, theirs = os.pipe()
+    ours, theirs = multiprocessing.Pipe(duplex=False)
     try:
         child = subprocess.Popen(
-            [python or sys.executable, "-B", "-c", _BOOTSTRAP, _PACKAGE, str(theirs)],
+            [python or sys.executable, "-B", "-c", _BOOTSTRAP, _PACKAGE, str(theirs.fileno())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[theirs],
+            pass_fds=[theirs.fileno()],
         )
     except OSError as error:
-        os.close(ours)
+        ours.close()
         return Outcome(None, Failure(FIRST_STEP, "could not start", [str(error)]), [])
     finally:
-        os.close(theirs)
+        theirs.close()
     assert child.stdin
     with contextlib.suppress(BrokenPipeError), child.stdin:
         pickle.dump((probe, arguments), child.stdin, _PROTOCOL)
-    messages: queue.Queue[Any] = queue.Queue()
     output: collections.deque[str] = collections.deque(maxlen=30)
-    readers = [
-        _start_thread(_receive, os.fdopen(ours, "rb"), messages),
-        _start_thread(_keep_last_lines, child.stdout, output),
-    ]
+    reader = _start_thread(_keep_last_lines, child.stdout, output)
 
     result = None
     step = FIRST_STEP
-    how_it_failed = None
+    how_it_failed: str | None = f"gave no answer in {timeout:g} s"
     try:
-        while True:
-            message = messages.get(timeout=timeout)
+        while ours.poll(timeout):
+            message = pickle.loads(ours.recv_bytes())
             if isinstance(message, _Finished):
-                break
-            if isinstance(message, _Closed):
-                how_it_failed = _describe_exit(child.wait(timeout))
+                how_it_failed = None
                 break
             if isinstance(message, Step):
                 step = message.doing
             else:
                 result = message
-    except (queue.Empty, subprocess.TimeoutExpired):
-        how_it_failed = f"gave no answer in {timeout:g} s"
+    except Exception:  # the pipe has closed, perhaps in the middle of a message
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            how_it_failed = _describe_exit(child.wait(timeout))
     finally:
         child.kill()
+        ours.close()
         # A process stuck in the driver outlives even SIGKILL. One that has worked may take a while
         # to free its GPU, which the next process may need to itself.
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(_GRACE_SECONDS if how_it_failed else timeout)
-    for reader in readers:
-        reader.join(_GRACE_SECONDS)
+    reader.join(_GRACE_SECONDS)
     lines = list(output)
     failure = Failure(step, how_it_failed, lines) if how_it_failed else None
     return Outcome(result, failure, lines)
@@ -147,16 +139,14 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 def serve(descriptor: int) -> None:
     """Runs in the child: reads a probe from standard input, and sends back all that it yields."""
-    results = os.fdopen(descriptor, "wb")
+    results = Connection(descriptor, readable=False)
     os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # TensorFlow's core dump is gigabytes
     try:
         probe, arguments = pickle.load(sys.stdin.buffer)
         for message in probe(*arguments):
-            pickle.dump(message, results, _PROTOCOL)
-            results.flush()
-        pickle.dump(_Finished(), results, _PROTOCOL)
-        results.flush()
+            results.send_bytes(pickle.dumps(message, _PROTOCOL))
+        results.send_bytes(pickle.dumps(_Finished(), _PROTOCOL))
     except Exception as error:
         print(*traceback.format_exception_only(type(error), error), file=sys.stderr, flush=True)
         os._exit(1)
@@ -169,13 +159,6 @@ def _start_thread(target: Callable[..., None], *arguments: object) -> threading.
     return thread
 
 
-def _receive(stream: IO[bytes], messages: queue.Queue[Any]) -> None:
-    with stream, contextlib.suppress(Exception):
-        while True:
-            messages.put(pickle.load(stream))
-    messages.put(_Closed())
-
-
 def _keep_last_lines(stream: IO[bytes], lines: collections.deque[str]) -> None:
     with stream:
         for line in stream:
@@ -186,5 +169,9 @@ def _keep_last_lines(stream: IO[bytes], lines: collections.deque[str]) -> None:
 def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
-    names = {int(number): number.name for number in signal.Signals}
-    return f"was killed by {names.get(-status, f'signal {-status}')}"
+    return f"was killed by {signal_name(-status)}"
+
+
+def signal_name(number: int) -> str:
+    """Returns a name such as SIGSEGV, or "signal 40" for a real-time signal."""
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

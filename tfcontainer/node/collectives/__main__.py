@@ -8,7 +8,7 @@ import functools
 import sys
 
 from tfcontainer.node.collectives import rehearsal
-from tfcontainer.node.collectives.meeting import Workers
+from tfcontainer.node.collectives.rendezvous import Workers
 
 workers = Workers.from_environment()
 if workers and workers.are_on_several_nodes and rehearsal.has_whole_gpus():

@@ -19,7 +19,7 @@ from tfcontainer.diagnosis import allocation
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, warning
 from tfcontainer.node import isolation
-from tfcontainer.node.collectives.meeting import Meeting, NotMet, Workers, meet
+from tfcontainer.node.collectives.rendezvous import Rendezvous, RendezvousError, Workers
 from tfcontainer.node.isolation import Step
 from tfcontainer.node.probes import fabric
 from tfcontainer.node.probes.files import read_text
@@ -28,11 +28,11 @@ REHEARSED = "TFCONTAINER_REHEARSED"
 """`nccl` or `ring`, where the job has chosen before its program started."""
 SOCKETS = {"NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket"}
 """The first keeps NCCL off InfiniBand and RoCE, and the second off a plugin's network."""
-MEETING_SECONDS = 180
+_RENDEZVOUS_SECONDS = 180
 
 
-STEP_SECONDS = 120
-STEPS = 5
+_STEP_SECONDS = 120
+_STEPS = 5
 """The number of steps in `_probe`, and one for starting Python."""
 _SIZES = (4, 1 << 22)  # NCCL connects a tree for small sums, and a ring for large ones
 
@@ -81,18 +81,19 @@ def nccl_works(tf: Any) -> bool:
 
 
 def choose(
-    workers: Workers, rehearse: Rehearse, *, has_fabric: bool, seconds: float = MEETING_SECONDS
+    workers: Workers, rehearse: Rehearse, *, has_fabric: bool, seconds: float = _RENDEZVOUS_SECONDS
 ) -> Choice:
     """Rehearses with the other workers, who must all call this, and returns their common choice.
 
     `has_fabric` is whether this node has a fast network that NCCL might take.
     """
     try:
-        with meet(workers, seconds=seconds) as meeting:
+        with contextlib.closing(Rendezvous(workers)) as rendezvous:
+            rendezvous.connect(seconds=seconds)
             # The first worker answers once all have come, and it may have come last itself.
-            any_fabric = any(meeting.exchange(has_fabric, seconds=2 * seconds))
-            return _choose(meeting, rehearse, any_fabric and workers.are_on_several_nodes)
-    except NotMet as error:
+            any_fabric = any(rendezvous.exchange(has_fabric, seconds=2 * seconds))
+            return _choose(rendezvous, rehearse, any_fabric and workers.are_on_several_nodes)
+    except RendezvousError as error:
         summary = "The workers did not all meet to try NCCL, so gradients go over TCP."
         fix = (
             "If the job is slow: have every worker call training.strategy() first of all, on "
@@ -102,11 +103,11 @@ def choose(
         return Choice(False, SOCKETS, report)
 
 
-def _choose(meeting: Meeting, rehearse: Rehearse, has_fabric: bool) -> Choice:
+def _choose(rendezvous: Rendezvous, rehearse: Rehearse, has_fabric: bool) -> Choice:
     def rehearse_together(variables: Mapping[str, str]) -> tuple[list[str], str]:
         """Rehearses once. Returns the evidence of any failure, and the first worker's network."""
-        longest = (STEPS + 1) * STEP_SECONDS
-        results = [Result(*r) for r in meeting.exchange(rehearse(variables), seconds=longest)]
+        longest = (_STEPS + 1) * _STEP_SECONDS
+        results = [Result(*r) for r in rendezvous.exchange(rehearse(variables), seconds=longest)]
         failures = [(rank, result.failure) for rank, result in enumerate(results) if result.failure]
         if not failures:
             return [], results[0].network
@@ -150,7 +151,7 @@ def rehearse(gpus: list[int] | None, variables: Mapping[str, str]) -> Result:
             "NCCL_DEBUG_SUBSYS": "INIT,NET",
             "NCCL_DEBUG_FILE": log,
         }
-        outcome = isolation.run(_probe, gpus, {**variables, **log_settings}, timeout=STEP_SECONDS)
+        outcome = isolation.run(_probe, gpus, {**variables, **log_settings}, timeout=_STEP_SECONDS)
         nccl_log = read_text(log)
     if outcome.result:
         network = re.search(r"NCCL INFO Using network (.+)", nccl_log)

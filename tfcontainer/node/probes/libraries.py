@@ -14,6 +14,7 @@ from typing import BinaryIO, Iterator, NamedTuple
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node.facts import Build, Library
 from tfcontainer.node.isolation import Step
+from tfcontainer.node.probes.files import read_bytes
 
 # cuDNN loads its parts at the first convolution, long after TensorFlow has listed the GPU.
 _CUDNN_PARTS = {
@@ -202,8 +203,5 @@ def _dynamic_strings(file: BinaryIO) -> dict[int, str]:
 
 
 def _in_ld_cache(name: str) -> list[str]:
-    try:
-        cache = os.fsdecode(Path("/etc/ld.so.cache").read_bytes())
-    except OSError:
-        return []
+    cache = os.fsdecode(read_bytes("/etc/ld.so.cache"))
     return re.findall(rf"(?<=\0)/[^\0]*/{re.escape(name)}(?=\0)", cache)

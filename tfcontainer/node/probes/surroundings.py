@@ -16,7 +16,7 @@ from typing import Iterator
 from tfcontainer.diagnosis import allocation
 from tfcontainer.node.facts import Surroundings
 from tfcontainer.node.isolation import Step
-from tfcontainer.node.probes.files import read_text
+from tfcontainer.node.probes.files import cgroup_limits
 from tfcontainer.node.probes.libraries import load
 
 
@@ -85,13 +85,7 @@ def _try_file(folder: str) -> tuple[str | None, str | None]:
 
 def _thread_limit() -> int | None:
     """Returns the lowest limit on threads, from ulimit and from the control groups."""
-    limits = [resource.getrlimit(resource.RLIMIT_NPROC)[0]]
-    for line in read_text("/proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers in ("", "pids"):
-            folder = Path(f"/sys/fs/cgroup/{controllers}/{group}")
-            values = (read_text(level / "pids.max").strip() for level in (folder, *folder.parents))
-            limits += [int(value) for value in values if value.isdecimal()]
+    limits = [resource.getrlimit(resource.RLIMIT_NPROC)[0], *cgroup_limits("pids", "pids.max")]
     return min((limit for limit in limits if limit > 0), default=None)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 import stat
+import sys
 from contextlib import suppress
 from dataclasses import replace
-from typing import Iterable
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding
@@ -15,7 +15,7 @@ from tfcontainer.diagnosis.judge import WATCHER, Evidence, judge, watched_failur
 from tfcontainer.diagnosis.logs.lines import excerpt
 from tfcontainer.diagnosis.logs.scan import TAIL, scan
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
-from tfcontainer.diagnosis.recording import Exit
+from tfcontainer.diagnosis.recording import Exit, Recording
 
 # The summary's first line already says these, or the scheduler does.
 _UNINFORMATIVE_CAUSES = (Cause.UNKNOWN, Cause.PROGRAM_EXITED, Cause.JOB_CANCELLED)
@@ -25,13 +25,18 @@ _CRASH_FIX = (
 )
 
 
-def explain(end: Exit, output: bytes, clues: Iterable[Clue]) -> list[Finding]:
+def explain(run: Recording, end: Exit, output: bytes) -> list[Finding]:
     """Returns the errors that the end of the program's output shows."""
     ending = watched_failure([end])
     if not (ending and ending.stop) or ending.stop.cause is Cause.JOB_CANCELLED:
         return []
     log = scan([output])
-    log.clues.update(clues)
+    if not run.gpus:
+        log.clues.add(Clue.CPU_WANTED)
+    if any(gpu and gpu.opened for sample in run.samples for gpu in sample.gpus):
+        log.clues.add(Clue.GPU_FOUND)
+    if sys.base_prefix == "/opt/tf":
+        log.clues.add(Clue.OUR_IMAGE)
     log.reports.clear()  # they are in the log already
     findings = [
         replace(finding, evidence=_without_line_numbers(finding.evidence))

@@ -12,12 +12,13 @@ import resource
 import time
 from contextlib import suppress
 from ctypes import byref, c_uint, c_ulonglong
-from typing import Any, Callable, Container, Mapping, NamedTuple, Sequence
+from typing import Any, Container, Mapping, NamedTuple, Sequence
 
 from tfcontainer.diagnosis.recording import Gpu, GpuSample, mean
 from tfcontainer.node.watch.system import Pipe, fork
 
 _SHARED = "other programs use it too"
+_MIG = "the driver does not measure a MIG instance"
 _CONTEXT_MIB = 64  # no CUDA context takes less
 _STALE_SECONDS = 3
 _LEFTOVER_SECONDS = 2  # NVML's first figures may be those of the check that ran before
@@ -47,7 +48,7 @@ class Gpus:
         if wanted != 0:
             with suppress(OSError):
                 output, into = os.pipe()
-                fork(lambda: _run_quietly(_report_to, into))
+                fork(lambda: _report_to(into))
                 self._pipe = Pipe(output, b"\n")
 
     def sample(self, own: Container[int]) -> tuple[GpuSample | None, ...]:
@@ -98,16 +99,6 @@ def _combined(readings: tuple[GpuSample | None, ...]) -> GpuSample | None:
     return GpuSample(busy, max(r.memory for r in known), any(r.opened for r in known))
 
 
-def _run_quietly(work: Callable[[int], None], pipe: int) -> None:
-    """Does `work` with no standard error and no core dump.
-
-    If the driver hangs this process, it must not keep the job's log open.
-    """
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    work(pipe)
-
-
 class _Utilization(ctypes.Structure):
     _fields_ = (("gpu", c_uint), ("memory", c_uint))
 
@@ -142,6 +133,9 @@ def _report_to(pipe: int) -> None:
 
     A reading is [percent busy, MiB used, process ids], or null.
     """
+    # If the driver hangs this process, it must not keep the job's log open.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     def send(value: object) -> None:
         os.write(pipe, f"{json.dumps(value)}\n".encode())
@@ -165,7 +159,7 @@ def visible(devices: Sequence[Device], environment: Mapping[str, str]) -> list[D
     if mask is None:
         return list(devices)
     if "MIG-" in mask:
-        raise UnmeasurableError("the driver does not measure a MIG instance")
+        raise UnmeasurableError(_MIG)
     chosen, by_index = [], False
     for entry in map(str.strip, mask.split(",")):
         if entry.isdecimal():
@@ -210,50 +204,44 @@ class _Nvml:
 
     def describe(self, device: Device) -> Gpu:
         if device.has_mig:
-            return Gpu(device.name, 0, "the driver does not measure a MIG instance")
+            return Gpu(device.name, 0, _MIG)
         return Gpu(device.name, self._memory(device).total >> 20)
 
     def read(self, device: Device) -> tuple[int, int, list[int]] | None:
         """Returns the percent busy, the MiB used and the process ids, or None without an answer."""
         use = _Utilization()
-        try:
-            self._call("nvmlDeviceGetUtilizationRates", device.handle, byref(use))
-            used = self._memory(device).used >> 20
-        except UnmeasurableError:
+        answered = self._try("nvmlDeviceGetUtilizationRates", device.handle, byref(use))
+        if not answered or use.gpu > 100:
             return None
-        return (use.gpu, used, self._processes(device)) if use.gpu <= 100 else None
+        return use.gpu, self._memory(device).used >> 20, self._processes(device)
 
     def _processes(self, device: Device) -> list[int]:
         count, processes = c_uint(_MOST_PROCESSES), (_ProcessV1 * _MOST_PROCESSES)()
-        try:
-            self._call(
-                "nvmlDeviceGetComputeRunningProcesses", device.handle, byref(count), processes
-            )
-        except UnmeasurableError:
+        function = "nvmlDeviceGetComputeRunningProcesses"
+        if not self._try(function, device.handle, byref(count), processes):
             return []
         return [process.pid for process in processes[: count.value]]
 
     def _memory(self, device: Device) -> _Memory:
         """Returns a GPU's memory, which is all zero if it has none of its own."""
         memory = _Memory()
-        try:
-            self._call("nvmlDeviceGetMemoryInfo", device.handle, byref(memory))
-        except UnmeasurableError:
+        if not self._try("nvmlDeviceGetMemoryInfo", device.handle, byref(memory)):
             return _Memory()
         return memory
 
     def _has_mig(self, handle: ctypes.c_void_p) -> bool:
         current, pending = c_uint(), c_uint()
-        try:
-            self._call("nvmlDeviceGetMigMode", handle, byref(current), byref(pending))
-        except UnmeasurableError:  # an older GPU or driver
-            return False
-        return current.value == _MIG_ENABLED
+        knows_mig = self._try("nvmlDeviceGetMigMode", handle, byref(current), byref(pending))
+        return knows_mig and current.value == _MIG_ENABLED
 
     def _text(self, function: str, handle: ctypes.c_void_p) -> str:
         text = ctypes.create_string_buffer(_TEXT_SIZE)
         self._call(function, handle, text, _TEXT_SIZE)
         return text.value.decode(errors="replace")
+
+    def _try(self, function: str, *arguments: object) -> bool:
+        """Makes a call that an older GPU or driver may lack. Returns whether it succeeded."""
+        return hasattr(self._library, function) and not getattr(self._library, function)(*arguments)
 
     def _call(self, function: str, *arguments: object) -> None:
         if not hasattr(self._library, function):

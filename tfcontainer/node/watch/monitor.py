@@ -7,7 +7,6 @@ import os
 import select
 import shlex
 import signal
-import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -18,10 +17,9 @@ from tfcontainer.diagnosis.findings import Finding, without_secrets
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.diagnosis.recording import Exit, Recording, Sample, Start
 from tfcontainer.diagnosis.units import duration, size
-from tfcontainer.node.watch.cgroup import ControlGroup
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
-from tfcontainer.node.watch.processes import Tree, Usage
+from tfcontainer.node.watch.processes import ControlGroup, Tree, Usage
 from tfcontainer.node.watch.settings import Settings
 from tfcontainer.node.watch.system import (
     FAIL_THE_JOB,
@@ -120,7 +118,11 @@ class _Monitor:
         if end.stopped_for_idling:
             self._tree.send(signal.SIGKILL)
         if end.is_failure:
-            end.failure = self._explain(end)
+            from tfcontainer.node.watch import failure  # slow, and seldom needed
+
+            output = failure.output_since(self._program.log_size)
+            output = output or self._notes.get("exception", "").encode() + self._crash_dump
+            end.failure = failure.explain(self._run, end, output)
         findings = usage.of_run(self._run)
         if self._settings.batch or findings or end.time >= _SHORT_RUN:
             lines = [PREFIX + line for line in summary.lines(self._run)]
@@ -301,21 +303,6 @@ class _Monitor:
         if mask != os.environ.get("CUDA_VISIBLE_DEVICES"):
             end.changed_mask = mask
         return end
-
-    def _explain(self, end: Exit) -> list[Finding]:
-        from tfcontainer.diagnosis.logs.signatures.clues import Clue  # slow, and seldom needed
-        from tfcontainer.node.watch import failure
-
-        run, clues = self._run, set()
-        if not run.gpus:
-            clues.add(Clue.CPU_WANTED)
-        if any(gpu and gpu.opened for sample in run.samples for gpu in sample.gpus):
-            clues.add(Clue.GPU_FOUND)
-        if sys.base_prefix == "/opt/tf":
-            clues.add(Clue.OUR_IMAGE)
-        output = failure.output_since(self._program.log_size)
-        output = output or self._notes.get("exception", "").encode() + self._crash_dump
-        return failure.explain(end, output, clues)
 
 
 def _prints_stacks(pid: int) -> bool:

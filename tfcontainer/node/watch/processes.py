@@ -1,4 +1,4 @@
-"""Measures the CPU time, memory and I/O of the program's processes, from /proc."""
+"""Measures the CPU time, memory and I/O of the program's processes, from /proc and cgroups."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import os
 import re
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from tfcontainer.node.watch.system import read_bytes
+from tfcontainer.node.probes.files import cgroup_files, cgroup_limits, read_bytes
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_NO_LIMIT = 1 << 60  # cgroup v1 gives a huge number for none
 _SHARING_SECONDS = 10
 _FIRST_BUDGET, _BUDGET = 0.1, 0.002
 """CPU seconds for measuring what is shared: at the start, and for each second."""
@@ -99,6 +101,21 @@ class Tree:
                 break
             self.pids |= children
         self.pids &= present
+
+
+class ControlGroup:
+    """The control group that limits this process's memory."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        limits = cgroup_limits("memory", "memory.max", "memory.limit_in_bytes", root=root)
+        self.limit = min((limit >> 20 for limit in limits if limit < _NO_LIMIT), default=None)
+        """In MiB."""
+        self._counters = cgroup_files("memory", "memory.events", "memory.oom_control", root=root)
+
+    def kills(self) -> int:
+        """Returns how many processes of the nearest group were killed for lack of memory."""
+        counters = read_bytes(self._counters[0]) if self._counters else b""
+        return sum(map(int, re.findall(rb"(?m)^oom_kill (\d+)", counters)))
 
 
 def _stat(pid: int) -> _Stat | None:

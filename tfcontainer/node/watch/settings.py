@@ -19,7 +19,7 @@ class Settings(NamedTuple):
     """In seconds. It serves where the scheduler does not say when the job ends."""
     batch: bool = False
     """The output is a job's log, so even a short run is summed up."""
-    lifeline: int | None = None
+    status_pipe: int | None = None
     """A pipe to the job's script, which reports it if the watcher dies before the program ends."""
 
 
@@ -43,7 +43,13 @@ def parse(arguments: Sequence[str]) -> tuple[Settings, list[str]]:
     )
     add("--time-limit", type=int, metavar="SECONDS", help="when it will be killed")
     add("--batch", action="store_true", help="record and sum up even a short run")
-    add("--lifeline", type=int, metavar="FD", help="write a line there at the start and the end")
+    add(
+        "--lifeline",
+        dest="status_pipe",
+        type=int,
+        metavar="FD",
+        help="write a line there at the start and the end",
+    )
     words = list(arguments)
     split = words.index("--") if "--" in words else len(words)
     options, command = parser.parse_args(words[:split]), words[split + 1 :]

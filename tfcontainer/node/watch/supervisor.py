@@ -45,7 +45,7 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
     environment = _original_environment()
     signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no status is kept
-    lifeline = _Lifeline(settings.lifeline)
+    status_pipe = _StatusPipe(settings.status_pipe)
 
     def become_program() -> NoReturn:
         # Python ignores the first two, and handles the third unless it was ignored.
@@ -57,9 +57,8 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
         _execute(command, environment)
 
-    if (
-        not sys.stderr
-    ):  # the watcher could print nothing, and one of our pipes would take its number
+    if not sys.stderr:
+        # The watcher could print nothing, and one of our pipes would take its number.
         become_program()
     try:
         recording = _recording_path()
@@ -79,11 +78,11 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
         pid = fork(become_program)
     except OSError:  # as at a limit on processes or files
         become_program()
-    lifeline.write_line()
+    status_pipe.write_line()
 
     def become_monitor() -> NoReturn:
         os.close(ending_in)
-        lifeline.close()
+        status_pipe.close()
         from tfcontainer.node.watch import monitor  # slow, so the program is started first
 
         program = Program(pid, command, began, log_size, recording, notes, crashes, ending)
@@ -94,7 +93,7 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
         _release_streams()
         monitor = fork(become_monitor, outlives_parent=True)
     status, usage = _Relay(pid).until_exit()
-    lifeline.write_line()
+    status_pipe.write_line()
     with suppress(OSError):
         seconds = usage.ru_utime + usage.ru_stime
         os.write(ending_in, f"{status} {usage.ru_maxrss} {seconds}".encode())
@@ -168,10 +167,10 @@ def _release_streams() -> None:
             os.dup2(nothing, descriptor)
 
 
-class _Lifeline:
+class _StatusPipe:
     """The pipe that tells the job's script that the program has started, and then ended.
 
-    See `Settings.lifeline`. The program does not inherit it.
+    See `Settings.status_pipe`. The program does not inherit it.
     """
 
     def __init__(self, descriptor: int | None) -> None:

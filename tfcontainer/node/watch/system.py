@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 from contextlib import suppress
-from pathlib import Path
 from typing import Callable, NamedTuple
 
 from tfcontainer.diagnosis.logs.marks import PREFIX
@@ -103,12 +102,3 @@ def signal_set(pid: int, field: str) -> set[int]:
         mask = int(file.read().split(f"\n{field}:".encode())[1].split()[0], 16)
         return {number for number in range(1, 65) if mask >> (number - 1) & 1}
     return set()
-
-
-def read_bytes(path: str | Path) -> bytes:
-    """Returns a file's bytes, or none for a process that has ended or a file this kernel lacks."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except OSError:
-        return b""

@@ -18,7 +18,7 @@ _GREETING_SECONDS = 5
 _GRPC_PREFACE = b"PRI * HTTP/2.0"
 
 
-class NotMet(Exception):
+class RendezvousError(Exception):
     """A worker never came, or has left."""
 
 
@@ -61,10 +61,10 @@ class _Peer:
     def receive(self, seconds: float) -> Any:
         self.connection.settimeout(seconds)
         if self._lines.peek(1)[:1] == b"\0":  # a frame from gRPC's server, with no end of line
-            raise NotMet("the first worker has gone on to TensorFlow")
+            raise RendezvousError("the first worker has gone on to TensorFlow")
         line = self._lines.readline(_LONGEST_MESSAGE)
         if line.startswith(_GRPC_PREFACE):
-            raise NotMet("a worker has gone on to TensorFlow")
+            raise RendezvousError("a worker has gone on to TensorFlow")
         if not line:
             raise ConnectionError("a worker has left")
         return json.loads(line)
@@ -74,55 +74,68 @@ class _Peer:
         self.connection.close()
 
 
-class Meeting:
-    def __init__(self, workers: Workers, peers: list[_Peer]) -> None:
-        self._workers, self._peers = workers, peers
+class Rendezvous:
+    """The workers' connections. Its methods raise RendezvousError unless all come in time."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._peers: dict[int, _Peer] = {}
+        """By rank. The first worker has all the others, and they have only the first."""
+        self._opened: list[_Peer] = []
+
+    def connect(self, *, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        with _as_rendezvous_error():
+            if self._workers.rank == 0:
+                self._accept_others(deadline)
+            else:
+                self._connect_to_first(deadline)
 
     def exchange(self, value: object, *, seconds: float) -> list[Any]:
         """Waits for every worker's value, and returns them all, in the order of their ranks."""
-        with _as_not_met():
+        with _as_rendezvous_error():
             if self._workers.rank != 0:
                 self._peers[0].send(value)
                 return list(self._peers[0].receive(seconds))
-            values = [value, *(peer.receive(seconds) for peer in self._peers)]
-            for peer in self._peers:
+            values = [value, *(self._peers[rank].receive(seconds) for rank in sorted(self._peers))]
+            for peer in self._peers.values():
                 peer.send(values)
             return values
 
+    def close(self) -> None:
+        for peer in self._opened:
+            peer.close()
 
-@contextlib.contextmanager
-def meet(workers: Workers, *, seconds: float) -> Iterator[Meeting]:
-    """Connects the workers. Raises NotMet, here or in an exchange, unless all come in time."""
-    deadline = time.monotonic() + seconds
-    with contextlib.ExitStack() as to_close:
-        with _as_not_met():
-            if workers.rank == 0:
-                peers = _accept_workers(workers, deadline, to_close)
-            else:
-                peers = _connect_to_first(workers, deadline, to_close)
-        yield Meeting(workers, peers)
+    def _accept_others(self, deadline: float) -> None:
+        addresses = self._workers.addresses
+        expected = range(1, len(addresses))
+        with _listener(_host_and_port(addresses[0])[1]) as listener:
+            while len(self._peers) < len(expected):
+                listener.settimeout(max(deadline - time.monotonic(), 0.001))
+                try:
+                    peer = _Peer(listener.accept()[0])
+                except socket.timeout:
+                    missing = next(rank for rank in expected if rank not in self._peers)
+                    raise RendezvousError(f"{addresses[missing]} did not come in time") from None
+                self._opened.append(peer)
+                # Anything else that connects, such as a site's port scanner, is passed over.
+                with contextlib.suppress(OSError, ValueError, TypeError):
+                    its_addresses, rank = peer.receive(_GREETING_SECONDS)
+                    if its_addresses == addresses and rank in expected:
+                        self._peers[rank] = peer
 
-
-def _accept_workers(
-    workers: Workers, deadline: float, to_close: contextlib.ExitStack
-) -> list[_Peer]:
-    peers: dict[int, _Peer] = {}
-    expected = range(1, len(workers.addresses))
-    with _listener(_host_and_port(workers.addresses[0])[1]) as listener:
-        while len(peers) < len(expected):
-            listener.settimeout(max(deadline - time.monotonic(), 0.001))
+    def _connect_to_first(self, deadline: float) -> None:
+        first = self._workers.addresses[0]
+        while not self._peers:
             try:
-                peer = _Peer(listener.accept()[0])
-            except socket.timeout:
-                missing = next(rank for rank in expected if rank not in peers)
-                raise NotMet(f"{workers.addresses[missing]} did not come in time") from None
-            to_close.callback(peer.close)
-            # Anything else that connects, such as a site's port scanner, is passed over.
-            with contextlib.suppress(OSError, ValueError, TypeError):
-                addresses, rank = peer.receive(_GREETING_SECONDS)
-                if addresses == workers.addresses and rank in expected:
-                    peers[rank] = peer
-    return [peers[rank] for rank in expected]
+                connection = socket.create_connection(_host_and_port(first), _GREETING_SECONDS)
+                self._peers[0] = _Peer(connection)
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    raise RendezvousError(f"{first} did not answer in time: {error}") from None
+                time.sleep(0.2)
+        self._opened.append(self._peers[0])
+        self._peers[0].send(self._workers)
 
 
 def _listener(port: int) -> socket.socket:
@@ -143,31 +156,13 @@ def _listener(port: int) -> socket.socket:
     return listener
 
 
-def _connect_to_first(
-    workers: Workers, deadline: float, to_close: contextlib.ExitStack
-) -> list[_Peer]:
-    while True:
-        try:
-            peer = _Peer(
-                socket.create_connection(_host_and_port(workers.addresses[0]), _GREETING_SECONDS)
-            )
-        except OSError as error:
-            if time.monotonic() > deadline:
-                raise NotMet(f"{workers.addresses[0]} did not answer in time: {error}") from None
-            time.sleep(0.2)
-        else:
-            to_close.callback(peer.close)
-            peer.send(workers)
-            return [peer]
-
-
 @contextlib.contextmanager
-def _as_not_met() -> Iterator[None]:
-    """Turns a broken connection or a garbled message into NotMet."""
+def _as_rendezvous_error() -> Iterator[None]:
+    """Turns a broken connection or a garbled message into RendezvousError."""
     try:
         yield
     except (OSError, ValueError, TypeError) as error:
-        raise NotMet(str(error)) from error
+        raise RendezvousError(str(error)) from error
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
