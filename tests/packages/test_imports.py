@@ -109,3 +109,8 @@ def test_what_tensorflow_loads_by_itself_is_not_imported_again():
 def test_an_import_that_hangs_is_given_up(installed):
     modules = installed(hangs={"hangs.py": "import time; time.sleep(600)"})
     assert imports.check(modules, 0.2) == {"hangs": (Kind.UNDECIDED, "it took over 0.2 s")}
+
+
+def test_a_signal_that_has_no_name_is_told_by_its_number(installed):
+    modules = installed(signalled={"signalled.py": "import os; os.kill(os.getpid(), 40)"})
+    assert imports.check(modules, 60) == {"signalled": (Kind.BROKEN, "Python ended with signal 40")}

@@ -24,6 +24,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
+from tfcontainer.node.isolation import signal_name
+
 MARK = "imports: "
 """Starts the one line of output, which maps each name to its `Failure`, or to null."""
 # Some wheels put these beside their own package by mistake.
@@ -184,7 +186,7 @@ def _import_until_failure(
         except EOFError:
             child.join()
             status = child.exitcode or 0
-            how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            how = signal_name(-status) if status < 0 else f"exit status {status}"
             kind = Kind.UNDECIDED if status == -signal.SIGKILL else Kind.BROKEN
             results.append(Failure(kind, f"Python ended with {how}"))
     child.kill()
