@@ -14,6 +14,6 @@ sys.path.insert(0, "/.tfcontainer")
 runpy.run_module("tfcontainer.node", run_name="__main__")' "$@"
     fi
 done
-echo "error: check needs Python 3.7 or later, and this image has none on its PATH." >&2
+echo "error: check needs Python 3.7 or later, and this image has none on its PATH. [check-cannot-run]" >&2
 echo "  Fix: pass --check off, and have your program make sure that it has a GPU." >&2
 exit 1

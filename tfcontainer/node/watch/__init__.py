@@ -5,7 +5,7 @@ Whatever happens to the watcher, the program must go on. So it is several proces
     supervisor        passes signals on, and exits as the program did; it does nothing else
       the program     a Python in it loads `hook`, which also has it write its lines early
       monitor         samples `processes`, has the `writer` keep them, and prints the summary
-        gpus          the only one that calls the driver, which may hang or crash
+        NVML          (in `gpus`) the only one that calls the driver, which may hang or crash
 
 Its findings come from the pure rules of `diagnosis/`, so `explain` and `report` give the same.
 """
