@@ -10,10 +10,9 @@ import pytest
 from tests.node.test_explain import explain
 from tests.support import ports
 from tfcontainer.diagnosis.findings import passed
-from tfcontainer.node.collectives import choice, meeting
-from tfcontainer.node.collectives.choice import SOCKETS, choose
-from tfcontainer.node.collectives.meeting import Workers
-from tfcontainer.node.collectives.rehearsal import Result
+from tfcontainer.node.collectives import rehearsal, rendezvous
+from tfcontainer.node.collectives.rehearsal import SOCKETS, Result, choose
+from tfcontainer.node.collectives.rendezvous import Workers
 
 REFUSED = Result(["while adding up, it exited.", "NCCL WARN Call to ibv_reg_mr failed"])
 HUNG = Result(["while adding up, it gave no answer."])
@@ -22,7 +21,7 @@ HUNG = Result(["while adding up, it gave no answer."])
 @pytest.fixture
 def addresses(monkeypatch):
     monkeypatch.setattr(
-        meeting, "_listener", lambda port: socket.create_server(("127.0.0.1", port))
+        rendezvous, "_listener", lambda port: socket.create_server(("127.0.0.1", port))
     )
     with ports.reserved() as (host, port):
         yield [f"{host}:{port}", "127.0.0.2:1", "127.0.0.3:1"]
@@ -97,7 +96,7 @@ def visit(address, message):
     def connect():
         while True:
             with socket.socket() as client:
-                if not client.connect_ex(meeting._host_and_port(address)):
+                if not client.connect_ex(rendezvous._host_and_port(address)):
                     return client.sendall(message)
 
     thread = threading.Thread(target=connect, daemon=True)
@@ -113,7 +112,7 @@ def test_a_worker_that_has_gone_on_to_tensorflow_is_not_waited_for(addresses):
 
 def test_nor_is_a_first_worker_that_has(addresses):
     with (
-        socket.create_server(meeting._host_and_port(addresses[0])) as server,
+        socket.create_server(rendezvous._host_and_port(addresses[0])) as server,
         ThreadPoolExecutor() as pool,
     ):
         choosing = pool.submit(all_choose, addresses, never, ranks=[1])
@@ -163,4 +162,4 @@ def test_workers_are_read_from_tf_config(monkeypatch, jobs, task, expected):
 )
 def test_part_of_a_gpu_is_not_for_nccl(monkeypatch, name, value, is_whole):
     monkeypatch.setenv(name, value)
-    assert choice.has_whole_gpus() == is_whole
+    assert rehearsal.has_whole_gpus() == is_whole

@@ -1,16 +1,37 @@
-"""The system calls that the watcher's processes share: forks, pipes, /proc and standard error."""
+"""What the watcher's processes share: forks, pipes, /proc and standard error."""
 
 from __future__ import annotations
 
 import os
 import signal
 from contextlib import suppress
-from pathlib import Path
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from tfcontainer.diagnosis.logs.marks import PREFIX
 
+FAIL_THE_JOB = 99
+"""The monitor's exit status, when a strict watch is to fail the job."""
+
 _PR_SET_PDEATHSIG = 1
+
+
+class Program(NamedTuple):
+    """What the monitor is told of the program."""
+
+    pid: int
+    command: list[str]
+    began: float
+    """By the monotonic clock."""
+    log_size: int
+    """How many bytes its standard error had before it, if that is a file."""
+    recording: str
+    """The path for its samples."""
+    notes: int
+    """A pipe, which the hook writes to."""
+    crashes: int
+    """A pipe, which Python's fault handler writes to where the log cannot be read back."""
+    ending: int
+    """A pipe, which gives the wait status, peak KiB and CPU seconds, and then closes."""
 
 
 class Pipe:
@@ -81,12 +102,3 @@ def signal_set(pid: int, field: str) -> set[int]:
         mask = int(file.read().split(f"\n{field}:".encode())[1].split()[0], 16)
         return {number for number in range(1, 65) if mask >> (number - 1) & 1}
     return set()
-
-
-def read_bytes(path: str | Path) -> bytes:
-    """Returns a file's bytes, or none for a process that has ended or a file this kernel lacks."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except OSError:
-        return b""
