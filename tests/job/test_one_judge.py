@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -100,14 +101,17 @@ def answers(cluster, ended):
     for (name, command), (status, printed) in zip(asked, results, strict=True):
         result = json.loads(printed)
         assert result["ok"] == (status == 0)
-        causes = [found["cause"] for found in result["findings"] if found["severity"] != "info"]
-        answers[name][command] = result["ok"], next(iter(causes), None)
+        answers[name][command] = result["ok"], main_cause(result["findings"])
     for job in json.loads(listed)["jobs"]:
         name = job["name"].removeprefix("ending-")
         answers[name]["jobs"] = job["verdict"] == "ok", next(iter(job["causes"]), None)
     for name, job in ended.items():
         answers[name]["submit --wait"] = job.submit.returncode == 0, first_cause(job.printed)
     return answers
+
+
+def main_cause(findings):
+    return next((found["cause"] for found in findings if found["severity"] != "info"), None)
 
 
 def first_cause(text):
@@ -144,3 +148,31 @@ def test_a_plain_job_whose_log_a_later_one_replaced_is_not_blamed(cluster, scrat
     later = cluster.run(*command, failing, cwd=scratch, status=139).stdout.strip()
     printed = cluster.run(*TFCONTAINER, "explain", sound).stdout
     assert f"train.out: job {later} has replaced it" in printed
+
+
+# What the site's set-up does on the node, and the first cause.
+SURVEYS = {
+    "sound": (":", None),
+    "check": ("export SIM_FAIL=cuInit:803", "driver-kernel-mismatch"),
+    # The job's last step is to exec the runtime. This lets that end, and then fails.
+    "afterwards": ('exec() { "$@"; exit 3; }', "program-exited"),
+}
+
+
+@pytest.mark.parametrize("name", SURVEYS)
+def test_a_survey_gives_the_same_answer_as_explain(cluster, gpu_image, toy_image, scratch, name):
+    setup, cause = SURVEYS[name]
+    status = 0 if cause is None else 1
+    (scratch / "site.toml").write_text(f"setup = [{json.dumps(setup)}]")
+    image = toy_image if name == "afterwards" else gpu_image
+    options = ["--json", "--site=site.toml", "--directive=nodelist=node1", image]
+    surveyed = cluster.run(*TFCONTAINER, "survey", *options, cwd=scratch, status=status)
+    (node,) = json.loads(surveyed.stdout)["nodes"]
+    assert node["verdict"] == ("ok" if cause is None else "failed")
+    assert main_cause(node["findings"]) == cause
+    assert json.loads(Path(node["logs"][0]).read_text())["ok"] == (name != "check")
+
+    listed = cluster.run("squeue", "--noheader", "--states=all", "--format=%i %Z").stdout
+    (job,) = re.findall(rf"(?m)^(\d+) {re.escape(str(scratch))}$", listed)
+    explained = cluster.run(*TFCONTAINER, "explain", "--json", job, "-Mtest", status=status)
+    assert main_cause(json.loads(explained.stdout)["findings"]) == cause

@@ -7,11 +7,12 @@ import re
 import pytest
 
 from tests.node.test_diagnosis import ABSENT, quadro
-from tests.node.test_explain import explain
+from tests.node.test_explain import errors, explain, outcome
 from tests.support.commands import ROOT
 from tfcontainer.diagnosis.allocation import Scheduler
 from tfcontainer.diagnosis.causes import CAUSES, Cause, Setting
 from tfcontainer.diagnosis.findings import Finding, as_json, by_cause, error, printable, warning
+from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.node.facts import Driver
 from tfcontainer.node.rules import diagnose
@@ -106,3 +107,77 @@ def test_findings_are_grouped_by_severity_and_cause_worst_first():
 
 def test_control_characters_become_spaces():
     assert printable("é\x1b[2J\r\n", keep="\n") == "é [2J \n"
+
+
+@pytest.mark.parametrize(
+    "mark", [marks.RESTARTED, f"Rank %s {marks.FINISHED}", f"{marks.FAILED} $"]
+)
+def test_the_launch_script_prints_the_marks_that_are_read(mark):
+    assert mark in (ROOT / "tfcontainer/launch/launch.sh").read_text()
+
+
+@pytest.mark.parametrize(
+    ("unmarked", "status", "cause"),
+    [
+        ("the set-up in the site profile failed at: false", 1, "site-setup-failed"),
+        ("the site's bind-command failed.", 1, "site-setup-failed"),
+        ("this node has no apptainer. Fix: load its module first.", 127, "runtime-missing"),
+        ("check needs Python 3.7 or later, and this image has none.", 1, "check-cannot-run"),
+        ("--nv is not a command.", 2, "command-not-found"),
+    ],
+)
+def test_an_earlier_releases_error_reads_as_the_marked_one(unmarked, status, cause):
+    ending = f"srun: error: node1: task 0: Exited with exit code {status}"
+    assert errors(f"error: {unmarked}", ending) == [cause]
+    assert errors(f"error: In any other words. [{cause}]", ending) == [cause]
+
+
+def test_only_its_marks_tell_how_the_watcher_saw_a_program_end():
+    assert outcome(f"{marks.PREFIX}It {marks.FINISHED}, at last.") == "finished"
+    assert errors(f"{marks.PREFIX}It {marks.FAILED} 3, alas.") == ["program-exited"]
+    assert errors(f"{marks.PREFIX}It was {marks.SIGNALLED} 11.") == ["program-crashed"]
+    assert errors(f"{marks.PREFIX}A part of the watcher stopped: Check failed: x") == []
+
+
+def check_json(findings, **facts):
+    noise = "libcuda.so.1: cannot open shared object file"
+    return as_json(findings, {"driver": None, "noise": noise, **facts}).splitlines()
+
+
+def test_checks_json_is_read_as_its_text_is():
+    failed = error(Cause.NO_GPU_ON_NODE, "Its evidence.", fix="Its fix.")
+    (found,) = explain(*check_json([failed]))
+    assert found.cause is Cause.NO_GPU_ON_NODE
+    assert found.evidence[1:] == failed.evidence
+    assert found.fix == failed.fix
+
+
+def test_checks_json_says_whether_a_gpu_was_wanted():
+    lost = "failed call to cuInit: CUDA_ERROR_NO_DEVICE", "9/9 - 1s - 5ms/step"
+    assert errors(*check_json([]), *lost) == []
+    assert errors(*check_json([], driver={"gpus": [{}]}), *lost) != []
+
+
+def test_lines_after_checks_json_keep_their_numbers():
+    lines = [*check_json([]), "OOM when allocating tensor"]
+    assert explain(*lines)[0].evidence[0].startswith(f"line {len(lines)}: ")
+
+
+@pytest.mark.parametrize("body", ['"jobs": []', '"findings": [7]', '"cut": ['])
+def test_other_json_is_no_report(body):
+    assert explain("{", '  "schema": 1,', f"  {body}", "}") == []
+
+
+def test_no_fix_builds_from_one_file_alone():
+    """Such a build is refused if it would drop the packages of the image's lock."""
+    in_image = '  File "/opt/tf/lib/python3.12/subprocess.py", line 1, in _execute_child'
+    fixes = [cause.fix for cause in Cause]
+    for last in ("FileNotFoundError: No such file: 'git'", "No module named 'tf_keras'"):
+        fixes.append(explain("Traceback (most recent call last):", in_image, last)[0].fix)
+    assert [fix for fix in fixes if re.search("--(requirements|environment) ?[A-Ze.]", fix)] == []
+
+
+def test_a_passed_check_outweighs_apptainers_warning_about_nv():
+    warned = "WARNING: Could not find any nv binaries on this host!"
+    assert errors(warned, f"{marks.PASSED}1 {marks.GPUS_READY}") == []
+    assert errors(warned) != []

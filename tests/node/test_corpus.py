@@ -149,7 +149,7 @@ def test_a_program_that_is_not_in_the_image_is_named_with_how_to_add_it(tmp_path
     log = job(tmp_path, "python -c \"import subprocess; subprocess.run(['wget2x'])\"")
     (finding,) = judge(Evidence([scan([log])])).findings
     assert "wget2x, which is not in the image" in finding.summary
-    assert "--environment" in finding.fix
+    assert "to the environment.yml that lists your packages" in finding.fix
 
 
 LMOD = Path("/usr/share/lmod/lmod/init/bash")

@@ -117,6 +117,10 @@ _profiler = partial(Entry, Kind.PROFILER)
 _other = partial(Entry, Kind.OTHER)
 
 USE_ANOTHER_NODE = "Use {another_node}, and send this report to your cluster's support."
+ADD_PROGRAM = (
+    "Add its conda-forge package to the environment.yml that lists your packages, and run "
+    "tfcontainer build again."
+)
 _INSTALL_NVCC = (
     "In an image, remove what changes XLA_FLAGS or PATH from your script, or build the image "
     "again. Elsewhere, pip install --upgrade nvidia-cuda-nvcc-cu12 (cu11 for CUDA 11), which has "
@@ -551,9 +555,9 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     )
     IMAGE_READ_ONLY = _files(
         "The program writes into the image, which is read-only.",
-        "Add a package to the file that lists your packages, and run tfcontainer build again (the "
-        "first time, with --requirements FILE). Write other files to a folder of the host, such as "
-        "one given to --bind. For files that need not be kept, give Apptainer --writable-tmpfs.",
+        "Add a package to the file that lists your packages, and run tfcontainer build again. "
+        "Write other files to a folder of the host, such as one given to --bind. For files that "
+        "need not be kept, give Apptainer --writable-tmpfs.",
         docker='Work in a folder of yours: docker run --user "$(id -u)" -v "$PWD":/w -w /w',
         enroot="Write to a mounted folder, or add srun --container-writable.",
         tfcheck="Install packages when you build the image, or into a venv in a bound folder. "
@@ -661,8 +665,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     COMMAND_NOT_FOUND = _no_start(
         "A command was not found.",
         "Check its spelling. Start a script with its interpreter, and put no quotes around the "
-        "whole command: -- python train.py. The host's programs are not in the image: add their "
-        "conda packages with tfcontainer build --environment.",
+        f"whole command: -- python train.py. A host's program is not in the image. {ADD_PROGRAM}",
         tfcheck="Check its spelling, and start a script with its interpreter. Otherwise install "
         "the program, load its module, or add it to the job's image.",
         role=Role.WRONG_ENVIRONMENT,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import signal
 
-from tfcontainer.diagnosis.logs.marks import FINISHED
+from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.recording import Recording, mean
 from tfcontainer.diagnosis.units import duration, size
 from tfcontainer.diagnosis.usage import Use, memory_use, use_of
@@ -22,7 +22,7 @@ def lines(run: Recording) -> list[str]:
 
 
 def ending(run: Recording) -> str:
-    """Returns a sentence on how the run ended. The log reader knows a bad status or signal."""
+    """Returns a sentence on how the run ended."""
     end, took = run.exit, duration(run.seconds)
     if run.has_gap:
         return f"The samples stop after {took}, which leaves a gap until the job's end."
@@ -34,12 +34,12 @@ def ending(run: Recording) -> str:
         return f"The program saved its work for a requeue after {took}."
     if end.signal:
         name = next((f" ({known.name})" for known in signal.Signals if known == end.signal), "")
-        return f"The program was terminated by signal {end.signal}{name} after {took}."
+        return f"The program was {marks.SIGNALLED} {end.signal}{name} after {took}."
     if end.status is None:
         return f"The program was ended from outside after {took}."
     if end.status:
-        return f"The program failed with exit status {end.status} after {took}."
-    return f"{FINISHED} after {took}."
+        return f"The program {marks.FAILED} {end.status} after {took}."
+    return f"The program {marks.FINISHED} after {took}."
 
 
 def mean_busy(run: Recording, index: int) -> float:
@@ -55,7 +55,7 @@ def gpu(run: Recording, index: int) -> str:
         return f"use unknown: {unknown or 'the driver gave too few samples'}{name}"
     peak = max(reading.memory for _, reading in run.of_gpu(index))
     memory = f", {size(peak)} of {size(total)} reserved" if total else ""
-    return f"{_chart(run, index)} {mean_busy(run, index):.0f}% busy{memory}{name}"
+    return f"{_chart(run, index)} {mean_busy(run, index):.0f}{marks.BUSY}{memory}{name}"
 
 
 def _chart(run: Recording, index: int) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Collection, Iterable
 
 from tfcontainer.diagnosis.allocation import Scheduler
-from tfcontainer.diagnosis.causes import KILLS, NO_GPU, SYMPTOMS, WASTE, Cause, Setting
+from tfcontainer.diagnosis.causes import ADD_PROGRAM, KILLS, NO_GPU, SYMPTOMS, WASTE, Cause, Setting
 from tfcontainer.diagnosis.findings import Finding, Severity, finding
 from tfcontainer.diagnosis.logs.ending import Hits
 from tfcontainer.diagnosis.logs.lines import Line
@@ -27,13 +27,10 @@ _SCHEDULERS = {
 }
 _RUNTIMES = {Clue.ENROOT: "enroot", Clue.DOCKER: "docker"}
 _SUBPROCESS = re.compile(r"FileNotFoundError: .*: '([^']+)'$")
-_ADD_PROGRAM = (
-    "Add its conda-forge package to environment.yml, and run: tfcontainer build --environment "
-    "environment.yml. Outside an image, install it or load its module."
-)
+_ADD_PROGRAM = f"{ADD_PROGRAM} Outside an image, install it or load its module."
 _ADD_PACKAGES = (
     "The image is read-only, so add packages to the file that lists yours, and run tfcontainer "
-    "build again (the first time, with --requirements FILE)."
+    "build again."
 )
 
 

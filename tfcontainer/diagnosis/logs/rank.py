@@ -22,6 +22,7 @@ from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.scan import Log, scan_lines
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
+from tfcontainer.diagnosis.logs.signatures.cluster import NO_NV_FILES
 from tfcontainer.diagnosis.logs.signatures.cuda import NO_KERNEL_DRIVER, ON_IMPORT, SAYS_NO_DRIVER
 from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Effect, Signature
 from tfcontainer.diagnosis.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
@@ -139,6 +140,8 @@ class _Run:
         for log in logs:
             for signature, lines in log.hits.items():
                 self.hits.setdefault(signature, []).extend(lines)
+        if Clue.CHECK_PASSED in self.clues:  # so --nv found all that matters
+            self.hits.pop(NO_NV_FILES, None)
         # What `check` warned of, it did not rule out.
         checked = CHECKED if Clue.CHECK_PASSED in self.clues else set()
         self.ruled_out = checked - {finding.cause for finding in self.reported}

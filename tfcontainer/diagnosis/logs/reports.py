@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import NamedTuple, cast
 
 from tfcontainer.diagnosis.causes import CAUSES, Cause
 from tfcontainer.diagnosis.findings import Finding, Severity, finding, printable, without_secrets
+from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
 
+JSON_REPORT = re.compile(rb'\{\n  "schema": 1,\n(?: .*\n)*\}')
 _ANY = re.compile(rb" \[[a-z][a-z0-9-]+\]\r?\n")
 # An unfinished progress bar may stand before it. A compiler puts "file:1: " there.
 _HEADING = re.compile(
@@ -37,6 +40,7 @@ class Reports:
 
         Their evidence has been judged already, and must not be judged again.
         """
+        text = JSON_REPORT.sub(_as_text, text)
         if not self._unfinished and not _ANY.search(text):
             return text
         lines = text.split(b"\n")
@@ -70,3 +74,16 @@ class Reports:
             current.evidence.append(without_secrets(excerpt(content)))
             self._unfinished[label] = current
         return True
+
+
+def _as_text(printed: re.Match[bytes]) -> bytes:
+    """Returns the output of `check --json` as check's usual text, on as many lines."""
+    try:
+        report = json.loads(printed[0])
+        text = "".join(f"\n{Finding(**fields)}" for fields in report["findings"])
+        ready = marks.GPUS_READY if report["facts"]["driver"] else marks.CPU_READY
+        if report["ok"]:
+            text += f"\n{marks.PASSED}{ready}"
+    except (ValueError, KeyError, TypeError, RecursionError):  # it is not check's
+        return printed[0]
+    return text.encode("utf-8", "replace") + b"\n" * (printed[0].count(b"\n") - text.count("\n"))

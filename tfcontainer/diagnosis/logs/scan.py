@@ -10,7 +10,7 @@ from typing import Generic, Iterable, Iterator, TypeVar
 
 from tfcontainer.diagnosis.logs import structure
 from tfcontainer.diagnosis.logs.lines import OVERLAP, Line, excerpt, plain_blocks
-from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
+from tfcontainer.diagnosis.logs.marks import PREFIX, RESTARTED, SAMPLES
 from tfcontainer.diagnosis.logs.reports import Report, Reports
 from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.diagnosis.logs.signatures.clues import CLUES, Clue
@@ -24,7 +24,7 @@ TAIL = 1 << 19
 _FIRST_EXAMPLES = 2
 _TRIES = 200
 """A phrase is tried on this many lines of a block at most, from each end."""
-_RESTART = b": the job was requeued, and starts again."
+_RESTART = RESTARTED.encode()
 _RECORDING = re.compile(re.escape(PREFIX + SAMPLES).encode() + rb"(/(?:.*/)?(\d*).*\.jsonl)")
 """A recording's path. Its name starts with the id of its job, or of the whole array."""
 _DIGITS = b"0123456789"

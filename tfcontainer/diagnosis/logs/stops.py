@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.logs.lines import Line, excerpt
 from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
 
@@ -133,7 +134,7 @@ _SIGNAL_BY_SYMBOL = re.compile(
 )
 # From launchers, from our own script, and from the epilogues that sites add to logs.
 _STATUS = re.compile(
-    r"(?:Exited with exit code|failed with exit status|with an error exit status \("
+    rf"(?:Exited with exit code|{marks.FAILED}|with an error exit status \("
     r"|^Process finished with exit code|^Exit code: {2,}|^Command exited with non-zero status"
     r"|^g?make: \*\*\* \[.*\] Error"
     r"|^\W*Exit[ _][Ss]tatus *[:=]|^State: FAILED \(exit code) *(\d{1,3})\b"

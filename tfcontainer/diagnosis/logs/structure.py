@@ -7,11 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Iterator
 
+from tfcontainer.diagnosis.logs import marks, stops
 from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
-from tfcontainer.diagnosis.logs.marks import FINISHED
-from tfcontainer.diagnosis.logs.marks import PREFIX as WATCHER
 from tfcontainer.diagnosis.logs.runs import Beginnings
-from tfcontainer.diagnosis.logs.stops import CERTAIN, PIPE_BUFFER, Kind, Stop, last_words, stop_at
+from tfcontainer.diagnosis.logs.stops import CERTAIN, PIPE_BUFFER, Kind, Stop
 from tfcontainer.diagnosis.logs.tracebacks import Tracebacks
 
 _LABEL = re.compile(LABEL)
@@ -26,7 +25,7 @@ _PROGRESS = re.compile(
 )
 _RESULT = re.compile(r"(?i)(?:loss|acc|accuracy)\b['\"]?[ :=]{1,4}-?\d+\.\d")
 _NOT_PROGRESS = re.compile(r"(?i)error|fail|^ *\+|^ *File |^wandb: |srun: |slurmstepd|Namespace\(")
-_START = re.compile(r"(?:^|\d: )[IW] \S+:\d+\] |^[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\] |^OK: ")
+_TENSORFLOW_LINE = re.compile(r"(?:^|\d: )[IW] \S+:\d+\] |^[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\] ")
 # A warning of Python's, a line of its logging, or a bar.
 _PYTHON_RAN = re.compile(r"\.py:\d+: \w*Warning: |^(?:INFO|WARNING):[\w.]+:|\d%\|")
 # The advice of `module` and conda, and what sites and scripts print around every job.
@@ -43,11 +42,12 @@ _FINISH = re.compile(
 )
 _SCHEDULERS_FINISH = re.compile(
     r"^Successfully completed\.$|^\W*Exit[ _][Ss]tatus *[:=] *0\b|^State: COMPLETED"
-    r"|^Rank \d+ ended without error"
+    rf"|^Rank \d+ {marks.FINISHED}"
 )
 # Newer Slurm puts the time where slurmstepd's name was.
 _SCHEDULERS_KILL = re.compile(r"^slurmstepd|^\[[-\d:.T]+\] error: |PBS: job killed")
-_GPU_BUSY = re.compile(r" GPU \d+ +\S+ [1-9]\d*% busy")
+_GPU_BUSY = re.compile(rf" [1-9]\d*{marks.BUSY}")
+_WATCHED_FAILURE = re.compile(rf"({marks.FAILED}|{marks.SIGNALLED}) (\d{{1,3}})\b")
 _EPOCH = re.compile(r"(?i)\bepoch:? \[?(\d{1,9}) ?/ ?(\d{1,9})\b")
 _STEPS = re.compile(r" *(\d+)/(\d+) ")
 _LSF_SCRIPT = "# LSBATCH: User input"
@@ -136,7 +136,7 @@ def read(text: str, first_line: int, log: str) -> Structure:
     for label, line in _lines(text, first_line, log):
         if line.text.startswith((_LSF_SUMMARY, _LSF_SUMMARY_END)):
             reader.read_summary_bound(line)
-        elif line.text.startswith(WATCHER):
+        elif line.text.startswith(marks.PREFIX):
             reader.read_watcher_line(line, label)
         else:
             reader.read(line, label)
@@ -174,11 +174,14 @@ class _Reader:
 
     def read_watcher_line(self, line: Line, label: str) -> None:
         """Reads how the program ended and whether it used a GPU, from the watcher's summary."""
-        structure, stop = self._structure, stop_at(line)
-        if stop:
-            structure.stops.append(stop)
+        structure, failure = self._structure, _WATCHED_FAILURE.search(line.text)
+        if failure:
+            stop_for = stops.by_status if failure[1] == marks.FAILED else stops.by_signal
+            structure.stops.append(
+                stop_for(int(failure[2]), line._replace(text=excerpt(line.text)))
+            )
             structure.gpu_worked = 0
-        elif line.text.startswith(WATCHER + FINISHED):
+        elif marks.FINISHED in line.text:
             structure.finish, structure.gpu_worked = line, 0
         elif _GPU_BUSY.search(line.text) and not label:  # one rank says nothing of another
             structure.gpu_worked = line.number
@@ -192,7 +195,7 @@ class _Reader:
         if task.read(line, label):
             self._stopped(task.stops[-1].buffered if task.stops else PIPE_BUFFER)
             return
-        stop = stop_at(line)
+        stop = stops.stop_at(line)
         if stop:
             structure.stops.append(stop)
             self._stopped(stop.buffered)
@@ -216,7 +219,7 @@ class _Reader:
             structure.ran = line.number
         if _SCHEDULERS_FINISH.search(text) or _FINISH.search(text):
             structure.finish = line
-        elif _START.search(text):
+        elif _TENSORFLOW_LINE.search(text) or text.startswith(marks.PASSED):
             structure.start = line.number
         elif is_progress:
             self._read_progress(line)
@@ -237,7 +240,7 @@ class _Reader:
         )
         has_known_end = structure.finish or structure.ignored or is_explained
         if not has_known_end and structure.last and not self._was_outlived_before(structure.last):
-            final = last_words(structure.last)
+            final = stops.last_words(structure.last)
             if final:
                 structure.stops.append(final)
         structure.stops.sort(key=lambda stop: stop.lines[-1].number)

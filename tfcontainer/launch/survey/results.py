@@ -1,17 +1,20 @@
 """What one node's job showed, and how it compares with its peers."""
 
 import json
-import re
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.findings import Finding, error, passed
+from tfcontainer.diagnosis.findings import Finding, error, passed, worst_first
+from tfcontainer.diagnosis.logs.reports import JSON_REPORT
 from tfcontainer.node.probes.files import read_text
 from tfcontainer.slurm.nodes import Node
 from tfcontainer.slurm.records import Record
@@ -53,13 +56,15 @@ def read(outcome: NodeOutcome) -> Result:
     if not record:
         return Result(outcome.node, outcome.why_not)
     report = _report(record)
+    findings = _findings(record, report["findings"] if report else [])
     if not report:
-        return Result(
-            outcome.node, findings=_why_none(record), seconds=record.seconds, logs=record.logs
-        )
-    findings = [Finding(**fields) for fields in report["findings"]]
-    if passed(findings) and record.has_failed:  # after its check had passed
-        findings = [*_judged(record), *findings]
+        if passed(findings):
+            summary = "The job ended with no report from check."
+            fix = "Read its log. If there is none, the node cannot write in this folder."
+            findings.insert(
+                0, error(Cause.UNKNOWN, record.state_and_code, summary=summary, fix=fix)
+            )
+        return Result(outcome.node, findings=findings, seconds=record.seconds, logs=record.logs)
     facts = report["facts"]
     driver, nvml, run = (facts.get(name) or {} for name in ("driver", "nvml", "run"))
     return Result(
@@ -77,12 +82,9 @@ def _report(record: Record) -> dict[str, Any] | None:
     """Returns check's JSON, from among what a site's prolog and epilog printed around it."""
     deadline = time.monotonic() + _FILE_DELAY_SECONDS
     while record.logs:
-        output = read_text(record.logs[0])
-        for start in re.finditer(r'\{\n  "schema": 1,', output):
-            try:
-                return dict(json.JSONDecoder().raw_decode(output, start.start())[0])
-            except ValueError:
-                continue
+        for printed in JSON_REPORT.findall(read_text(record.logs[0]).encode("utf-8", "replace")):
+            with suppress(ValueError):
+                return dict(json.loads(printed))
         # A shared file system may show a file, or the end of it, only after a while.
         is_awaited = not record.exit_code or not any(map(read_text, record.logs))
         if not is_awaited or time.monotonic() > deadline:
@@ -91,20 +93,18 @@ def _report(record: Record) -> dict[str, Any] | None:
     return None
 
 
-def _judged(record: Record) -> list[Finding]:
+def _findings(record: Record, reported: list[dict[str, Any]]) -> list[Finding]:
+    """Returns the judge's findings. For a cause that check reported, they are check's, in full."""
     from tfcontainer.history import evidence  # slow to import
 
-    return evidence.of_job([record], others=()).findings  # its logs are in a new folder
-
-
-def _why_none(record: Record) -> list[Finding]:
-    """Returns why the job gave no report, as when the container does not start there."""
-    findings = _judged(record)
-    if passed(findings):
-        summary = "The job ended with no report from check."
-        fix = "Read its log. If there is none, the node cannot write in this folder."
-        return [error(Cause.UNKNOWN, record.state_and_code, summary=summary, fix=fix), *findings]
-    return findings
+    checked = defaultdict(list)
+    for fields in reported:
+        finding = Finding(**fields)
+        checked[finding.cause].append(finding)
+    findings = []
+    for judged in evidence.of_job([record], others=()).findings:  # its logs are in a new folder
+        findings += checked.pop(judged.cause, [judged])
+    return worst_first([*findings, *chain.from_iterable(checked.values())])
 
 
 def slowness(result: Result, results: Sequence[Result]) -> str | None:

@@ -1,6 +1,7 @@
 """Messages of schedulers, module systems, conda, container runtimes and file systems."""
 
 from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.logs.signatures.kinds import (
     KILLS,
     LOSES_GPU,
@@ -11,6 +12,8 @@ from tfcontainer.diagnosis.logs.signatures.kinds import (
 )
 
 JOB_SCRIPTS = [
+    shows(Cause.TASK_FAILED, f"error: rank * {marks.FAILED}", weight=1),
+    # Earlier releases printed these errors without the cause's id.
     shows(
         Cause.SITE_SETUP_FAILED,
         "error: the set-up in the site profile failed",
@@ -20,7 +23,6 @@ JOB_SCRIPTS = [
     ),
     shows(Cause.RUNTIME_MISSING, "error: this node has no *load its module first"),
     shows(Cause.CHECK_CANNOT_RUN, "error: check needs python"),
-    shows(Cause.TASK_FAILED, "error: rank * failed with exit status", weight=1),
 ]
 
 REQUEUED = harmless(
@@ -174,6 +176,12 @@ SHELL_SETUP = [
     ),
 ]
 
+NO_NV_FILES = suggests(
+    [Cause.NO_GPU_ON_NODE, Cause.NO_GPU_REQUESTED],
+    *(f"could not find any nv {kind} on this host" for kind in ("files", "libraries", "binaries")),
+    weight=6,
+    effect=LOSES_GPU,
+)
 CONTAINERS = [
     shows(
         Cause.BIND_SOURCE_MISSING,
@@ -246,21 +254,14 @@ CONTAINERS = [
         "executable file not found in $path",
         "fatal:   stat *: no such file or directory",
         "exec: *: not found",
-        "error: * is not a command.",
+        "error: * is not a command.",  # an earlier release's entrypoint
     ),
     suggests(
         [Cause.COMMAND_NOT_FOUND],
         "fatal:   permission denied",
         note="A script that is not executable (chmod +x) gives this message.",
     ),
-    suggests(
-        [Cause.NO_GPU_ON_NODE, Cause.NO_GPU_REQUESTED],
-        "could not find any nv files on this host",
-        "could not find any nv libraries on this host",
-        "could not find any nv binaries on this host",
-        weight=6,
-        effect=LOSES_GPU,
-    ),
+    NO_NV_FILES,
     suggests([Cause.NV_LIBS_OFF_PATH, Cause.NV_FLAG_MISSING], "couldn't find libnvidia-ml.so"),
     suggests(
         [Cause.NV_FLAG_MISSING, Cause.NO_GPU_ON_NODE],

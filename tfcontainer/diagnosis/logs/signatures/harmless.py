@@ -16,7 +16,7 @@ NOTICES = [
         "could not dlopen library 'libnvinfer",
     ),
     harmless(
-        "The machine does not say which processor the GPU is nearest to.",
+        "The machine does not say which CPU the GPU is nearest to.",
         "numa node read from sysfs had negative value",
         "could not open file to read numa node",
         "could not identify numa node",
