@@ -31,13 +31,13 @@ def record(folder, state, index=None, **fields):
 )
 def test_time_gpu_use_and_verdict(tmp_path, state, run, cells):
     stored(run, tmp_path / FOLDER / "7-1.jsonl")
-    assert listing.summarise([record(tmp_path, state)]).cells()[-3:] == cells
+    assert listing.ListedJob([record(tmp_path, state)]).cells()[-3:] == cells
 
 
 def test_a_failure_late_in_a_long_array_is_found(tmp_path):
     elements = [record(tmp_path, "COMPLETED", index, seconds=5) for index in range(50)]
     elements.append(record(tmp_path, "OUT_OF_MEMORY", 50, seconds=9))
-    line = listing.summarise(elements)
+    line = listing.ListedJob(elements)
     assert line.cells()[3:] == ["50 COMPLETED, 1 OUT_OF_MEMORY", "9 s", "?", "slurm-oom-kill"]
     assert line.as_json()["state"] == "OUT_OF_MEMORY"
 
@@ -46,6 +46,6 @@ def test_a_log_that_is_too_large_to_read_gives_no_all_clear(tmp_path):
     with (tmp_path / "log").open("wb") as log:
         log.truncate(10**9)
     assert (
-        listing.summarise([record(tmp_path, "COMPLETED", logs=(tmp_path / "log",))]).verdict
+        listing.ListedJob([record(tmp_path, "COMPLETED", logs=(tmp_path / "log",))]).verdict
         == "unknown"
     )

@@ -10,8 +10,7 @@ import pytest
 
 from tests.support.commands import TFCONTAINER, until
 from tfcontainer.diagnosis.findings import error
-from tfcontainer.launch.survey.results import Result
-from tfcontainer.launch.survey.summary import Summary
+from tfcontainer.launch.survey.results import Result, Summary
 from tfcontainer.slurm import nodes
 from tfcontainer.slurm.nodes import Node
 

@@ -141,7 +141,7 @@ def test_only_its_marks_tell_how_the_watcher_saw_a_program_end():
 
 def check_json(findings, **facts):
     noise = "libcuda.so.1: cannot open shared object file"
-    return as_json(findings, {"driver": None, "noise": noise, **facts}).splitlines()
+    return [*as_json(findings, {"driver": None, "noise": noise, **facts}).splitlines(), ""]
 
 
 def test_checks_json_is_read_as_its_text_is():
@@ -165,7 +165,7 @@ def test_lines_after_checks_json_keep_their_numbers():
 
 @pytest.mark.parametrize("body", ['"jobs": []', '"findings": [7]', '"cut": ['])
 def test_other_json_is_no_report(body):
-    assert explain("{", '  "schema": 1,', f"  {body}", "}") == []
+    assert explain("{", '  "schema": 1,', f"  {body}", "}", "") == []
 
 
 def test_no_fix_builds_from_one_file_alone():

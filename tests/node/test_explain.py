@@ -246,7 +246,8 @@ def test_pip_in_the_image_is_pointed_to_a_build():
         "ERROR: Could not install packages due to an OSError: [Errno 30] Read-only file system: "
         "'/opt/tf/lib/python3.12/site-packages/tqdm'"
     )
-    assert (finding.cause, "--requirements" in finding.fix) == ("image-read-only", True)
+    assert finding.cause == "image-read-only"
+    assert "the file that lists your packages, and run tfcontainer build again" in finding.fix
 
 
 def test_the_evidence_of_a_reported_error_is_not_harmless():

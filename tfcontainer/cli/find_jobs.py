@@ -54,7 +54,7 @@ def jobs(days: int, limit: int, clusters: str | None, as_json: bool) -> None:
     if recent.no_answer:
         printing.warn(f"some jobs may be missing. {recent.no_answer}")
     others = [record for job in recent.jobs for record in job]
-    listed = [listing.summarise(job, others) for job in recent.jobs[:limit]]
+    listed = [listing.ListedJob(job, others) for job in recent.jobs[:limit]]
     if as_json:
         click.echo(json.dumps({"schema": 1, "jobs": [job.as_json() for job in listed]}, indent=2))
     elif listed:

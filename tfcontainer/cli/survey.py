@@ -14,8 +14,7 @@ from tfcontainer.cli.job_options import one_task_options, parse
 from tfcontainer.cli.launch import prepare
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.launch.survey import AT_ONCE, PATIENCE_MINUTES, Survey, new_folder
-from tfcontainer.launch.survey.results import Result
-from tfcontainer.launch.survey.summary import Summary, describe
+from tfcontainer.launch.survey.results import Result, Summary, describe
 from tfcontainer.slurm.nodes import Node
 
 _NOT_FOR_A_SURVEY = ("check", "output", "error", "job-name", "dependency", "mail-type", "mail-user")

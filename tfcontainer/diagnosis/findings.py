@@ -108,7 +108,7 @@ def worst_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda each: SEVERITIES.index(each.severity))
 
 
-def passed(findings: list[Finding]) -> bool:
+def passed(findings: Iterable[Finding]) -> bool:
     """Whether none of the findings is an error."""
     return all(each.severity != "error" for each in findings)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import printable
@@ -10,7 +9,6 @@ from tfcontainer.diagnosis.logs.ending import Outcome
 from tfcontainer.diagnosis.recording import mean
 from tfcontainer.diagnosis.units import duration
 from tfcontainer.history import evidence, report
-from tfcontainer.history.evidence import JudgedJob
 from tfcontainer.slurm import records
 from tfcontainer.slurm.records import Record
 
@@ -18,9 +16,10 @@ HEADINGS = ("Job", "Name", "Submitted", "State", "Time", "GPU", "Verdict")
 _NAME_WIDTH = 24
 
 
-@dataclass(frozen=True)
 class ListedJob:
-    job: JudgedJob
+    def __init__(self, elements: Sequence[Record], others: Sequence[Record] = ()) -> None:
+        """Judges a job, or an array, quickly. `others` are the user's recent jobs."""
+        self.job = evidence.of_job(elements, others=others, quick=True)
 
     @property
     def causes(self) -> list[Cause]:
@@ -96,8 +95,3 @@ class ListedJob:
             "causes": self.causes,
             "logs": [str(log) for log in records.logs_of(self.job.elements)],
         }
-
-
-def summarise(elements: Sequence[Record], others: Sequence[Record] = ()) -> ListedJob:
-    """Judges a job, or an array, quickly. `others` are the user's recent jobs."""
-    return ListedJob(evidence.of_job(elements, others=others, quick=True))

@@ -19,10 +19,6 @@ class _Copier:
         self._copied: dict[Path, int] = {}
         self._last: Path | None = None
 
-    @property
-    def has_read(self) -> bool:
-        return bool(self._copied)
-
     def copy_new(self, elements: Sequence[Record]) -> list[str]:
         """Copies what the logs have gained. Returns why any could not be read."""
         paths, problems = records.logs_of(elements), []
@@ -34,6 +30,13 @@ class _Copier:
                 continue
             with file:
                 self._copy(file, path, is_titled=len(paths) > 1 or len(elements) > 1)
+        return problems
+
+    def copy_rest(self, job: JobId, elements: Sequence[Record]) -> list[str]:
+        """The same, for the last time. If no log was ever read, raises an Error that says why."""
+        problems = self.copy_new(elements)
+        if not self._copied:
+            raise _no_log_error(job, elements, problems)
         return problems
 
     def _copy(self, file: BinaryIO, path: Path, *, is_titled: bool) -> None:
@@ -51,8 +54,7 @@ class _Copier:
 
 def show(job: JobId, elements: Sequence[Record], stream: BinaryIO) -> list[str]:
     """Copies the logs as they are now. Returns why any could not be read."""
-    copier = _Copier(stream)
-    return _require_some(job, elements, copier, copier.copy_new(elements))
+    return _Copier(stream).copy_rest(job, elements)
 
 
 def follow(
@@ -64,25 +66,20 @@ def follow(
         notify(f"Job {job} has not started. Waiting; Ctrl-C leaves it in the queue.")
     if not all(element.ended for element in elements):
         ended = until_ended(job, elements, notify, on_tick=copier.copy_new)
-    _require_some(job, ended, copier, copier.copy_new(ended))
+    copier.copy_rest(job, ended)
     return ended
 
 
-def _require_some(
-    job: JobId, elements: Sequence[Record], copier: _Copier, problems: list[str]
-) -> list[str]:
-    """Returns the problems if some log was read. Otherwise raises an Error that says why."""
-    if copier.has_read:
-        return problems
+def _no_log_error(job: JobId, elements: Sequence[Record], problems: list[str]) -> Error:
     if problems:
-        raise Error(
+        return Error(
             f"cannot read the log of job {job}.",
             evidence="\n".join(problems[:4]),
             fix="look for it yourself: it may have been moved. An interactive job has none.",
         )
     if any(element.is_pending for element in elements):
-        raise Error(
+        return Error(
             f"job {job} has not started, so it has no log yet.",
             fix="add --follow to wait for it. 'tfcontainer explain' says why it waits.",
         )
-    raise Error(f"job {job} left no log.", fix=f"tfcontainer explain {job.number}")
+    return Error(f"job {job} left no log.", fix=f"tfcontainer explain {job.number}")

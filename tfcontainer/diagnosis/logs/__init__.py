@@ -1,8 +1,8 @@
 """Reads a job's output, and tells first how the run ended, then why.
 
 `scan` streams a log. It keeps the lines that match `signatures`, our own `reports`, and the log's
-end, whose shape `structure` reads. `ending` decides how the run ended, and `rank` names the causes
-with the help of `blame`. `diagnosis/judge.py` calls them, with what else is known of the job.
+end, whose shape `structure` reads. `ending` decides how the run ended, and `rank` names the causes.
+`diagnosis/judge.py` calls them, with what else is known of the job.
 
     signature   a message that is known to show a cause, or to suggest some
     hit         a line that matches a signature

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Dict, Iterator, List, Sequence
+from typing import Iterator, Sequence
 
 from tfcontainer.diagnosis.causes import WASTE, Cause
 from tfcontainer.diagnosis.logs.lines import Line
-from tfcontainer.diagnosis.logs.scan import Log
+from tfcontainer.diagnosis.logs.scan import Hits, Log, all_lines, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.logs.signatures.cluster import REQUEUED
-from tfcontainer.diagnosis.logs.signatures.kinds import Effect, Signature
+from tfcontainer.diagnosis.logs.signatures.kinds import Effect
 from tfcontainer.diagnosis.logs.stops import CERTAIN, Kind, Stop
-
-Hits = Dict[Signature, List[Line]]
-"""The lines that match each signature."""
 
 
 class Outcome(Enum):
@@ -49,21 +46,6 @@ class Ending:
     """The scheduler recorded that finish, so it is certain."""
     outlived: list[Stop] = field(default_factory=list)
     """The stops that the run went on after."""
-
-
-_MOST_INFORMATIVE_FIRST = (
-    Kind.FATAL,
-    Kind.CAUGHT,
-    Kind.BACKGROUND,
-    Kind.SIGNAL,
-    Kind.MESSAGE,
-    Kind.COMPLAINT,
-    Kind.SETUP_COMPLAINT,
-    Kind.LAST_WORDS,
-    Kind.MINOR_COMPLAINT,
-    Kind.CHILD_COMPLAINT,
-    Kind.STATUS,
-)
 
 
 def find(logs: Sequence[Log], known: Ending | None) -> Ending:
@@ -134,18 +116,17 @@ def _ends_with_report(log: Log, ending: Ending) -> bool:
 
 
 def _sort_key(stop: Stop) -> tuple[bool, bool, int]:
-    return stop.kind is Kind.STATUS, stop.is_echo, _MOST_INFORMATIVE_FIRST.index(stop.kind)
+    return stop.kind is Kind.STATUS, stop.is_echo, stop.kind.value
 
 
 def _stops(log: Log) -> Iterator[Stop]:
     """Yields a log's stops, except alarming messages that are known not to stop a program."""
 
-    def lines_with(*effects: Effect) -> set[int]:
-        hits = (lines for signature, lines in log.hits.items() if signature.effect in effects)
-        return {line.number for lines in hits for line in lines}
+    def numbers_with(*effects: Effect) -> set[int]:
+        return {line.number for line in all_lines(with_effect(log.hits, *effects))}
 
-    survivable = lines_with(Effect.NONE, Effect.WARNS, Effect.SURVIVABLE)
-    losses = lines_with(Effect.LOSES_GPU)
+    survivable = numbers_with(Effect.NONE, Effect.WARNS, Effect.SURVIVABLE)
+    losses = numbers_with(Effect.LOSES_GPU)
     repeats = {stop.lines[-1].text for stop in log.structure.stops if stop.start in survivable}
     for stop in log.structure.stops:
         is_vague = stop.kind in (Kind.MESSAGE, Kind.LAST_WORDS)
@@ -157,14 +138,12 @@ def _stops(log: Log) -> Iterator[Stop]:
 def _kills(log: Log, *, succeeded: bool) -> Hits:
     """Returns the last attempt's kills. A requeued job's log also has those of earlier ones."""
     structure, kills = log.structure, {}
-    for signature, lines in log.hits.items():
-        if signature.effect is not Effect.KILLS:
-            continue
+    for signature, lines in with_effect(log.hits, Effect.KILLS).items():
         number = lines[-1].number
         # A program goes on for a while after it is told to end, so progress alone proves nothing.
         went_on = structure.progress > number
-        began_again = structure.start > number or structure.finish or succeeded
-        is_earlier = (went_on and began_again) or structure.began > number
+        began_again = structure.last_tensorflow_line > number or structure.finish or succeeded
+        is_earlier = (went_on and began_again) or structure.last_run_start > number
         if _is_in_preface(lines[-1], log) or not is_earlier:
             kills[signature] = lines
     return kills
@@ -186,7 +165,8 @@ def _follows_from_kill(stop: Stop, log: Log, kills: Hits) -> bool:
     An uncaught failure before the kill is not: the job hung after it, and so it is the cause.
     """
     requeued = log.hits.get(REQUEUED, [])
-    if requeued and requeued[-1].number >= max(log.structure.progress, log.structure.start):
+    last_activity = max(log.structure.progress, log.structure.last_tensorflow_line)
+    if requeued and requeued[-1].number >= last_activity:
         return stop.kind in (Kind.SIGNAL, Kind.STATUS)
     if not kills:
         return False

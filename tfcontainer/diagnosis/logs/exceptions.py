@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.lines import Line
-from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
+from tfcontainer.diagnosis.logs.signatures.kinds import MAY_NEED_BIND, Signature, shows, suggests
 
 _LIBRARY = re.compile(
     r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python\d|^<frozen |^/opt/tf/|^/\.tfcont"
@@ -123,9 +123,7 @@ _SAYS_MISSING_FILE = re.compile(
     rf"|\b(?:no|(?:cannot|can't|could not|couldn't|unable to) find)(?: \w+){{0,2}} {_A_FILE}"
 )
 _MISSING_FILE = suggests(
-    [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
-    note="If that path exists outside the container, it needs --bind.",
-    weight=0.5,
+    [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND], note=MAY_NEED_BIND, weight=0.5
 )
 
 

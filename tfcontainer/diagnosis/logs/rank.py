@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from dataclasses import replace
 from typing import Iterable, Sequence
 
 from tfcontainer.diagnosis import usage
+from tfcontainer.diagnosis.allocation import Scheduler
 from tfcontainer.diagnosis.causes import (
+    ADD_PROGRAM,
     CHECKED,
     KILLS,
     NO_GPU,
     NONE_THERE,
     SYMPTOMS,
+    WASTE,
     Cause,
     Setting,
 )
-from tfcontainer.diagnosis.findings import Finding, Severity, error, info, warning, worst_first
-from tfcontainer.diagnosis.logs import blame, ending
-from tfcontainer.diagnosis.logs.blame import by_likelihood, quote
-from tfcontainer.diagnosis.logs.ending import Ending, Hits, Outcome
+from tfcontainer.diagnosis.findings import (
+    Finding,
+    Severity,
+    error,
+    finding,
+    info,
+    warning,
+    worst_first,
+)
+from tfcontainer.diagnosis.logs import ending
+from tfcontainer.diagnosis.logs.ending import Ending, Outcome
 from tfcontainer.diagnosis.logs.lines import Line
-from tfcontainer.diagnosis.logs.scan import Log, scan_lines
+from tfcontainer.diagnosis.logs.scan import Hits, Log, all_lines, scan_lines, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.logs.signatures.cluster import NO_NV_FILES
 from tfcontainer.diagnosis.logs.signatures.cuda import NO_KERNEL_DRIVER, ON_IMPORT, SAYS_NO_DRIVER
@@ -28,6 +40,23 @@ from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Effect, Signatu
 from tfcontainer.diagnosis.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
 from tfcontainer.diagnosis.logs.structure import FEW_LINES
 
+_NEXT_CANDIDATE = 0.8
+"""Each candidate of a signature counts for this much of the one before."""
+_MOST_QUOTED = 4
+_VAGUE = (Cause.UNKNOWN, Cause.PROGRAM_EXITED, Cause.TASK_FAILED)
+"""Each gives way to any other reason for the failure, the vaguest first."""
+_SCHEDULERS = {
+    Clue.PBS: Scheduler.PBS,
+    Clue.LSF: Scheduler.LSF,
+    Clue.GRID_ENGINE: Scheduler.GRID_ENGINE,
+}
+_RUNTIMES = {Clue.ENROOT: "enroot", Clue.DOCKER: "docker"}
+_SUBPROCESS = re.compile(r"FileNotFoundError: .*: '([^']+)'$")
+_ADD_PROGRAM = f"{ADD_PROGRAM} Outside an image, install it or load its module."
+_ADD_PACKAGES = (
+    "The image is read-only, so add packages to the file that lists yours, and run tfcontainer "
+    "build again."
+)
 _NO_LOSS = "The log shows that a GPU was found after all, or that none was wanted."
 _ON_CPU = "The program ran on the CPU. The log does not show whether it was meant to have a GPU."
 _IGNORED = "Python ignored this exception, as it does while it shuts down."
@@ -46,13 +75,13 @@ def explain(
     """
     run = _Run(logs, end, measured, clues, tfcheck)
     failure, lost_gpu, kills = run.failure(), run.lost_gpu(), run.kills()
-    reported = [finding for finding in run.reported if finding.severity == "error"]
+    reported = [found for found in run.reported if found.severity == "error"]
     if run.stopped_for_lack_of_gpu() and lost_gpu:
         failure = []
-    errors = blame.causes_first([*reported, *failure, *lost_gpu, *kills])
+    errors = _causes_first([*reported, *failure, *lost_gpu, *kills])
     findings = _one_for_each_cause([*errors, *run.reported, *run.survived()]) + run.notes()
     outcome = _outcome(run, errors, failed=bool(failure))
-    return outcome, [run.with_fitting_fix(finding) for finding in findings]
+    return outcome, [run.with_fitting_fix(found) for found in findings]
 
 
 def certain_cause(output: Iterable[str], suspect: Cause | None = None) -> Cause | None:
@@ -67,9 +96,9 @@ def certain_cause(output: Iterable[str], suspect: Cause | None = None) -> Cause 
     }
     certain |= {report.finding.cause for report in log.reports}
     _, findings = explain([log], ending.find([log], Ending(Stop(Kind.STATUS, [failed]))))
-    for finding in findings:
-        if finding.severity == "error" and finding.cause in {*certain, suspect}:
-            return finding.cause
+    for found in findings:
+        if found.severity == "error" and found.cause in {*certain, suspect}:
+            return found.cause
     return None
 
 
@@ -87,20 +116,20 @@ def _reported(logs: Sequence[Log], measured: Sequence[Finding]) -> list[Finding]
 
     The watcher prints what it saw of one program. What all the recordings show replaces that.
     """
-    surer = {finding.cause: finding for finding in reversed(measured)}
+    surer = {found.cause: found for found in reversed(measured)}
     printed = []
     for log in logs:
-        for line, finding in log.reports:
-            quoted = replace(finding, evidence=[str(line), *finding.evidence])
+        for line, found in log.reports:
+            quoted = replace(found, evidence=[str(line), *found.evidence])
             if min(log.structure.progress, log.structure.gpu_worked) > line.number:
                 quoted = usage.of_cpu_step(quoted)
-            printed.append(surer.get(finding.cause, quoted))
+            printed.append(surer.get(found.cause, quoted))
     return [*printed, *measured]
 
 
 def _outcome(run: _Run, errors: list[Finding], *, failed: bool) -> Outcome:
     end = run.end
-    causes = {finding.cause for finding in errors if finding.severity == "error"}
+    causes = {found.cause for found in errors if found.severity == "error"}
     # Without a scheduler's word, a kill shows as a signal from outside, or in a report of ours.
     is_reported = end.stopped_by_report and causes & KILLS
     if end.kills or is_reported or (end.stop and end.stop.cause is Cause.JOB_CANCELLED):
@@ -113,10 +142,43 @@ def _outcome(run: _Run, errors: list[Finding], *, failed: bool) -> Outcome:
     return Outcome.FINISHED_ON_CPU if lost_gpu or run.may_be_a_cpu_job else Outcome.FINISHED
 
 
+def _quote(lines: Iterable[Line]) -> list[str]:
+    """Returns the first few lines that differ, in the log's order."""
+    distinct: dict[str, Line] = {}
+    for line in lines:
+        distinct.setdefault(line.text, line)
+    return [str(line) for line in sorted(list(distinct.values())[:_MOST_QUOTED])]
+
+
+def _causes_first(findings: list[Finding]) -> list[Finding]:
+    """Moves each cause ahead of its effects, and drops what says nothing more."""
+    for vague in _VAGUE:
+        if any(f.cause != vague and _is_failure(f) for f in findings):
+            findings = [found for found in findings if found.cause != vague]
+    ordered: list[Finding] = []
+    for each in findings:
+        effects = (index for index, other in enumerate(ordered) if _explains(each, other))
+        ordered.insert(next(effects, len(ordered)), each)
+    return ordered
+
+
+def _is_failure(found: Finding) -> bool:
+    """Whether a finding can be why a program failed. A missing GPU cannot: it runs without one."""
+    not_failures = {*NO_GPU, *WASTE, *KILLS, Cause.GPU_NEVER_USED} - {Cause.SLURM_OOM_KILL}
+    return found.severity == "error" and found.cause not in not_failures
+
+
+def _explains(found: Finding, other: Finding) -> bool:
+    """Whether `other` is an effect of `found`."""
+    if other.cause in SYMPTOMS and found.cause not in SYMPTOMS and _is_failure(found):
+        return True
+    return found.severity == "error" and found.cause.leads_to(other.cause)
+
+
 def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
     first: dict[Cause, Finding] = {}
-    for finding in worst_first(findings):
-        first.setdefault(finding.cause, finding)
+    for found in worst_first(findings):
+        first.setdefault(found.cause, found)
     return list(first.values())
 
 
@@ -133,7 +195,12 @@ class _Run:
     ) -> None:
         self.logs, self.end = logs, end
         self.clues = set(clues).union(*(log.clues for log in logs))
-        self.setting = blame.setting_of(self.clues, tfcheck)
+        self.setting = Setting(
+            scheduler=next((_SCHEDULERS[clue] for clue in _SCHEDULERS if clue in self.clues), None),
+            runtime=next((_RUNTIMES[clue] for clue in _RUNTIMES if clue in self.clues), None),
+            nightly=Clue.NIGHTLY in self.clues,
+            tfcheck=tfcheck,
+        )
         self.reported = _reported(logs, measured)
         self.may_be_a_cpu_job = False
         self.hits: Hits = {}
@@ -144,25 +211,22 @@ class _Run:
             self.hits.pop(NO_NV_FILES, None)
         # What `check` warned of, it did not rule out.
         checked = CHECKED if Clue.CHECK_PASSED in self.clues else set()
-        self.ruled_out = checked - {finding.cause for finding in self.reported}
+        self.ruled_out = checked - {found.cause for found in self.reported}
 
     def failure(self) -> list[Finding]:
         """Returns why the program stopped, if it did."""
         stop = self.end.stop
         blamed = self._blamed()
-        support = self._hits_with(Effect.SURVIVABLE, Effect.WARNS)
-        findings = by_likelihood(
-            "error", blamed, self.setting, support=support, ruled_out=self.ruled_out
-        )
+        findings = self._by_likelihood("error", blamed, Effect.SURVIVABLE, Effect.WARNS)
         if not stop:
-            lines = [line for lines in blamed.values() for line in lines]
-            return findings if findings or not lines else [error(Cause.UNKNOWN, *quote(lines))]
+            if blamed and not findings:
+                return [error(Cause.UNKNOWN, *_quote(all_lines(blamed)))]
+            return findings
         gives_no_reason = (
             stop.cause in (Cause.UNKNOWN, Cause.PROGRAM_EXITED) or stop.is_failed_check
         )
         if gives_no_reason and not findings:
-            suspects = self._since_last_progress(Effect.SURVIVABLE)
-            findings = by_likelihood("error", suspects, self.setting, ruled_out=self.ruled_out)
+            findings = self._by_likelihood("error", self._since_last_progress(Effect.SURVIVABLE))
         if self._needs_no_own_finding(stop, findings):
             return findings
         lines = stop.lines
@@ -172,22 +236,17 @@ class _Run:
 
     def lost_gpu(self) -> list[Finding]:
         """Returns why the run had no GPU, if it had none and should have."""
-        hits = self._hits_with(Effect.LOSES_GPU)
+        hits = with_effect(self.hits, Effect.LOSES_GPU)
         if not hits or self._had_gpu_or_wanted_none() or self._was_reported(NO_GPU):
             return []
         needed = self._needed_gpu(hits)
         in_doubt = needed and self._may_be_a_cpu_job(hits)
         severity: Severity = "error" if needed and not in_doubt else "warning"
-        support = self._hits_with(Effect.SURVIVABLE)
-        findings = by_likelihood(
-            severity, hits, self.setting, support=support, ruled_out=self.ruled_out
-        )
+        findings = self._by_likelihood(severity, hits, Effect.SURVIVABLE)
         telling = [line for s, lines in hits.items() if s.weight >= TELLING for line in lines]
         if telling and not findings:
             note = "check passed, so the program has another Python or other settings than it had."
-            findings = [
-                replace(error(Cause.GPU_NEVER_USED, *quote(telling), note), severity=severity)
-            ]
+            findings = [finding(severity, Cause.GPU_NEVER_USED, *_quote(telling), note)]
         if findings and in_doubt:
             self.may_be_a_cpu_job, first = True, findings[0]
             findings[0] = replace(first, summary=_ON_CPU, evidence=[first.summary, *first.evidence])
@@ -195,17 +254,17 @@ class _Run:
 
     def kills(self) -> list[Finding]:
         """Returns why the scheduler ended the job, if it did."""
-        findings = by_likelihood("error", self.end.kills, self.setting)
+        findings = self._by_likelihood("error", self.end.kills)
         # Slurm also says "cancelled" of a job that it ends for a reason.
         return [kill for kill in findings if kill.cause is not Cause.JOB_CANCELLED] or findings
 
     def survived(self) -> list[Finding]:
         """Returns warnings of what went wrong without ending the run."""
-        hits = self._hits_with(Effect.STOPS, Effect.SURVIVABLE, Effect.WARNS)
+        hits = with_effect(self.hits, Effect.STOPS, Effect.SURVIVABLE, Effect.WARNS)
         blamed = self._blamed()
         telling = {s: lines for s, lines in hits.items() if s.weight >= TELLING and s not in blamed}
-        findings = by_likelihood("warning", telling, self.setting, ruled_out=self.ruled_out)
-        quoted = {line.number for lines in telling.values() for line in lines}
+        findings = self._by_likelihood("warning", telling)
+        quoted = {line.number for line in all_lines(telling)}
         for stop in self.end.outlived:
             is_serious = stop.kind in (Kind.FATAL, Kind.SIGNAL, Kind.CAUGHT)
             if is_serious and stop.lines[-1].number not in quoted:
@@ -216,17 +275,26 @@ class _Run:
 
     def notes(self) -> list[Finding]:
         """Returns notes on the messages that only look alarming."""
-        notes = [(lines, s.note) for s, lines in self._hits_with(Effect.NONE).items()]
+        notes = [(lines, s.note) for s, lines in with_effect(self.hits, Effect.NONE).items()]
         if self._had_gpu_or_wanted_none() and not self._was_reported(NO_GPU):
-            notes += [(lines, _NO_LOSS) for lines in self._hits_with(Effect.LOSES_GPU).values()]
+            losses = with_effect(self.hits, Effect.LOSES_GPU)
+            notes += [(lines, _NO_LOSS) for lines in losses.values()]
         notes += [(log.structure.ignored, _IGNORED) for log in self.logs if log.structure.ignored]
-        return [info(Cause.HARMLESS, *quote(lines), summary=why) for lines, why in sorted(notes)]
+        return [info(Cause.HARMLESS, *_quote(lines), summary=why) for lines, why in sorted(notes)]
 
-    def with_fitting_fix(self, finding: Finding) -> Finding:
-        if finding in self.reported:  # its fix was chosen on the node
-            return finding.in_setting(Setting(tfcheck=self.setting.tfcheck))
-        in_our_image = Clue.OUR_IMAGE in self.clues
-        return blame.with_fitting_fix(finding, self.setting, in_our_image=in_our_image)
+    def with_fitting_fix(self, found: Finding) -> Finding:
+        """Returns the finding with a fix that works where the job ran."""
+        tfcheck = self.setting.tfcheck
+        if found in self.reported:  # its fix was chosen on the node
+            return found.in_setting(Setting(tfcheck=tfcheck))
+        found = found.in_setting(self.setting)
+        name = _SUBPROCESS.search(found.evidence[-1]) if found.evidence else None
+        if found.cause is Cause.COMMAND_NOT_FOUND and name:
+            summary = f"The program tried to start {name[1]}, which is not in the image or on PATH."
+            return replace(found, summary=summary, fix=found.fix if tfcheck else _ADD_PROGRAM)
+        if Clue.OUR_IMAGE in self.clues and found.cause.entry.installs_packages and not tfcheck:
+            return replace(found, fix=f"{found.fix} {_ADD_PACKAGES}")
+        return found
 
     def stopped_for_lack_of_gpu(self) -> bool:
         """Whether the stop itself says only that there is no GPU."""
@@ -236,8 +304,38 @@ class _Run:
         at_stop = self._at_stop()
         return bool(at_stop) and all(s.effect is Effect.LOSES_GPU for s in at_stop)
 
-    def _hits_with(self, *effects: Effect) -> Hits:
-        return {s: lines for s, lines in self.hits.items() if s.effect in effects}
+    def _by_likelihood(self, severity: Severity, hits: Hits, *supporting: Effect) -> list[Finding]:
+        """Returns a finding for each cause that `hits` name, unless check has ruled it out.
+
+        Other lines with a `supporting` effect can favour one of these causes, but add none.
+        """
+        named = {cause for signature in hits for cause in signature.causes}
+        support = with_effect(self.hits, *supporting)
+        hits = {**{s: lines for s, lines in support.items() if s.causes[0] in named}, **hits}
+        certain = {signature.causes[0] for signature in hits if signature.is_conclusive}
+        certain -= self.ruled_out
+        scores: dict[Cause, float] = defaultdict(float)
+        signatures_of: dict[Cause, list[Signature]] = defaultdict(list)
+        for signature in sorted(hits, key=lambda signature: min(hits[signature])):
+            possible = [c for c in signature.causes if c in named and c not in self.ruled_out]
+            # Where another line proves one of a message's candidates, the rest drop out.
+            candidates = [cause for cause in possible if cause in certain]
+            if not candidates and not (certain and signature.weight < TELLING):
+                candidates = possible
+            for position, cause in enumerate(candidates):
+                scores[cause] += signature.weight * _NEXT_CANDIDATE**position
+                signatures_of[cause].append(signature)
+        findings = []
+        for cause in sorted(scores, key=lambda cause: (cause not in certain, -scores[cause])):
+            signatures = sorted(signatures_of[cause], key=lambda signature: -signature.weight)
+            evidence = _quote(line for signature in signatures for line in hits[signature])
+            fix = next((s.fix for s in signatures if s.fix and s.causes[0] == cause), "")
+            summary = ""
+            if cause not in certain:
+                summary = f"Possible cause: {cause.summary}"
+                evidence.append(self.setting.fill(signatures[0].note))
+            findings.append(finding(severity, cause, *evidence, summary=summary, fix=fix))
+        return findings
 
     def _at_stop(self) -> Hits:
         """Returns the hits in the stop's own message."""
@@ -287,7 +385,7 @@ class _Run:
         if self._had_gpu_or_wanted_none():
             blamed = {s: lines for s, lines in blamed.items() if s.effect is not Effect.LOSES_GPU}
         causes = {signature.causes[0] for signature in blamed} or {stop.cause}
-        for signature, lines in self._hits_with(Effect.SURVIVABLE).items():
+        for signature, lines in with_effect(self.hits, Effect.SURVIVABLE).items():
             if any(signature.causes[0].leads_to(cause) for cause in causes):
                 blamed[signature] = lines
         return blamed
@@ -305,13 +403,13 @@ class _Run:
     def _ran_until_cancelled(self, log: Log, message: Line) -> bool:
         """Whether the program went on after a message, and someone then cancelled the job."""
         cancelled = {kill.causes[0] for kill in self.end.kills} == {Cause.JOB_CANCELLED}
-        return cancelled and log.structure.ran > message.number
+        return cancelled and log.structure.last_sign_of_program > message.number
 
     def _needs_no_own_finding(self, stop: Stop, findings: list[Finding]) -> bool:
         """Whether other findings explain the stop, so that it needs none of its own."""
         if any(f.cause not in SYMPTOMS for f in findings):
             return True
-        explained = {line.number for lines in self._at_stop().values() for line in lines}
+        explained = {line.number for line in all_lines(self._at_stop())}
         is_own = stop.cause is Cause.PROGRAM_ERROR and stop.lines[-1].number not in explained
         if findings and (stop.is_echo or not is_own):
             return True
@@ -366,7 +464,7 @@ class _Run:
             return True
         # A log that ends with TensorFlow's own lines does not show that anything ran.
         last = max(lines[-1].number for lines in losses.values())
-        went_on = any(s.lines_after(max(last, s.start)) > 0 for s in structures)
+        went_on = any(s.lines_after(max(last, s.last_tensorflow_line)) > 0 for s in structures)
         return went_on and not set(losses) <= set(ON_IMPORT)
 
     def _was_reported(self, causes: set[Cause]) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Generic, Iterable, Iterator, TypeVar
+from typing import Dict, Generic, Iterable, Iterator, List, TypeVar
 
 from tfcontainer.diagnosis.logs import structure
 from tfcontainer.diagnosis.logs.lines import OVERLAP, Line, excerpt, plain_blocks
@@ -14,10 +14,12 @@ from tfcontainer.diagnosis.logs.marks import PREFIX, RESTARTED, SAMPLES
 from tfcontainer.diagnosis.logs.reports import Report, Reports
 from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.diagnosis.logs.signatures.clues import CLUES, Clue
-from tfcontainer.diagnosis.logs.signatures.kinds import Signature
+from tfcontainer.diagnosis.logs.signatures.kinds import Effect, Signature
 from tfcontainer.diagnosis.logs.structure import Structure
 
 T = TypeVar("T")
+Hits = Dict[Signature, List[Line]]
+"""The lines that match each signature."""
 
 TAIL = 1 << 19
 """How a run ended is read from this many of the log's last bytes."""
@@ -35,7 +37,7 @@ class Log:
     """What is kept of one log."""
 
     lines: int = 0
-    hits: dict[Signature, list[Line]] = field(default_factory=dict)
+    hits: Hits = field(default_factory=dict)
     """The first lines of each signature, and its last."""
     clues: set[Clue] = field(default_factory=set)
     reports: list[Report] = field(default_factory=list)
@@ -44,6 +46,14 @@ class Log:
     """The paths that the watcher printed."""
     job: str = ""
     """The id of the job that those are of, or of its whole array."""
+
+
+def with_effect(hits: Hits, *effects: Effect) -> Hits:
+    return {signature: lines for signature, lines in hits.items() if signature.effect in effects}
+
+
+def all_lines(hits: Hits) -> list[Line]:
+    return [line for lines in hits.values() for line in lines]
 
 
 def scan(blocks: Iterable[bytes], name: str = "") -> Log:

@@ -17,27 +17,29 @@ from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, sugges
 
 
 class Kind(Enum):
+    """The most informative come first."""
+
     FATAL = auto()
     """Its process cannot have gone on: an uncaught exception, or a fatal line."""
-    SIGNAL = auto()
-    STATUS = auto()
-    """A launcher or scheduler says only that the program did not end well."""
     CAUGHT = auto()
     """An exception that the program printed itself. It may have gone on."""
     BACKGROUND = auto()
     """An exception in a thread or child, which the main program may not mind."""
+    SIGNAL = auto()
+    MESSAGE = auto()
+    """A line that calls itself an error, which counts only if little follows it."""
     COMPLAINT = auto()
     """A command of the script failed. Without `set -e`, the script goes on."""
     SETUP_COMPLAINT = auto()
-    """The same, of `module` or `activate`. The program may be found all the same."""
-    MINOR_COMPLAINT = auto()
-    """The same, of a command that a job can do without."""
-    CHILD_COMPLAINT = auto()
-    """The same, from the shell that a program starts for one command, as os.system does."""
-    MESSAGE = auto()
-    """A line that calls itself an error, which counts only if little follows it."""
+    """`module` or `activate` failed. The program may be found all the same."""
     LAST_WORDS = auto()
-    """The same, in a form so common that it counts only at the very end."""
+    """A message in a form so common that it counts only at the very end."""
+    MINOR_COMPLAINT = auto()
+    """A command failed that a job can do without."""
+    CHILD_COMPLAINT = auto()
+    """A command failed in the shell that a program started for it, as os.system does."""
+    STATUS = auto()
+    """A launcher or scheduler says only that the program did not end well."""
 
 
 CERTAIN = (Kind.FATAL, Kind.SIGNAL, Kind.STATUS)
@@ -75,7 +77,6 @@ class Stop:
         self.start = self.start or self.lines[0].number
 
 
-_ILLEGAL_INSTRUCTION = suggests([Cause.CPU_NO_AVX])
 SIGKILL = suggests(
     [Cause.SLURM_OOM_KILL],
     note="SIGKILL with no reason given is most often the kernel's, when memory runs out.",
@@ -84,7 +85,7 @@ SIGKILL = suggests(
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 """These come from outside the program, so they are no crash."""
 _BY_SIGNAL = {
-    signal.SIGILL: _ILLEGAL_INSTRUCTION,
+    signal.SIGILL: suggests([Cause.CPU_NO_AVX]),
     signal.SIGKILL: SIGKILL,
     signal.SIGXCPU: shows(Cause.SLURM_TIME_LIMIT),
     signal.SIGXFSZ: shows(Cause.DISK_QUOTA),
@@ -290,15 +291,10 @@ def stop_at(line: Line) -> Stop | None:
     def quoted(match: re.Match[str]) -> Line:
         return line._replace(text=excerpt(text, match.start()))
 
-    named = _SIGNAL_BY_NAME.search(text)
-    if named:
-        return by_signal(_BY_LOWER_NAME[_captured(named).lower()], quoted(named))
-    numbered = _SIGNAL_BY_NUMBER.search(text)
-    if numbered:
-        return by_signal(int(_captured(numbered)), quoted(numbered))
-    abbreviated = _SIGNAL_BY_SYMBOL.search(text)
-    if abbreviated:
-        return by_signal(signal.Signals[_captured(abbreviated)], quoted(abbreviated))
+    for pattern in (_SIGNAL_BY_NAME, _SIGNAL_BY_NUMBER, _SIGNAL_BY_SYMBOL):
+        match = pattern.search(text)
+        if match:
+            return by_signal(_signal_number(match), quoted(match))
     status = _STATUS.search(text)
     if status:
         return by_status(int(status[1]), quoted(status)) if int(status[1]) else None
@@ -319,8 +315,11 @@ def stop_at(line: Line) -> Stop | None:
     return None
 
 
-def _captured(match: re.Match[str]) -> str:
-    return next(filter(None, match.groups()))
+def _signal_number(match: re.Match[str]) -> int:
+    word = next(filter(None, match.groups()))
+    if word.isdecimal():
+        return int(word)
+    return _BY_LOWER_NAME.get(word.lower()) or signal.Signals[word]
 
 
 def last_words(line: Line) -> Stop | None:
@@ -336,11 +335,11 @@ def last_words(line: Line) -> Stop | None:
 
 def by_signal(number: int, line: Line) -> Stop:
     """Returns the stop for a program that this signal ended."""
-    known = next((known for known in signal.Signals if known == number), None)
-    if not known:
-        return Stop(
-            Kind.SIGNAL, [line], Cause.PROGRAM_CRASHED, f"Signal {number} ended the program."
-        )
+    try:
+        known = signal.Signals(number)
+    except ValueError:
+        summary = f"Signal {number} ended the program."
+        return Stop(Kind.SIGNAL, [line], Cause.PROGRAM_CRASHED, summary)
     cause = Cause.JOB_CANCELLED if known.name in _SENT_FROM_OUTSIDE else Cause.PROGRAM_CRASHED
     summary = f"{known.name} (signal {number}) ended the program."
     return Stop(Kind.SIGNAL, [line], cause, summary, shows=_BY_SIGNAL.get(known))
@@ -356,6 +355,5 @@ def by_status(status: int, line: Line) -> Stop:
     if status == 127:
         summary = "The job exited with status 127, as a shell does when it cannot find a command."
         return Stop(Kind.STATUS, [line], Cause.COMMAND_NOT_FOUND, summary)
-    return Stop(
-        Kind.STATUS, [line], Cause.PROGRAM_EXITED, f"The program exited with status {status}."
-    )
+    summary = f"The program exited with status {status}."
+    return Stop(Kind.STATUS, [line], Cause.PROGRAM_EXITED, summary)

@@ -69,19 +69,19 @@ class Structure:
     ignored: list[Line] = field(default_factory=list)
     """Exceptions that Python said it ignored."""
     progress: int = 0
-    measured: int = 0
+    last_result: int = 0
     """Progress with a result, such as a loss."""
     sure_progress: int = 0
     """Progress that cannot be old output from a buffer."""
-    start: int = 0
-    """TensorFlow or `check` spoke, so a program did start."""
-    ran: int = 0
+    last_tensorflow_line: int = 0
+    """TensorFlow or `check` printed it, so a program did start."""
+    last_sign_of_program: int = 0
     """Some program ran, and not only the script's set-up."""
-    spoke: int = 0
+    last_program_output: int = 0
     """A line of a program's own, and not one that a script or site prints around every job."""
     gpu_worked: int = 0
     """The watcher's last summary shows a GPU at work."""
-    began: int = 0
+    last_run_start: int = 0
     """A program began anew, so what stopped before this was an earlier run."""
     finish: Line | None = None
     """The program or the scheduler said that it was done, and no progress came after."""
@@ -92,7 +92,8 @@ class Structure:
 
     def went_on_after(self, number: int) -> bool:
         """Whether the run outlived a line that need not have ended it."""
-        return max(self.progress, self.began) > number or self.lines_after(number) > FEW_LINES
+        latest = max(self.progress, self.last_run_start)
+        return latest > number or self.lines_after(number) > FEW_LINES
 
     def finished_after(self, number: int) -> bool:
         return bool(self.finish and self.finish.number > number)
@@ -103,7 +104,7 @@ class Structure:
     def is_earlier(self, stop: Stop) -> bool:
         """Whether another run began after a stop."""
         number = stop.lines[-1].number
-        return self.began > number and number not in self.preface
+        return self.last_run_start > number and number not in self.preface
 
     def outlived(self, stop: Stop) -> bool:
         """Whether the run went on after a stop. A surer stop takes more proof."""
@@ -112,22 +113,23 @@ class Structure:
             return False
         finished = self.finished_after(number)
         if stop.kind in CERTAIN:
-            return self.sure_progress > number or (self.measured > number and finished)
+            return self.sure_progress > number or (self.last_result > number and finished)
         if stop.kind is Kind.CAUGHT:
             return self.progress > number
         if stop.kind is Kind.BACKGROUND:
             return self.progress > number or bool(self.finish)
-        if stop.kind is Kind.COMPLAINT:
-            return self.went_on_after(number) or self.start > number
-        if stop.kind is Kind.SETUP_COMPLAINT:
-            return self.went_on_after(number) or max(self.start, self.ran) > number
-        if stop.kind is Kind.CHILD_COMPLAINT and self.spoke > number and not finished:
-            return True
-        if stop.kind in (Kind.MINOR_COMPLAINT, Kind.CHILD_COMPLAINT):
-            return max(self.progress, self.start) > number or self.lines_after(number) > _VERY_END
         if stop.kind is Kind.MESSAGE:
             return self.went_on_after(number)
-        return finished or self.progress > number or self.lines_after(number) > _VERY_END
+        started = self.last_tensorflow_line > number
+        if stop.kind is Kind.COMPLAINT:
+            return started or self.went_on_after(number)
+        if stop.kind is Kind.SETUP_COMPLAINT:
+            return started or self.went_on_after(number) or self.last_sign_of_program > number
+        if self.progress > number or self.lines_after(number) > _VERY_END:
+            return True
+        if stop.kind is Kind.CHILD_COMPLAINT:
+            return started or (self.last_program_output > number and not finished)
+        return started if stop.kind is Kind.MINOR_COMPLAINT else finished
 
 
 def read(text: str, first_line: int, log: str) -> Structure:
@@ -211,24 +213,24 @@ class _Reader:
         elif is_output and not label and not is_progress:
             self._beginnings.read(line, is_buffered=self._buffered >= 0)
         if is_output and not _NOT_THE_PROGRAMS.search(text):
-            structure.spoke = line.number
+            structure.last_program_output = line.number
             self._programs_lines += 1
             if self._programs_lines > _VERY_END:
-                structure.ran = line.number
+                structure.last_sign_of_program = line.number
         if _PYTHON_RAN.search(text):
-            structure.ran = line.number
+            structure.last_sign_of_program = line.number
         if _SCHEDULERS_FINISH.search(text) or _FINISH.search(text):
             structure.finish = line
         elif _TENSORFLOW_LINE.search(text) or text.startswith(marks.PASSED):
-            structure.start = line.number
+            structure.last_tensorflow_line = line.number
         elif is_progress:
             self._read_progress(line)
 
     def close(self) -> Structure:
         """Returns the structure, once every line has been read."""
         structure = self._structure
-        structure.began = self._beginnings.last
-        if structure.finish and structure.finish.number < structure.began:
+        structure.last_run_start = self._beginnings.last
+        if structure.finish and structure.finish.number < structure.last_run_start:
             structure.finish = None
         structure.finish = structure.finish or self._summarys_finish
         for task in self._tasks.values():
@@ -250,7 +252,7 @@ class _Reader:
     def _was_outlived_before(self, line: Line) -> bool:
         """Whether the run printed this same line before, and made progress after it."""
         first = self._first_seen_at.get(line.text, line.number)
-        return self._structure.began < first < self._structure.progress < line.number
+        return self._structure.last_run_start < first < self._structure.progress < line.number
 
     def _stopped(self, buffered: int) -> None:
         if self._structure.progress:  # so output does not wait in a large buffer
@@ -262,7 +264,7 @@ class _Reader:
         structure, text = self._structure, line.text
         structure.progress = line.number
         if _RESULT.search(text):
-            structure.measured = line.number
+            structure.last_result = line.number
         is_redrawn = self._bars_to_redraw >= 0
         if self._buffered < 0 or (_LIVE_PROGRESS.search(text) and not is_redrawn):
             structure.sure_progress = line.number

@@ -1,9 +1,8 @@
 """Checks an image on each node of a partition."""
 
-import itertools
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -73,11 +72,10 @@ class Survey:
 def new_folder() -> Path:
     """Makes a folder for the jobs' logs in the working folder, which the nodes must see anyway."""
     name = time.strftime("survey-%Y%m%d-%H%M%S")
-    for count in itertools.count(1):
-        folder = Path(name if count == 1 else f"{name}-{count}")
-        try:
+    folder, count = Path(name), 1
+    while True:
+        with suppress(FileExistsError):
             folder.mkdir()
-        except FileExistsError:
-            continue
-        return folder
-    raise AssertionError("the count never ends")
+            return folder
+        count += 1
+        folder = Path(f"{name}-{count}")

@@ -5,6 +5,7 @@ from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.logs.signatures.kinds import (
     KILLS,
     LOSES_GPU,
+    MAY_NEED_BIND,
     SURVIVABLE,
     harmless,
     shows,
@@ -318,12 +319,12 @@ FILES = [
     suggests(
         [Cause.PATH_NOT_BOUND, Cause.IMAGE_READ_ONLY],
         *(f"read-only file system: '/{top}" for top in _SITE_FOLDERS),
-        note="If that path exists outside the container, it needs --bind.",
+        note=MAY_NEED_BIND,
     ),
     suggests(
         [Cause.IMAGE_READ_ONLY, Cause.PATH_NOT_BOUND],
         "read-only file system",
-        note="If that path exists outside the container, it needs --bind.",
+        note=MAY_NEED_BIND,
     ),
     suggests(
         [Cause.PATH_NOT_BOUND],
@@ -352,7 +353,7 @@ FILES = [
         "oserror: savedmodel file does not exist",
         "valueerror: file not found: filepath=",
         "failed to find any matching files for",
-        note="If that path exists outside the container, it needs --bind.",
+        note=MAY_NEED_BIND,
         weight=1,
     ),
     # TensorFlow's checkpoints, records and images; HDF5; PyTorch; Python's own readers.

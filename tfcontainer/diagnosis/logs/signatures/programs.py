@@ -1,7 +1,13 @@
 """Messages of Python, its packages and the dynamic loader."""
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.logs.signatures.kinds import LOSES_GPU, SURVIVABLE, shows, suggests
+from tfcontainer.diagnosis.logs.signatures.kinds import (
+    LOSES_GPU,
+    MAY_NEED_BIND,
+    SURVIVABLE,
+    shows,
+    suggests,
+)
 
 PYTHON = [
     shows(
@@ -184,7 +190,6 @@ PYTHON = [
     ),
 ]
 
-_OTHER_BUILD = "The library was built against another version of one that it uses."
 LOADER = [
     shows(Cause.NV_GLIBC_MISMATCH, "glibc_*not found (required by /.singularity.d/libs"),
     shows(Cause.LD_PRELOAD_LEAK, "glibc_*not found (required by *xalt"),
@@ -220,14 +225,14 @@ LOADER = [
     suggests(
         [Cause.PACKAGE_VERSION_MISMATCH, Cause.SYSTEM_LIBRARY_TOO_OLD],
         "undefined symbol: ",
-        note=_OTHER_BUILD,
+        note="The library was built against another version of one that it uses.",
     ),
     # The loader names a path only if it was given that path. A dependency has a bare name.
     suggests(
         [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
         "error: /*.so: cannot open shared object",
         "error: ./*.so: cannot open shared object",
-        note="If that path exists outside the container, it needs --bind.",
+        note=MAY_NEED_BIND,
     ),
     shows(
         Cause.SYSTEM_LIBRARY_MISSING,
@@ -321,7 +326,7 @@ GENERAL = [
     suggests(
         [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
         ": line *: no such file or directory",
-        note="If that path exists outside the container, it needs --bind.",
+        note=MAY_NEED_BIND,
         effect=SURVIVABLE,
         weight=1,
     ),
