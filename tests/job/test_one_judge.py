@@ -19,6 +19,7 @@ NO_PACKAGE = "python -c 'import pandas'"
 HOG = "import time; data = b'x' * (500 << 20); time.sleep(600)"
 MEMORY = "--clusters=other --mem=300M --directive=acctg-freq=task=2"
 BAD_DRIVER = "--env=SIM_FAIL=cuInit:803"
+BOTH_GPUS = "SIM_GPUS=2"  # Slurm may give a job either of a node's two
 ELEMENTS = f"[ $SLURM_ARRAY_TASK_ID = 1 ] || {NO_PACKAGE}"
 # The options, the program, and the first cause.
 JOBS = {
@@ -53,7 +54,8 @@ def ended(cluster, toy_image, gpu_image, big):
     jobs = {}
     for name, (options, program, _) in JOBS.items():
         (folder := big / f"ending-{name}").mkdir()
-        command = [*cluster.login(folder), "env", f"SIM_USE={folder}", *TFCONTAINER, "submit"]
+        command = [*cluster.login(folder), "env", BOTH_GPUS, f"SIM_USE={folder}"]
+        command += [*TFCONTAINER, "submit"]
         command += ["--wait", "--check=off", "-c1", f"-Jending-{name}", *options.split()]
         image = gpu_image if "--gpus" in options else toy_image
         command += [f"--directive=nodelist={NODES.get(name, 'node1')}", image, "--", *program]
@@ -166,7 +168,8 @@ def test_a_survey_gives_the_same_answer_as_explain(cluster, gpu_image, toy_image
     (scratch / "site.toml").write_text(f"setup = [{json.dumps(setup)}]")
     image = toy_image if name == "afterwards" else gpu_image
     options = ["--json", "--site=site.toml", "--directive=nodelist=node1", image]
-    surveyed = cluster.run(*TFCONTAINER, "survey", *options, cwd=scratch, status=status)
+    survey = ["env", BOTH_GPUS, *TFCONTAINER, "survey", *options]
+    surveyed = cluster.run(*survey, cwd=scratch, status=status)
     (node,) = json.loads(surveyed.stdout)["nodes"]
     assert node["verdict"] == ("ok" if cause is None else "failed")
     assert main_cause(node["findings"]) == cause
