@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,7 @@ NO_PACKAGE = "python -c 'import pandas'"
 HOG = "import time; data = b'x' * (500 << 20); time.sleep(600)"
 MEMORY = "--clusters=other --mem=300M --directive=acctg-freq=task=2"
 BAD_DRIVER = "--env=SIM_FAIL=cuInit:803"
+BOTH_GPUS = "SIM_GPUS=2"  # Slurm may give a job either of a node's two
 ELEMENTS = f"[ $SLURM_ARRAY_TASK_ID = 1 ] || {NO_PACKAGE}"
 # The options, the program, and the first cause.
 JOBS = {
@@ -52,7 +54,8 @@ def ended(cluster, toy_image, gpu_image, big):
     jobs = {}
     for name, (options, program, _) in JOBS.items():
         (folder := big / f"ending-{name}").mkdir()
-        command = [*cluster.login(folder), "env", f"SIM_USE={folder}", *TFCONTAINER, "submit"]
+        command = [*cluster.login(folder), "env", BOTH_GPUS, f"SIM_USE={folder}"]
+        command += [*TFCONTAINER, "submit"]
         command += ["--wait", "--check=off", "-c1", f"-Jending-{name}", *options.split()]
         image = gpu_image if "--gpus" in options else toy_image
         command += [f"--directive=nodelist={NODES.get(name, 'node1')}", image, "--", *program]
@@ -100,14 +103,17 @@ def answers(cluster, ended):
     for (name, command), (status, printed) in zip(asked, results, strict=True):
         result = json.loads(printed)
         assert result["ok"] == (status == 0)
-        causes = [found["cause"] for found in result["findings"] if found["severity"] != "info"]
-        answers[name][command] = result["ok"], next(iter(causes), None)
+        answers[name][command] = result["ok"], main_cause(result["findings"])
     for job in json.loads(listed)["jobs"]:
         name = job["name"].removeprefix("ending-")
         answers[name]["jobs"] = job["verdict"] == "ok", next(iter(job["causes"]), None)
     for name, job in ended.items():
         answers[name]["submit --wait"] = job.submit.returncode == 0, first_cause(job.printed)
     return answers
+
+
+def main_cause(findings):
+    return next((found["cause"] for found in findings if found["severity"] != "info"), None)
 
 
 def first_cause(text):
@@ -144,3 +150,32 @@ def test_a_plain_job_whose_log_a_later_one_replaced_is_not_blamed(cluster, scrat
     later = cluster.run(*command, failing, cwd=scratch, status=139).stdout.strip()
     printed = cluster.run(*TFCONTAINER, "explain", sound).stdout
     assert f"train.out: job {later} has replaced it" in printed
+
+
+# What the site's set-up does on the node, and the first cause.
+SURVEYS = {
+    "sound": (":", None),
+    "check": ("export SIM_FAIL=cuInit:803", "driver-kernel-mismatch"),
+    # The job's last step is to exec the runtime. This lets that end, and then fails.
+    "afterwards": ('exec() { "$@"; exit 3; }', "program-exited"),
+}
+
+
+@pytest.mark.parametrize("name", SURVEYS)
+def test_a_survey_gives_the_same_answer_as_explain(cluster, gpu_image, toy_image, scratch, name):
+    setup, cause = SURVEYS[name]
+    status = 0 if cause is None else 1
+    (scratch / "site.toml").write_text(f"setup = [{json.dumps(setup)}]")
+    image = toy_image if name == "afterwards" else gpu_image
+    options = ["--json", "--site=site.toml", "--directive=nodelist=node1", image]
+    survey = ["env", BOTH_GPUS, *TFCONTAINER, "survey", *options]
+    surveyed = cluster.run(*survey, cwd=scratch, status=status)
+    (node,) = json.loads(surveyed.stdout)["nodes"]
+    assert node["verdict"] == ("ok" if cause is None else "failed")
+    assert main_cause(node["findings"]) == cause
+    assert json.loads(Path(node["logs"][0]).read_text())["ok"] == (name != "check")
+
+    listed = cluster.run("squeue", "--noheader", "--states=all", "--format=%i %Z").stdout
+    (job,) = re.findall(rf"(?m)^(\d+) {re.escape(str(scratch))}$", listed)
+    explained = cluster.run(*TFCONTAINER, "explain", "--json", job, "-Mtest", status=status)
+    assert main_cause(json.loads(explained.stdout)["findings"]) == cause

@@ -7,11 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Iterator
 
+from tfcontainer.diagnosis.logs import marks, stops
 from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
-from tfcontainer.diagnosis.logs.marks import FINISHED
-from tfcontainer.diagnosis.logs.marks import PREFIX as WATCHER
 from tfcontainer.diagnosis.logs.runs import Beginnings
-from tfcontainer.diagnosis.logs.stops import CERTAIN, PIPE_BUFFER, Kind, Stop, last_words, stop_at
+from tfcontainer.diagnosis.logs.stops import CERTAIN, PIPE_BUFFER, Kind, Stop
 from tfcontainer.diagnosis.logs.tracebacks import Tracebacks
 
 _LABEL = re.compile(LABEL)
@@ -26,7 +25,7 @@ _PROGRESS = re.compile(
 )
 _RESULT = re.compile(r"(?i)(?:loss|acc|accuracy)\b['\"]?[ :=]{1,4}-?\d+\.\d")
 _NOT_PROGRESS = re.compile(r"(?i)error|fail|^ *\+|^ *File |^wandb: |srun: |slurmstepd|Namespace\(")
-_START = re.compile(r"(?:^|\d: )[IW] \S+:\d+\] |^[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\] |^OK: ")
+_TENSORFLOW_LINE = re.compile(r"(?:^|\d: )[IW] \S+:\d+\] |^[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\] ")
 # A warning of Python's, a line of its logging, or a bar.
 _PYTHON_RAN = re.compile(r"\.py:\d+: \w*Warning: |^(?:INFO|WARNING):[\w.]+:|\d%\|")
 # The advice of `module` and conda, and what sites and scripts print around every job.
@@ -43,11 +42,12 @@ _FINISH = re.compile(
 )
 _SCHEDULERS_FINISH = re.compile(
     r"^Successfully completed\.$|^\W*Exit[ _][Ss]tatus *[:=] *0\b|^State: COMPLETED"
-    r"|^Rank \d+ ended without error"
+    rf"|^Rank \d+ {marks.FINISHED}"
 )
 # Newer Slurm puts the time where slurmstepd's name was.
 _SCHEDULERS_KILL = re.compile(r"^slurmstepd|^\[[-\d:.T]+\] error: |PBS: job killed")
-_GPU_BUSY = re.compile(r" GPU \d+ +\S+ [1-9]\d*% busy")
+_GPU_BUSY = re.compile(rf" [1-9]\d*{marks.BUSY}")
+_WATCHED_FAILURE = re.compile(rf"({marks.FAILED}|{marks.SIGNALLED}) (\d{{1,3}})\b")
 _EPOCH = re.compile(r"(?i)\bepoch:? \[?(\d{1,9}) ?/ ?(\d{1,9})\b")
 _STEPS = re.compile(r" *(\d+)/(\d+) ")
 _LSF_SCRIPT = "# LSBATCH: User input"
@@ -69,19 +69,19 @@ class Structure:
     ignored: list[Line] = field(default_factory=list)
     """Exceptions that Python said it ignored."""
     progress: int = 0
-    measured: int = 0
+    last_result: int = 0
     """Progress with a result, such as a loss."""
     sure_progress: int = 0
     """Progress that cannot be old output from a buffer."""
-    start: int = 0
-    """TensorFlow or `check` spoke, so a program did start."""
-    ran: int = 0
+    last_tensorflow_line: int = 0
+    """TensorFlow or `check` printed it, so a program did start."""
+    last_sign_of_program: int = 0
     """Some program ran, and not only the script's set-up."""
-    spoke: int = 0
+    last_program_output: int = 0
     """A line of a program's own, and not one that a script or site prints around every job."""
     gpu_worked: int = 0
     """The watcher's last summary shows a GPU at work."""
-    began: int = 0
+    last_run_start: int = 0
     """A program began anew, so what stopped before this was an earlier run."""
     finish: Line | None = None
     """The program or the scheduler said that it was done, and no progress came after."""
@@ -92,7 +92,8 @@ class Structure:
 
     def went_on_after(self, number: int) -> bool:
         """Whether the run outlived a line that need not have ended it."""
-        return max(self.progress, self.began) > number or self.lines_after(number) > FEW_LINES
+        latest = max(self.progress, self.last_run_start)
+        return latest > number or self.lines_after(number) > FEW_LINES
 
     def finished_after(self, number: int) -> bool:
         return bool(self.finish and self.finish.number > number)
@@ -103,7 +104,7 @@ class Structure:
     def is_earlier(self, stop: Stop) -> bool:
         """Whether another run began after a stop."""
         number = stop.lines[-1].number
-        return self.began > number and number not in self.preface
+        return self.last_run_start > number and number not in self.preface
 
     def outlived(self, stop: Stop) -> bool:
         """Whether the run went on after a stop. A surer stop takes more proof."""
@@ -112,22 +113,23 @@ class Structure:
             return False
         finished = self.finished_after(number)
         if stop.kind in CERTAIN:
-            return self.sure_progress > number or (self.measured > number and finished)
+            return self.sure_progress > number or (self.last_result > number and finished)
         if stop.kind is Kind.CAUGHT:
             return self.progress > number
         if stop.kind is Kind.BACKGROUND:
             return self.progress > number or bool(self.finish)
-        if stop.kind is Kind.COMPLAINT:
-            return self.went_on_after(number) or self.start > number
-        if stop.kind is Kind.SETUP_COMPLAINT:
-            return self.went_on_after(number) or max(self.start, self.ran) > number
-        if stop.kind is Kind.CHILD_COMPLAINT and self.spoke > number and not finished:
-            return True
-        if stop.kind in (Kind.MINOR_COMPLAINT, Kind.CHILD_COMPLAINT):
-            return max(self.progress, self.start) > number or self.lines_after(number) > _VERY_END
         if stop.kind is Kind.MESSAGE:
             return self.went_on_after(number)
-        return finished or self.progress > number or self.lines_after(number) > _VERY_END
+        started = self.last_tensorflow_line > number
+        if stop.kind is Kind.COMPLAINT:
+            return started or self.went_on_after(number)
+        if stop.kind is Kind.SETUP_COMPLAINT:
+            return started or self.went_on_after(number) or self.last_sign_of_program > number
+        if self.progress > number or self.lines_after(number) > _VERY_END:
+            return True
+        if stop.kind is Kind.CHILD_COMPLAINT:
+            return started or (self.last_program_output > number and not finished)
+        return started if stop.kind is Kind.MINOR_COMPLAINT else finished
 
 
 def read(text: str, first_line: int, log: str) -> Structure:
@@ -136,7 +138,7 @@ def read(text: str, first_line: int, log: str) -> Structure:
     for label, line in _lines(text, first_line, log):
         if line.text.startswith((_LSF_SUMMARY, _LSF_SUMMARY_END)):
             reader.read_summary_bound(line)
-        elif line.text.startswith(WATCHER):
+        elif line.text.startswith(marks.PREFIX):
             reader.read_watcher_line(line, label)
         else:
             reader.read(line, label)
@@ -174,11 +176,14 @@ class _Reader:
 
     def read_watcher_line(self, line: Line, label: str) -> None:
         """Reads how the program ended and whether it used a GPU, from the watcher's summary."""
-        structure, stop = self._structure, stop_at(line)
-        if stop:
-            structure.stops.append(stop)
+        structure, failure = self._structure, _WATCHED_FAILURE.search(line.text)
+        if failure:
+            stop_for = stops.by_status if failure[1] == marks.FAILED else stops.by_signal
+            structure.stops.append(
+                stop_for(int(failure[2]), line._replace(text=excerpt(line.text)))
+            )
             structure.gpu_worked = 0
-        elif line.text.startswith(WATCHER + FINISHED):
+        elif marks.FINISHED in line.text:
             structure.finish, structure.gpu_worked = line, 0
         elif _GPU_BUSY.search(line.text) and not label:  # one rank says nothing of another
             structure.gpu_worked = line.number
@@ -192,7 +197,7 @@ class _Reader:
         if task.read(line, label):
             self._stopped(task.stops[-1].buffered if task.stops else PIPE_BUFFER)
             return
-        stop = stop_at(line)
+        stop = stops.stop_at(line)
         if stop:
             structure.stops.append(stop)
             self._stopped(stop.buffered)
@@ -208,24 +213,24 @@ class _Reader:
         elif is_output and not label and not is_progress:
             self._beginnings.read(line, is_buffered=self._buffered >= 0)
         if is_output and not _NOT_THE_PROGRAMS.search(text):
-            structure.spoke = line.number
+            structure.last_program_output = line.number
             self._programs_lines += 1
             if self._programs_lines > _VERY_END:
-                structure.ran = line.number
+                structure.last_sign_of_program = line.number
         if _PYTHON_RAN.search(text):
-            structure.ran = line.number
+            structure.last_sign_of_program = line.number
         if _SCHEDULERS_FINISH.search(text) or _FINISH.search(text):
             structure.finish = line
-        elif _START.search(text):
-            structure.start = line.number
+        elif _TENSORFLOW_LINE.search(text) or text.startswith(marks.PASSED):
+            structure.last_tensorflow_line = line.number
         elif is_progress:
             self._read_progress(line)
 
     def close(self) -> Structure:
         """Returns the structure, once every line has been read."""
         structure = self._structure
-        structure.began = self._beginnings.last
-        if structure.finish and structure.finish.number < structure.began:
+        structure.last_run_start = self._beginnings.last
+        if structure.finish and structure.finish.number < structure.last_run_start:
             structure.finish = None
         structure.finish = structure.finish or self._summarys_finish
         for task in self._tasks.values():
@@ -237,7 +242,7 @@ class _Reader:
         )
         has_known_end = structure.finish or structure.ignored or is_explained
         if not has_known_end and structure.last and not self._was_outlived_before(structure.last):
-            final = last_words(structure.last)
+            final = stops.last_words(structure.last)
             if final:
                 structure.stops.append(final)
         structure.stops.sort(key=lambda stop: stop.lines[-1].number)
@@ -247,7 +252,7 @@ class _Reader:
     def _was_outlived_before(self, line: Line) -> bool:
         """Whether the run printed this same line before, and made progress after it."""
         first = self._first_seen_at.get(line.text, line.number)
-        return self._structure.began < first < self._structure.progress < line.number
+        return self._structure.last_run_start < first < self._structure.progress < line.number
 
     def _stopped(self, buffered: int) -> None:
         if self._structure.progress:  # so output does not wait in a large buffer
@@ -259,7 +264,7 @@ class _Reader:
         structure, text = self._structure, line.text
         structure.progress = line.number
         if _RESULT.search(text):
-            structure.measured = line.number
+            structure.last_result = line.number
         is_redrawn = self._bars_to_redraw >= 0
         if self._buffered < 0 or (_LIVE_PROGRESS.search(text) and not is_redrawn):
             structure.sure_progress = line.number
