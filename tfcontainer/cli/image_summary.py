@@ -27,7 +27,7 @@ def built(options: "Options", result: "Built") -> None:
     what = describe(tag if is_docker else options.output, result.recipe.versions)
     click.echo(f"\n{'Up to date:' if result.was_current else 'Built'} {what}")
     if resolution.requirements:
-        count = len(resolution.added.conda + resolution.added.pypi)
+        count = len(resolution.added)
         click.echo(
             f"Stack {stack.name} with {count} package(s) of yours, locked in {resolution.lock_path}"
         )
@@ -50,7 +50,7 @@ def locked(resolution: "Resolution") -> None:
     """Prints what `build --lock-only` resolved."""
     lock = resolution.lock
     click.echo(f"\nLocked {describe(f'stack {resolution.stack.name}', core.versions(lock))}")
-    click.echo(f"{len(lock.conda + lock.pypi)} packages, in {resolution.lock_path}")
+    click.echo(f"{len(lock.packages)} packages, in {resolution.lock_path}")
 
 
 def as_json(resolution: "Resolution") -> str:
@@ -61,7 +61,7 @@ def as_json(resolution: "Resolution") -> str:
         "stack": resolution.stack.name,
         "tensorflow": versions["tensorflow"],
         "python": versions["python"],
-        "packages": [{"name": p.name, "version": p.version} for p in lock.conda + lock.pypi],
+        "packages": [{"name": p.name, "version": p.version} for p in lock.packages],
     }
     return json.dumps(fields, indent=2)
 

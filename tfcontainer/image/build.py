@@ -12,9 +12,9 @@ from typing import Literal
 
 from tfcontainer.host import cache, paths
 from tfcontainer.host.errors import Error
-from tfcontainer.image import import_check, layers, output, pack
+from tfcontainer.image import import_check, output, pack
 from tfcontainer.image.base import Base
-from tfcontainer.image.formats import definition, docker, sandbox, sif
+from tfcontainer.image.formats import apptainer_image, docker
 from tfcontainer.image.formats.blocks import Compression
 from tfcontainer.image.layout.assemble import Layout, lay_out
 from tfcontainer.image.recipe import Recipe
@@ -63,7 +63,10 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
     recipe = Recipe(resolution, base)
     if earlier := _read_stamp(options, recipe):
         return Built(recipe, earlier, was_current=True)
-    binutils = _prepare_host(options)
+    # Whatever the host lacks must show before gigabytes are fetched.
+    if options.form != "docker":
+        apptainer_image.require_namespaces()
+    binutils = apptainer.provision().parent
     with (
         paths.temporary("build") as work,
         closing(SegmentStore(work, options.compression, keep=options.keep_cache)) as store,
@@ -75,7 +78,8 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
         recipe = pack.with_built_versions(recipe, parts)
 
         # 2. Lay out: the segments' file tables give the image's.
-        layout = lay_out(recipe, pack.files_of(parts), store, binutils=binutils, work=work)
+        tables = pack.files_of(parts, resolution.added)
+        layout = lay_out(recipe, tables, store, binutils=binutils, work=work)
 
         # 3. Write, and 4. verify, before the image takes its name.
         with _written(options, recipe, layout, work) as image:
@@ -109,24 +113,17 @@ def require_possible(options: Options) -> None:
         if options.tag and not options.force:
             output.require_own_tag(options.tag)
     else:
-        definition.require_plain_path(paths.cache())
+        apptainer_image.require_plain_path(paths.cache())
         is_folder = options.form == "sandbox"
         output.require_replaceable(options.target, folder=is_folder, force=options.force)
-
-
-def _prepare_host(options: Options) -> Path:
-    """Makes sure of what can fail before gigabytes are fetched. Returns the folder of binutils."""
-    if options.form != "docker":
-        definition.require_namespaces()
-    return apptainer.provision().parent
 
 
 @contextmanager
 def _written(options: Options, recipe: Recipe, layout: Layout, work: Path) -> Iterator[Path | str]:
     """Yields the new image's path, or its id in Docker. It takes its name if the block succeeds."""
     if options.form == "docker":
-        split = layers.split(layout.files, recipe.added_owners)
-        image_id = docker.write(split, layout.labels, layout.variables)
+        added = recipe.resolution.added
+        image_id = docker.write(layout.files, added, layout.labels, layout.variables)
         try:
             yield image_id
         except BaseException:
@@ -137,9 +134,9 @@ def _written(options: Options, recipe: Recipe, layout: Layout, work: Path) -> It
     is_folder = options.form == "sandbox"
     with output.replacing(options.target, folder=is_folder, force=options.force) as image:
         if is_folder:
-            sandbox.write(image, layout.files, layout.labels, work=work)
+            apptainer_image.write_sandbox(image, layout.files, layout.labels, work)
         else:
-            sif.write(image, layout.files, layout.labels, options.compression, work=work)
+            apptainer_image.write_sif(image, layout.files, layout.labels, options.compression, work)
         yield image
 
 

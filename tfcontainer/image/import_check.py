@@ -25,7 +25,7 @@ _PARTS_OF_TENSORFLOW = (
     "tf-estimator-nightly",
     "tensorboard-plugin-wit",
 )
-_EXCUSES = {
+_EXPLANATIONS = {
     Kind.NEEDS_GPU: "It needs a GPU, so it may import on a GPU node.",
     Kind.UNDECIDED: "This machine may be too busy or too small to tell. Try the import in a job.",
     Kind.UNUSED: "That matters only if your program imports that part of it.",
@@ -94,7 +94,7 @@ def of_packages(execute: Execute, names: Sequence[str]) -> ImportCheck:
         if kind == Kind.BROKEN:
             result.failures.append(f"{name} does not import: {message}\n  {_advice(message)}")
         else:
-            result.warnings.append(f"{name} does not import: {message}\n  {_EXCUSES[kind]}")
+            result.warnings.append(f"{name} does not import: {message}\n  {_EXPLANATIONS[kind]}")
     if imported:
         result.proved.append(f"your packages import: {first_few(imported, _NAMES_SHOWN)}")
     return result

@@ -22,7 +22,7 @@ from tfcontainer.image.store import SegmentStore
 from tfcontainer.packages import conda_archive, core, downloads, source_builds, wheel_archive
 from tfcontainer.packages.destination import SITE_PACKAGES, Destination, omitting
 from tfcontainer.packages.downloads import Download, Downloader
-from tfcontainer.packages.lock import SOURCE, Lock, Package
+from tfcontainer.packages.lock import SOURCE, Package
 from tfcontainer.packages.tools import python_for
 
 _WAITING_THREADS = 2  # beyond one for each core, since some are always waiting for the network
@@ -39,10 +39,9 @@ class Part:
     package: Package | None
     segment: str | None
     """The name of its segment. A folder on the host has none, since it may change at any time."""
+    bytecode_segment: str | None
     is_public: bool
     omit: tuple[str, ...] = ()
-    is_added: bool = False
-    """Whether the stack's own lock lacks it."""
     files: FileTable | None = None
     compiled: FileTable | None = None
 
@@ -71,8 +70,8 @@ def find(recipe: Recipe, store: SegmentStore, *, share: bool = False) -> list[Pa
             part.files = store.find(part.segment, part.owner)
         if part.files is not None and not bytecode.modules(part.files):
             part.compiled = {}
-        elif part.files is not None and (name := _bytecode_name(part, recipe, store)):
-            part.compiled = store.find(name, part.owner)
+        elif part.files is not None and part.bytecode_segment:
+            part.compiled = store.find(part.bytecode_segment, part.owner)
 
     parts = list(_parts(recipe, store, share))
     with progress.step("Looking in the cache") as report:
@@ -102,7 +101,7 @@ def missing_share(parts: list[Part]) -> float:
     return sum(part.files is None for part in large) / len(large)
 
 
-def files_of(parts: list[Part]) -> Iterator[FileTable]:
+def files_of(parts: list[Part], added: set[str]) -> Iterator[FileTable]:
     """Yields the parts' tables in the order of installing.
 
     conda's packages are one transaction. Then pip installs the stack's wheels, and then the user's.
@@ -112,7 +111,7 @@ def files_of(parts: list[Part]) -> Iterator[FileTable]:
     conda_order = install_order.as_conda({name: p.dependencies for name, p in conda.items()})
     pip_order = install_order.as_pip({name: p.dependencies for name, p in pypi.items()})
     ordered = [conda[name] for name in conda_order]
-    ordered += sorted((pypi[name] for name in pip_order), key=lambda part: part.is_added)
+    ordered += sorted((pypi[name] for name in pip_order), key=lambda part: part.owner in added)
     ordered += [part for part in parts if not part.package]
     for part in ordered:
         yield {path: entry for path, entry in (part.files or {}).items() if path != _DEPENDS}
@@ -129,18 +128,18 @@ def with_built_versions(recipe: Recipe, parts: list[Part]) -> Recipe:
                 name, _, version = folder.removesuffix(".dist-info").rpartition("-")
                 if folder.endswith(".dist-info") and canonicalize_name(name) == part.package.name:
                     versions[part.package.name] = version
-
-    def updated(lock: Lock) -> Lock:
-        pypi = (replace(p, version=versions.get(p.name, p.version)) for p in lock.pypi)
-        return replace(lock, pypi=tuple(pypi))
-
-    before = recipe.resolution
-    after = replace(before, lock=updated(before.lock), added=updated(before.added))
-    return replace(recipe, resolution=after)
+    pypi = tuple(replace(p, version=versions.get(p.name, p.version)) for p in recipe.lock.pypi)
+    resolution = replace(recipe.resolution, lock=replace(recipe.lock, pypi=pypi))
+    return replace(recipe, resolution=resolution)
 
 
 def _parts(recipe: Recipe, store: SegmentStore, share: bool) -> Iterator[Part]:
-    added = {*recipe.resolution.added.conda, *recipe.resolution.added.pypi}
+    python = next(package for package in recipe.lock.conda if package.name == "python")
+
+    def segment_names(title: str, *inputs: object) -> tuple[str, str]:
+        name = store.name(title, *inputs)
+        return name, store.name(f"{title}-bytecode", name, python.sha256)
+
     listed: list[tuple[Literal["conda", "pypi"], Package]]
     listed = [("conda", p) for p in recipe.lock.conda] + [("pypi", p) for p in recipe.lock.pypi]
     for source, package in listed:
@@ -149,11 +148,12 @@ def _parts(recipe: Recipe, store: SegmentStore, share: bool) -> Iterator[Part]:
         if package.build == SOURCE:
             inputs += [package.origin, recipe.python]
         is_folder = not package.sha256 and not package.origin.startswith("git+")
-        name = None if is_folder else store.name(package.name, *inputs)
-        is_public = share or not (package in added or recipe.stack.is_users_own)
-        yield Part(source, package, name, is_public, omit, is_added=package in added)
+        names = (None, None) if is_folder else segment_names(package.name, *inputs)
+        is_added = f"{source}:{package.name}" in recipe.resolution.added
+        is_public = share or not (is_added or recipe.stack.is_users_own)
+        yield Part(source, package, *names, is_public, omit)
     own = digest_of_files([_ROOTFS, *(paths.PACKAGE / name for name in SHIPPED)])
-    yield Part("tfcontainer", None, store.name(OWN, own), is_public=True)
+    yield Part("tfcontainer", None, *segment_names(OWN, own), is_public=True)
 
 
 def _priority(part: Part) -> int:
@@ -165,14 +165,6 @@ def _priority(part: Part) -> int:
     if part.package.name in core.TENSORFLOW:
         return 1
     return 2 if core.is_protected(part.package.name) or "torch" in part.package.name else 3
-
-
-def _bytecode_name(part: Part, recipe: Recipe, store: SegmentStore) -> str | None:
-    if not part.segment:
-        return None
-    python = next(package for package in recipe.lock.conda if package.name == "python")
-    title = part.package.name if part.package else OWN
-    return store.name(f"{title}-bytecode", part.segment, python.sha256)
 
 
 @dataclass(frozen=True)
@@ -191,7 +183,7 @@ class _Packer:
             part.files = segment.files
         part.compiled = {}
         if bytecode.modules(part.files):
-            name = _bytecode_name(part, self.recipe, self.store)
+            name = part.bytecode_segment
             with self.store.writing(name, part.owner, public=part.is_public) as segment:
                 bytecode.compile_modules(
                     part.files, segment, self.python, self.recipe.python, work=self.work

@@ -7,7 +7,7 @@ from pathlib import Path
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.image import output
-from tfcontainer.image.formats import definition, sif, table
+from tfcontainer.image.formats import apptainer_image, table
 from tfcontainer.image.verify import Verification, verify_file
 from tfcontainer.registry import docker_push, sif_push
 from tfcontainer.registry.pull import RemoteImage, pulling
@@ -57,7 +57,7 @@ def pull(
     """Downloads an image as a SIF or a folder, and verifies it if tfcontainer built it."""
     reference, target = Reference.parse(address), Path(os.path.realpath(target))
     output.require_replaceable(target, folder=folder, force=force)
-    definition.require_plain_path(paths.cache())
+    apptainer_image.require_plain_path(paths.cache())
     with (
         pulling(reference, plain_http=plain_http, arch=arch) as source,
         output.replacing(target, folder=folder, force=force) as image,
@@ -101,5 +101,5 @@ def _pack(root: Path, image: Path, work: Path) -> None:
         image_labels = {
             name: value for name, value in description.labels.items() if "label-schema" not in name
         }
-        sif.write(image, table.scan(root), image_labels, "gzip", work=work)
+        apptainer_image.write_sif(image, table.scan(root), image_labels, "gzip", work)
     paths.remove(root)

@@ -57,12 +57,6 @@ class Recipe:
         locked = core.versions(self.lock)
         return {name: version for name, version in locked.items() if name in wanted}
 
-    @property
-    def added_owners(self) -> set[str]:
-        """The packages that the stack's own lock lacks, as the file table names them."""
-        added = self.resolution.added
-        return {f"conda:{p.name}" for p in added.conda} | {f"pypi:{p.name}" for p in added.pypi}
-
     def key(self) -> str:
         """Returns a digest of all that could change the image."""
         code = [paths.PACKAGE / name for name in (*SHIPPED, "image", "packages")]

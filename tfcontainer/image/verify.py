@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import paths, process, progress
@@ -78,11 +78,8 @@ def verify(
     python, packages = compiled.result(), import_check.of_packages(execute, imports)
     failures = python.failures + packages.failures
     if failures and not force:
-        raise Error(
-            "the new image was discarded, because an import fails in it.",
-            evidence="\n".join(failures),
-            fix="do as it says above; or add --force, to have the image as it is.",
-        )
+        fix = "do as it says above; or add --force, to have the image as it is."
+        raise _failure("an import fails in it", failures, fix)
     proved += python.proved + packages.proved
     return Verification(proved, warnings=failures + packages.warnings, forced=bool(failures))
 
@@ -129,43 +126,36 @@ def _require_toolkit(toolkit: dict[str, Any] | None, version: str) -> str:
     return f"{ptxas}libdevice is where XLA_FLAGS points"
 
 
-def _failure(reason: str, evidence: list[str]) -> Error:
+def _failure(reason: str, evidence: list[str], fix: str = _FIX) -> Error:
     summary = f"the new image was discarded, because {reason}."
-    return Error(summary, evidence="\n".join(evidence), fix=_FIX)
-
-
-class _Startable(NamedTuple):
-    runtime: Path
-    image: Path
-    mount_error: str | None = None
-    """Why the SIF could not be mounted, if `image` is a folder that stands in for it."""
+    return Error(summary, evidence="\n".join(evidence), fix=fix)
 
 
 @contextmanager
-def _startable(image: Path, work: Path) -> Iterator[_Startable]:
-    """Yields a runtime, and the image or its stand-in. Fails if the image itself is at fault."""
+def _startable(image: Path, work: Path) -> Iterator[tuple[Path, Path, str | None]]:
+    """Yields a runtime, the image or its unpacked copy, and why it did not mount, if it did not.
+
+    Fails if the image itself is at fault.
+    """
     pinned = apptainer.provision()
     if image.is_dir():
-        yield _Startable(pinned, image)
+        yield pinned, image, None
         return
     # A site's setuid runtime may mount a SIF that the pinned one, which needs FUSE, cannot.
     for runtime in filter(None, (apptainer.site_runtime(), pinned)):
         result = apptainer.execute(runtime, image, ["true"], work=work)
         if result.status == 0:
-            yield _Startable(runtime, image)
+            yield runtime, image, None
             return
     lines = result.output.strip().splitlines() or [f"exit status {result.status}"]
-    with paths.scratch(_roomy_folder(image, work), "tfcontainer-verify") as folder:
+    with paths.scratch(_scratch_disk(image, work), "tfcontainer-verify") as folder:
         with progress.step("Unpacking the image, which does not start as a SIF"):
             apptainer.unpack(image, folder / "root", without=_NOT_NEEDED_TO_RUN)
         if _can_mount(pinned, folder / "root", work):
-            raise Error(
-                "the new image was discarded, because it does not start.",
-                evidence="\n".join(lines[-20:]),
-                fix="build again. If it fails again, report it as a bug.",
-            )
+            fix = "build again. If it fails again, report it as a bug."
+            raise _failure("it does not start", lines[-20:], fix)
         reason = next((line for line in lines if "/dev/fuse" in line), lines[-1])
-        yield _Startable(pinned, folder / "root", reason)
+        yield pinned, folder / "root", reason
 
 
 def _can_mount(runtime: Path, root: Path, work: Path) -> bool:
@@ -178,16 +168,14 @@ def _can_mount(runtime: Path, root: Path, work: Path) -> bool:
     return apptainer.call(runtime, arguments, work=work).status == 0
 
 
-def _roomy_folder(image: Path, work: Path) -> Path:
+def _scratch_disk(image: Path, work: Path) -> Path:
     """Returns the machine's own temporary disk, which no quota counts; or failing that, `work`."""
     needed = image.stat().st_size * _UNPACKED_PER_BYTE
     for folder in map(Path, filter(None, [os.getenv("TMPDIR"), "/tmp", "/var/tmp"])):
         if not os.access(folder, os.W_OK) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
             continue
         # Files in memory would count against a login node's limit for each user.
-        is_memory = (
-            process.run(["stat", "--file-system", "--format=%T", folder]).output == "tmpfs\n"
-        )
-        if not is_memory and shutil.disk_usage(folder).free > needed:
+        kind = process.run(["stat", "--file-system", "--format=%T", folder]).output
+        if kind != "tmpfs\n" and shutil.disk_usage(folder).free > needed:
             return folder
     return work

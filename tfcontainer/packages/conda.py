@@ -63,7 +63,6 @@ class CondaSolver:
         `provided` are versions that the image gets in another way. They count as installed.
         """
         provided = provided or {}
-        subdirs = _subdirs(platform)
         # A preferred package may be from a stack's own channel.
         origins = (addresses.private(p.origin, self._channels) for p in preferred if p.origin)
         channels = dict.fromkeys([*self._channels, *origins])
@@ -73,8 +72,8 @@ class CondaSolver:
                 sources,
                 [rattler.MatchSpec(spec) for spec in specs],  # as text, `=1.7.*` is refused
                 gateway=self._gateway,
-                platforms=subdirs,
-                locked_packages=self._records(preferred, sources, subdirs),
+                platforms=_subdirs(platform),
+                locked_packages=self._records(preferred, sources, platform),
                 pinned_packages=[_stand_in(name, v) for name, v in provided.items()],
                 virtual_packages=_virtual_packages(platform),
                 constraints=constraints,
@@ -100,13 +99,10 @@ class CondaSolver:
             return {}
         with _calling_rattler():
             sources = [address(name) for name in self._channels]
-            query = self._gateway.query(
-                sources, _subdirs(platform), list(versions), recursive=False
-            )
-            per_channel = _wait_for(query)
+            offered = self._query(list(versions), sources, platform)
         names = _names_by_address(self._channels)
         candidates: dict[str, list[rattler.RepoDataRecord]] = {}
-        for record in (record for channel in per_channel for record in channel):
+        for record in offered:
             if record.sha256 and _supports_python(record, python):
                 candidates.setdefault(record.name.normalized, []).append(record)
         return {
@@ -122,18 +118,21 @@ class CondaSolver:
             paths.private_folder("repodata"), client=rattler.Client.from_config(config)
         )
 
+    def _query(
+        self, specs: list[str], sources: list[str], platform: Platform
+    ) -> list[rattler.RepoDataRecord]:
+        query = self._gateway.query(sources, _subdirs(platform), specs, recursive=False)
+        return [record for channel in _wait_for(query) for record in channel]
+
     def _records(
-        self, packages: Sequence[Package], sources: list[str], subdirs: list[rattler.Subdir]
+        self, packages: Sequence[Package], sources: list[str], platform: Platform
     ) -> list[rattler.RepoDataRecord]:
         """Fetches the channels' records of these files, since a lock omits their dependencies."""
         if not packages:
             return []
-        specs = [exact_spec(package) for package in packages]
-        per_channel = _wait_for(self._gateway.query(sources, subdirs, specs, recursive=False))
+        offered = self._query([exact_spec(package) for package in packages], sources, platform)
         hashes = {package.sha256 for package in packages}
-        records = (
-            r for channel in per_channel for r in channel if (r.sha256 or b"").hex() in hashes
-        )
+        records = (record for record in offered if (record.sha256 or b"").hex() in hashes)
         return list({record.name.normalized: record for record in records}.values())
 
 

@@ -39,7 +39,7 @@ def role(name: str) -> Role | None:
 def versions(lock: Lock) -> dict[str, str]:
     """Returns the versions of the lock's core packages, by their roles."""
     # These metapackages have versions of their own.
-    packages = (p for p in lock.conda + lock.pypi if p.name not in ("cuda-version", "cuda-toolkit"))
+    packages = (p for p in lock.packages if p.name not in ("cuda-version", "cuda-toolkit"))
     by_role: dict[str | None, str] = {role(package.name): package.version for package in packages}
     if nightly := lock.version("tf-nightly"):
         by_role.setdefault("tensorflow", nightly)

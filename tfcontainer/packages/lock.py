@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ SOURCE = "source"
 """The `build` of a Python package that is built from its source."""
 UNKNOWN_VERSION = "unknown"
 """The `version` of a local folder that has not been built yet."""
-_EVERYDAY_PROGRAMS = ("curl", "git", "less", "nano")
+_OPTIONAL_PROGRAMS = ("curl", "git", "less", "nano")
 RENEW = "delete it and build again; in a checkout of tfcontainer, run './inv lock'."
 
 
@@ -63,7 +64,7 @@ class Pins:
     @property
     def optional(self) -> tuple[str, ...]:
         """The programs that may be left out if a user's conda packages need older libraries."""
-        return (*(name for name in self.conda if name in _EVERYDAY_PROGRAMS), *self.tools)
+        return (*(name for name in self.conda if name in _OPTIONAL_PROGRAMS), *self.tools)
 
     @property
     def digest(self) -> str:
@@ -96,7 +97,7 @@ class Package:
 
 @dataclass(frozen=True)
 class Lock:
-    pins: str
+    pins: str = ""
     """The digest of the pins that were resolved."""
     conda: tuple[Package, ...] = ()
     pypi: tuple[Package, ...] = ()
@@ -142,14 +143,25 @@ class Lock:
             lines.append("]")
         return "\n".join(lines) + "\n"
 
+    @property
+    def packages(self) -> tuple[Package, ...]:
+        return self.conda + self.pypi
+
     def version(self, *names: str) -> str | None:
         """Returns the version of the package that has one of these names, if there is one."""
-        return next((p.version for p in self.conda + self.pypi if p.name in names), None)
+        return next((p.version for p in self.packages if p.name in names), None)
 
     @property
     def arch(self) -> str:
         is_arm = any(package.build.startswith("linux-aarch64/") for package in self.conda)
         return "aarch64" if is_arm else "x86_64"
+
+    def only(self, is_kept: Callable[[Package], bool]) -> "Lock":
+        return Lock("", tuple(filter(is_kept, self.conda)), tuple(filter(is_kept, self.pypi)))
+
+    def added_to(self, base: "Lock") -> "Lock":
+        """Returns the packages that `base` lacks, or has in another version or build."""
+        return self.only(lambda package: package not in base.packages)
 
     def without_tools(self) -> "Lock":
         return Lock(self.pins, tuple(p for p in self.conda if p.name not in self.tools), self.pypi)

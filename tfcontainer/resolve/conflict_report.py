@@ -40,9 +40,12 @@ def explain(search: Search, stacks: Sequence[Stack], others: Sequence[Stack]) ->
     lines = involved(applicable, failure.error)
     evidence = _in_users_terms(failure, applicable)
     is_unknown = isinstance(failure.error, UnknownPackage) and len(search.failures) == 1
-    if is_unknown and lines and not _conda_has_name(search, failure, lines[0], applicable):
+    is_conda = bool(lines) and lines[0] in applicable.conda
+    # conda's solver says the same of a missing name as of a missing version.
+    on_channels = search.solvers.on_channels
+    if is_unknown and lines and not (is_conda and on_channels([lines[0].name], failure.python)):
         fix = "correct its name, name the index that has it, or drop it."
-        if lines[0] in applicable.conda:
+        if is_conda:
             fix = "correct its name, name its channel, or move it under pip:."
         summary = f"{quote(lines[0])}: no index or channel in use has such a package."
         return Error(summary, evidence=evidence, fix=fix)
@@ -90,16 +93,6 @@ def quote(line: UserRequirement) -> str:
     return f"{line.place} ({line.text[:100]})"
 
 
-def _conda_has_name(
-    search: Search, failure: Failure, line: UserRequirement, applicable: ApplicableRequirements
-) -> bool:
-    """Returns whether a channel has the package at all. The solver's message does not tell."""
-    solvers, python = search.solvers, f"{failure.python}.99"
-    return line in applicable.conda and bool(
-        solvers.conda.nearest({line.name: "0"}, python, solvers.platform)
-    )
-
-
 def _lacks_version(failure: Failure, line: UserRequirement) -> bool:
     """Returns whether uv's only complaint is that the index lacks the line's version."""
     evidence = failure.error.evidence
@@ -124,13 +117,8 @@ def _failure_without_probe(search: Search, stacks: Sequence[Stack]) -> Failure:
     """Returns a failure to show where the probes ruled out every stack without one."""
     for stack in stacks:
         for python in search.pythons(stack):
-            tensorflow = locks.versions(stack)["tensorflow"]
-            try:
-                search.resolve_on(stack, python, tensorflow)
-            except Unsolvable as error:
-                return Failure(stack, python, error)
             reason = "Your packages need an older TensorFlow, or another patch of it."
-            return Failure(stack, python, _RuledOut(reason))
+            return Failure(stack, python, search.conflict_on(stack, python) or _RuledOut(reason))
     stack = stacks[0]
     if len(stacks) == 1:
         versions = locks.versions(stack)
@@ -141,7 +129,7 @@ def _failure_without_probe(search: Search, stacks: Sequence[Stack]) -> Failure:
         reason = (
             f"The stacks have tensorflow {oldest} to {newest}, with Python {PYTHONS[-1]} or later."
         )
-    applicable = search.applicable(stack, own_python(stack))
+    applicable = search.applicable(stack)
     own = [own_python(stack)] if stack.is_users_own else PYTHONS
     no_python = not any(applicable.allows("python", python) for python in own)
     ruled_out = _RuledOut(reason, "tensorflow", blames_python=no_python)
@@ -180,15 +168,15 @@ def _change_that_resolves(
     def disruption(line: UserRequirement) -> tuple[bool, bool, bool]:
         """Ranks changes: a dependency's version first, and TensorFlow's or Python's later."""
         is_core = core.role(line.name) is not None
-        return _without_version(line) == line.text, is_core, line.name not in depended_on
+        return not _has_version(line), is_core, line.name not in depended_on
 
     changes: list[tuple[UserRequirement, UserRequirement | None]] = []
     for line in sorted(lines, key=disruption):
         if len(lines) == 1 and (patch := re.fullmatch(r"(.*=\d+\.\d+)\.\d+", line.text)):
             changes.append((line, replace(line, text=f"{patch[1]}.*")))
-        if _without_version(line) != line.text:
-            changes.append((line, replace(line, text=_without_version(line))))
-        if not core.role(line.name) or _without_version(line) == line.text:
+        if _has_version(line):
+            changes.append((line, replace(line, text=line.name)))
+        if not (core.role(line.name) and _has_version(line)):
             changes.append((line, None))
     for line, replacement in changes[:_CHANGES_TRIED]:
         try:
@@ -210,8 +198,8 @@ def _change_that_resolves(
     return None
 
 
-def _without_version(line: UserRequirement) -> str:
-    return line.name or line.text
+def _has_version(line: UserRequirement) -> bool:
+    return line.name not in ("", line.text)
 
 
 def _with_line_replaced(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tfcontainer.host import progress
 from tfcontainer.host.wording import first_few
 from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock
@@ -20,12 +21,6 @@ def with_supported_gpus(stack: Stack, base: Lock, lock: Lock) -> Stack:
     return replace(stack, gpu=replace(stack.gpu, generations=generations))
 
 
-def added(base: Lock, lock: Lock) -> Lock:
-    """Returns the packages of `lock` that `base` lacks, or has in another version or build."""
-    conda = tuple(package for package in lock.conda if package not in base.conda)
-    return Lock(lock.pins, conda, tuple(p for p in lock.pypi if p not in base.pypi))
-
-
 def stacks_lock(lock: Lock) -> Lock | None:
     """Returns the lock of the stack that a user's lock was resolved from, if that is shipped."""
     return find(lock.stack).lock() if lock.stack in all_names() else None
@@ -42,8 +37,8 @@ def _names(lock: Lock) -> set[str]:
     return {conda_names.pypi_name(p.name) for p in lock.conda} | {p.name for p in lock.pypi}
 
 
-def version_changes(base: Lock, lock: Lock, source: str) -> list[str]:
-    """Returns a note on the packages that have another version than in `base`, if any do."""
+def note_version_changes(base: Lock, lock: Lock, source: str) -> None:
+    """Prints a note on the packages that have another version than in `base`, if any do."""
     of_core: list[str] = []
     of_others: list[str] = []
     for before, after in ((base.pypi, lock.pypi), (base.conda, lock.conda)):
@@ -52,9 +47,8 @@ def version_changes(base: Lock, lock: Lock, source: str) -> list[str]:
             if versions.get(package.name, package.version) != package.version:
                 changes = of_core if core.role(package.name) else of_others
                 changes.append(f"{package.name} {versions[package.name]} -> {package.version}")
-    if not (of_core or of_others):
-        return []
-    return [f"Moved from {source}: {first_few(of_core + of_others, _NAMES_SHOWN)}."]
+    if of_core or of_others:
+        progress.note(f"Moved from {source}: {first_few(of_core + of_others, _NAMES_SHOWN)}.")
 
 
 def limitations(stack: Stack, base: Lock, lock: Lock) -> list[str]:

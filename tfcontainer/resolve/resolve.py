@@ -23,8 +23,8 @@ class Resolution:
     """Its `gpu` lists only the generations that `lock`'s cuDNN runs on."""
     lock: Lock
     """Every package of the image."""
-    added: Lock
-    """Those that the stack's own lock lacks, or has in another version."""
+    added: set[str]
+    """Those that the stack's own lock lacks or has in another version: conda:NAME or pypi:NAME."""
     requirements: UserRequirements
     to_save: SavedLock | None = None
     """None for the stack alone, which has a lock of its own."""
@@ -48,9 +48,8 @@ class Resolution:
 
 def of_stack(chosen: Stack) -> Resolution:
     """Returns the stack with none of the user's packages."""
-    return _resolution(
-        chosen, replace(locks.current(chosen), stack=chosen.name), UserRequirements()
-    )
+    lock = replace(locks.current(chosen), stack=chosen.name)
+    return _resolution(chosen, lock, UserRequirements())
 
 
 def resolve(
@@ -75,9 +74,7 @@ def resolve(
     else:
         chosen, lock = _resolve_anew(inputs, requirements, glibc, earlier)
         saved = SavedLock(lock, remembered, saved_lock.checksum(lock), path)
-        source = f"the versions in {earlier.path}"
-        for note in lock_changes.version_changes(earlier.lock, lock, source):
-            progress.note(note)
+        lock_changes.note_version_changes(earlier.lock, lock, f"the versions in {earlier.path}")
     if has_own_lock:
         base = lock_changes.stacks_lock(earlier.lock) or locks.current(chosen)
         dropped = lock_changes.dropped(earlier.lock, base, lock)
@@ -109,10 +106,11 @@ def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Re
     base = locks.current(chosen)
     for note in lock_changes.limitations(chosen, base, lock):
         progress.note(note)
+    added = lock.added_to(base)
     return Resolution(
         stack=lock_changes.with_supported_gpus(chosen, base, lock),
         lock=lock,
-        added=lock_changes.added(base, lock),
+        added={f"conda:{p.name}" for p in added.conda} | {f"pypi:{p.name}" for p in added.pypi},
         requirements=requirements,
     )
 
@@ -136,12 +134,10 @@ def _resolve_anew(
         open_solvers(requirements, Platform(arch, glibc)) as solvers,
     ):
         solution, notes = stack_choice.choose(requirements, named, solvers, kept)
-    base = locks.current(solution.stack)
-    for note in (
-        *notes,
-        *lock_changes.version_changes(base, solution.lock, "the stack's versions"),
-    ):
+    for note in notes:
         progress.note(note)
+    base = locks.current(solution.stack)
+    lock_changes.note_version_changes(base, solution.lock, "the stack's versions")
     # Only a build tells a local folder's version, so the last build's stands until the next.
     built = {(p.name, p.origin): p for p in earlier.lock.pypi if not p.sha256}
     pypi = tuple(

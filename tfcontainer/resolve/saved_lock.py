@@ -15,7 +15,7 @@ from tfcontainer.host.errors import Error
 from tfcontainer.packages import addresses, conda_names, indexes
 from tfcontainer.packages.lock import RENEW, Lock, Package, Platform, build_of, digest
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import lock_changes, locks, stack
+from tfcontainer.resolve import locks, stack
 from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.stack import Stack
 
@@ -25,7 +25,7 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt"
 
 @dataclass(frozen=True)
 class SavedLock:
-    lock: Lock = field(default_factory=lambda: Lock(""))
+    lock: Lock = field(default_factory=Lock)
     inputs: Inputs | None = None
     """None in a lock of an earlier release, or one that was read from a pipe."""
     checksum: str = ""
@@ -114,20 +114,17 @@ def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
 def _inputs_of_bare_stack(lock: Lock, given: Inputs) -> Inputs | None:
     """Returns the inputs that repeat a lock of a stack alone, and None for any other lock."""
     if lock.stack not in stack.all_names():
-        base = locks.current(given.named_stack) if given.named_stack and lock.stack else Lock("")
-        added = lock_changes.added(base, lock)
-        return None if added.conda or added.pypi else Inputs()
+        base = locks.current(given.named_stack) if given.named_stack and lock.stack else Lock()
+        return None if lock.added_to(base).packages else Inputs()
     shipped = stack.find(lock.stack, lock.arch)
     # The digest tells even if the shipped stack's lock has been renewed since.
     had_no_files = lock.pins in (
         request_digest(UserRequirements(), named, lock.arch, Platform.glibc)
         for named in (shipped, None)
     )
-    if not had_no_files:
-        added = lock_changes.added(locks.current(shipped), lock)
-        if added.conda or added.pypi:
-            return None
-    return Inputs(stack=lock.stack, arch=lock.arch)
+    if had_no_files or not lock.added_to(locks.current(shipped)).packages:
+        return Inputs(stack=lock.stack, arch=lock.arch)
+    return None
 
 
 def reusable(
@@ -140,7 +137,7 @@ def reusable(
     _, lock = found
     if outdated(lock, requirements):
         return None
-    if any(path.is_dir() and not _lists_its_needs(path) for path in requirements.local_paths):
+    if any(path.is_dir() and not _is_static(path) for path in requirements.local_paths):
         return None
     if saved.checksum:
         is_intact = saved.checksum == checksum(saved.lock)
@@ -229,7 +226,7 @@ def _has_all(lock: Lock, requirements: UserRequirements, arch: str) -> bool:
     return all(conda_names.pypi_name(line.name) in versions for line in applicable.conda)
 
 
-def _lists_its_needs(project: Path) -> bool:
+def _is_static(project: Path) -> bool:
     """Whether pyproject.toml has the project's dependencies. If not, only a build can tell them."""
     try:
         table = tomli.loads((project / "pyproject.toml").read_text(encoding="utf-8"))["project"]

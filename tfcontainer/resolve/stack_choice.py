@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock
-from tfcontainer.packages.unsolvable import Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import conflict_report, locks, stack
 from tfcontainer.resolve.conflict_report import quote
@@ -36,7 +34,7 @@ def choose(
         raise _cuda_mismatch(search, named, unmet[0], shipped)
     stacks = [named] if named else shipped
     kept = None if named else _on_earlier_stack(search, shipped)
-    search, solution, unavailable = kept or _run(search, stacks)
+    search, solution = kept or _run(search, stacks)
     if not solution:
         others = shipped if named and not named.is_users_own else []
         raise conflict_report.explain(search, stacks, others)
@@ -51,8 +49,8 @@ def choose(
     elif not named:
         reason = _reason_for_choice(search, solution, shipped)
         notes.append(f"Chose stack {solution.stack.name}: {reason}.")
-    if unavailable is not None:
-        notes += exports.notes(search.requirements.conda, unavailable, solution.lock)
+    if search.unavailable is not None:
+        notes += exports.notes(search.requirements.conda, search.unavailable, solution.lock)
     for requirement in _unmet_cuda(search, solution.stack):
         has = f"{core.TITLES[requirement.role]} {core.versions(solution.lock)[requirement.role]}"
         notes.append(f"{quote(requirement.line)} is not followed: this TensorFlow needs {has}.")
@@ -61,23 +59,22 @@ def choose(
     return solution, notes
 
 
-class _Outcome(NamedTuple):
-    search: Search
-    solution: Solution | None
-    unavailable: list[str] | None
-    """The packages of an export that were left out, if its pins were loosened."""
-
-
-def _run(search: Search, stacks: Sequence[Stack]) -> _Outcome:
+def _run(search: Search, stacks: Sequence[Stack]) -> tuple[Search, Solution | None]:
     """Searches the stacks; and again without a conda export's pins, if those fit none."""
     solution = search.run(stacks)
-    if solution or not exports.is_export(search.requirements):
-        return _Outcome(search, solution, None)
-    search, unavailable = _with_export_loosened(search, stacks)
-    return _Outcome(search, search.run(stacks), unavailable)
+    exported = [line.name for line in search.requirements.conda if line.exported_version]
+    if solution or not exported:
+        return search, solution
+    first = next((candidate for candidate in stacks if any(search.pythons(candidate))), stacks[0])
+    python = next(search.pythons(first), own_python(first))
+    available = {package.name for package in locks.current(first).pypi}
+    available |= search.solvers.on_channels(exported, python)
+    requirements, unavailable = exports.loosened(search.requirements, available)
+    search = Search(requirements, search.solvers, search.earlier, unavailable=unavailable)
+    return search, search.run(stacks)
 
 
-def _on_earlier_stack(search: Search, shipped: Sequence[Stack]) -> _Outcome | None:
+def _on_earlier_stack(search: Search, shipped: Sequence[Stack]) -> tuple[Search, Solution] | None:
     """Resolves on the release that the last lock had, unless the project now needs another."""
     name = search.earlier.stack.removesuffix(stack.CPU)
     earlier = next((candidate for candidate in shipped if candidate.name == name), None)
@@ -85,28 +82,12 @@ def _on_earlier_stack(search: Search, shipped: Sequence[Stack]) -> _Outcome | No
         return None
     if _unmet_cuda(search, earlier) and not _unmet_cuda(search, shipped[0]):
         return None
-    outcome = _run(Search(search.requirements, search.solvers, search.earlier), [earlier])
-    if not outcome.solution:
+    search, solution = _run(Search(search.requirements, search.solvers, search.earlier), [earlier])
+    if not solution:
         return None
     # Another stack may give torch the GPU.
     had_cpu_torch = search.earlier.stack == name and search.earlier.version("pytorch")
-    return outcome if had_cpu_torch or not outcome.solution.torch_moved_to_cpu else None
-
-
-def _with_export_loosened(search: Search, stacks: Sequence[Stack]) -> tuple[Search, list[str]]:
-    """Returns a search without the conda export's pins, and the packages that it leaves out."""
-    solvers = search.solvers
-    first = next((candidate for candidate in stacks if any(search.pythons(candidate))), stacks[0])
-    python = next(search.pythons(first), own_python(first))
-    wheels = {package.name for package in locks.current(first).pypi}
-
-    def available(names: Sequence[str]) -> set[str]:
-        any_version = dict.fromkeys(names, "0")
-        on_channels = solvers.conda.nearest(any_version, f"{python}.99", solvers.platform)
-        return {*on_channels, *wheels}
-
-    requirements, unavailable = exports.loosened(search.requirements, available)
-    return Search(requirements, solvers, search.earlier), unavailable
+    return (search, solution) if had_cpu_torch or not solution.torch_moved_to_cpu else None
 
 
 def _cpu_torch_note(solution: Solution, *, is_named: bool) -> str:
@@ -144,7 +125,7 @@ def _with_usable_python(requirements: UserRequirements, arch: str) -> UserRequir
 
 def _refuse_nightly(search: Search, newest: Stack) -> None:
     """Raises an Error if the project lists tf-nightly. That stack is never chosen unasked."""
-    for line in search.applicable(newest, own_python(newest)).pypi:
+    for line in search.applicable(newest).pypi:
         if line.name.startswith("tf-nightly"):
             raise Error(
                 f"{line.place} asks for a nightly TensorFlow, and no such stack was named.",
@@ -155,7 +136,7 @@ def _refuse_nightly(search: Search, newest: Stack) -> None:
 def _require_known_release(search: Search, shipped: Sequence[Stack]) -> None:
     """Raises an Error if the project asks for a TensorFlow that no stack has."""
     oldest, newest = release(shipped[-1]), release(shipped[0])
-    for requirement in search.applicable(shipped[-1], own_python(shipped[-1])).about("tensorflow"):
+    for requirement in search.applicable(shipped[-1]).about("tensorflow"):
         if not any(requirement.allows(release(candidate)) for candidate in shipped):
             fix = f"ask for a release from {oldest} to {newest}."
             if oldest == "1.15" and any(requirement.allows(f"1.{minor}") for minor in range(15)):
@@ -168,7 +149,7 @@ def _unmet_cuda(search: Search, candidate: Stack) -> list[CoreRequirement]:
     """Returns the lines that ask for another major version of CUDA or cuDNN than the stack's."""
     if not candidate.gpu:
         return []
-    applicable = search.applicable(candidate, own_python(candidate))
+    applicable = search.applicable(candidate)
     asked = [*applicable.about("cuda"), *applicable.about("cudnn")]
     versions = locks.versions(candidate) if asked else {}
     return [
@@ -203,15 +184,11 @@ def _reason_for_choice(search: Search, solution: Solution, shipped: Sequence[Sta
     if not limits and not _unmet_cuda(search, solution.stack):
         limits = _unmet_cuda(search, newer)
     lines = [requirement.line for requirement in limits]
-    if not lines:
-        try:
-            tensorflow = locks.versions(newer)["tensorflow"]
-            search.resolve_on(newer, next(search.pythons(newer), python), tensorflow)
-        except Unsolvable as error:
-            has_gpu_torch = search.saw_cuda_torch and not solution.torch_moved_to_cpu
-            if has_gpu_torch and error.mentions("torch"):
-                return "the newest whose CUDA libraries a torch that you allow can share"
-            lines = conflict_report.involved(applicable, error)
+    if not lines and (error := search.conflict_on(newer, next(search.pythons(newer), python))):
+        has_gpu_torch = search.saw_cuda_torch and not solution.torch_moved_to_cpu
+        if has_gpu_torch and error.mentions("torch"):
+            return "the newest whose CUDA libraries a torch that you allow can share"
+        lines = conflict_report.involved(applicable, error)
     if not lines:
         return "the newest that the present releases of your packages work with"
     return f"the newest that is allowed by {', '.join(map(quote, lines[:3]))}"

@@ -6,7 +6,7 @@ That rules out most stacks, and only the others are resolved in full.
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import rattler
@@ -56,9 +56,11 @@ class Search:
 
     requirements: UserRequirements
     solvers: joint.Solvers
-    earlier: Lock = field(default_factory=lambda: Lock(""))
+    earlier: Lock = field(default_factory=Lock)
     max_failures: int = 100
     """After how many failures to give up."""
+    unavailable: list[str] | None = None
+    """If a conda export's pins were loosened, those of its packages that were left out."""
     failures: list[Failure] = field(default_factory=list, init=False)
     saw_cuda_torch: bool = field(default=False, init=False)
     _newest_possible: dict[str, tuple[int, ...] | None] = field(default_factory=dict, init=False)
@@ -69,8 +71,7 @@ class Search:
 
         With GPU stacks, all are tried with a torch that uses the GPU before any with a CPU torch.
         """
-        has_gpu = any(stack.gpu for stack in stacks)
-        passes = (False, True) if has_gpu else (True, False)
+        passes = (False, True) if any(stack.gpu for stack in stacks) else (True, False)
         for cpu_torch in passes:
             self._newest_possible.clear()
             try:
@@ -83,8 +84,9 @@ class Search:
                 break
         return None
 
-    def applicable(self, stack: Stack, python: str) -> ApplicableRequirements:
-        """Returns the user's requirements that apply to this stack and Python."""
+    def applicable(self, stack: Stack, python: str = "") -> ApplicableRequirements:
+        """Returns the user's requirements that apply to this stack, with this Python or its own."""
+        python = python or own_python(stack)
         return applicable_to(self.requirements, _full_version(python, stack), stack.pins.arch)
 
     def pythons(self, stack: Stack) -> Iterator[str]:
@@ -99,17 +101,21 @@ class Search:
             if applicable.allows("python", python) and applicable.allows("tensorflow", tensorflow):
                 yield python
 
-    def resolve_on(
-        self,
-        stack: Stack,
-        python: str,
-        tensorflow: str,
-        applicable: ApplicableRequirements | None = None,
+    def conflict_on(self, stack: Stack, python: str) -> Unsolvable | None:
+        """Resolves with the stack's own TensorFlow and no probe, and returns why that fails."""
+        tensorflow = locks.versions(stack)["tensorflow"]
+        try:
+            self._resolve_on(stack, python, tensorflow, self.applicable(stack, python))
+        except Unsolvable as error:
+            return error
+        return None
+
+    def _resolve_on(
+        self, stack: Stack, python: str, tensorflow: str, applicable: ApplicableRequirements
     ) -> Lock:
         """Resolves in full on one stack, Python and TensorFlow. Raises Unsolvable."""
         _log.debug("resolving with TensorFlow %s and Python %s", tensorflow, python)
         lock = locks.current(stack)
-        applicable = applicable or self.applicable(stack, python)
         request = joint.JointRequest(
             pins=stack.pins,
             stack=lock,
@@ -173,7 +179,8 @@ class Search:
                 return None
             else:
                 applicable = frameworks.with_shared_torch(applicable)
-        return Solution(stack, self.resolve_on(stack, python, tensorflow, applicable), moved_to_cpu)
+        lock = self._resolve_on(stack, python, tensorflow, applicable)
+        return Solution(stack, lock, moved_to_cpu)
 
     def _may_share_cuda(self, stack: Stack) -> bool:
         """Returns whether torch could use this stack's CUDA wheels.
@@ -264,15 +271,11 @@ class Search:
         earlier = self.earlier
         if earlier.stack not in ("", stack.name):
             base = lock_changes.stacks_lock(earlier) or locks.current(stack)
-            earlier = _only(lock_changes.added(base, earlier), _is_ordinary)
+            earlier = earlier.added_to(base).only(_is_ordinary)
         same_python = core.series(self.earlier.version("python") or python) == python
         if not same_python or self.earlier.arch != stack.pins.arch:
-            earlier = _only(earlier, _runs_anywhere)
+            earlier = earlier.only(_runs_anywhere)
         return earlier
-
-
-def _only(lock: Lock, is_kept: Callable[[Package], bool]) -> Lock:
-    return Lock("", tuple(filter(is_kept, lock.conda)), tuple(filter(is_kept, lock.pypi)))
 
 
 def _is_ordinary(package: Package) -> bool:

@@ -13,6 +13,9 @@ from typing import Any
 from tfcontainer.host import paths, progress
 from tfcontainer.image.formats import table
 from tfcontainer.image.formats.table import MTIME, Entry, FileTable
+from tfcontainer.image.layout.cuda import TOOLKIT
+from tfcontainer.image.layout.tree import OWN
+from tfcontainer.packages import core
 from tfcontainer.packages.lock import digest
 from tfcontainer.runtime import engine
 
@@ -32,12 +35,12 @@ _FOR_GPUS = {
 
 
 def write(
-    layers: Mapping[str, FileTable], labels: Mapping[str, str], variables: Mapping[str, str]
+    files: FileTable, added: set[str], labels: Mapping[str, str], variables: Mapping[str, str]
 ) -> str:
-    """Builds the layers, by their titles and the lowest first. Returns the id of the new image."""
+    """Builds the image, and returns its id."""
     dockerfile = (paths.IMAGES / "Dockerfile").read_text(encoding="utf-8")
     options = {"platform": f"linux/{engine.ARCHES[labels['tfcontainer.arch']]}"}
-    *lower, (top_title, top) = layers.items()
+    *lower, (top_title, top) = _layers(files, added).items()
     below = "scratch"
     for title, layer in lower:
         # The tag stands for this layer and all below it.
@@ -53,6 +56,31 @@ def write(
     line, arguments = _env_line(_environment(variables, gpu="tfcontainer.cuda" in labels))
     arguments["BELOW"] = below
     return _build(top_title, top | hooks, dockerfile + line, arguments, labels=labels, **options)
+
+
+def _layers(files: FileTable, added: set[str]) -> dict[str, FileTable]:
+    """Returns the layers, the most stable first, so that a small change pushes little.
+
+    `added` are the owners that the stack's own lock lacks.
+    """
+    titles = ("base", "CUDA", "TensorFlow", "packages", "tfcontainer")
+    layers: dict[str, FileTable] = {title: {} for title in titles}
+    for path, entry in files.items():
+        source, _, name = entry.owner.partition(":")
+        if entry.owner == OWN:
+            title = "tfcontainer"
+        elif name in core.TENSORFLOW:
+            title = "TensorFlow"
+        elif path.startswith(f"{TOOLKIT}/") or core.is_protected(name):
+            title = "CUDA"
+        elif entry.owner in added:
+            title = "packages"
+        elif source == "pypi":
+            title = "TensorFlow"
+        else:
+            title = "base"
+        layers[title][path] = entry
+    return {title: layer for title, layer in layers.items() if layer}
 
 
 def _environment(variables: Mapping[str, str], *, gpu: bool) -> dict[str, str]:

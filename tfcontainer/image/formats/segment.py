@@ -85,11 +85,7 @@ def _trailer(file: IO[bytes]) -> tuple[int, int, int]:
     if end <= 0:
         raise DamagedError
     start, checksum = _TRAILER.unpack(os.pread(file.fileno(), _TRAILER.size, end))
-    if not _has_zstd_frame(file, start, end):
+    # The checksum does not cover the trailer, so see that the table starts where that says.
+    if start >= end or os.pread(file.fileno(), 4, start) != zstandard.FRAME_HEADER:
         raise DamagedError
     return start, end, checksum
-
-
-def _has_zstd_frame(file: IO[bytes], start: int, end: int) -> bool:
-    """Whether the table starts at `start`. The checksum does not cover the trailer."""
-    return start < end and os.pread(file.fileno(), 4, start) == zstandard.FRAME_HEADER

@@ -33,7 +33,7 @@ _NO_XATTRS = 0x200
 _NONE32, _NONE64 = 2**32 - 1, 2**64 - 1
 _METADATA_BLOCK = 8192
 _UNCOMPRESSED = 0x8000
-_MOST_IN_A_RUN = 256
+_MAX_RUN = 256
 _CHUNK = 1 << 21
 _FLUSH_EVERY = 1 << 28
 _PADDING = 4096  # loop devices need whole sectors
@@ -118,7 +118,7 @@ def _runs(inodes: list[_Inode]) -> Iterator[list[_Inode]]:
     """Groups the inodes that can share a header in a listing."""
     run: list[_Inode] = []
     for inode in inodes:
-        if run and (inode.block != run[0].block or len(run) == _MOST_IN_A_RUN):
+        if run and (inode.block != run[0].block or len(run) == _MAX_RUN):
             yield run
             run = []
         run.append(inode)
@@ -159,20 +159,12 @@ def write(out: BinaryIO, files: FileTable, compression: Compression, report: Rep
     owners = append_lookup(struct.pack("<I", 0))
     size = append(b"")
     append(bytes(-size % _PADDING))
+    root_inode = root.block << 16 | root.offset
     superblock = struct.pack(
         "<4s4I6H8Q",
         *(b"hsqs", len(tree.numbers), MTIME, block_size, len(data.fragments)),
         *(_COMPRESSORS[compression], block_size.bit_length() - 1, _NO_XATTRS, 1, 4, 0),
-        *(
-            root.block << 16 | root.offset,
-            size,
-            owners,
-            _NONE64,
-            inodes,
-            folders,
-            fragments,
-            _NONE64,
-        ),
+        *(root_inode, size, owners, _NONE64, inodes, folders, fragments, _NONE64),
     )
     assert len(superblock) == _SUPERBLOCK_SIZE
     out.seek(base)

@@ -10,11 +10,12 @@ from pathlib import Path
 from tfcontainer.host import progress
 from tfcontainer.image.formats import table
 from tfcontainer.image.formats.table import Entry, FileTable
-from tfcontainer.image.layout import capi, cuda, gpu_code, loader, overlaps, system, variables
+from tfcontainer.image.layout import capi, cuda, loader, overlaps, system, variables
 from tfcontainer.image.layout.tree import IN_PREFIX, OWN, Tree
 from tfcontainer.image.recipe import Recipe
 from tfcontainer.image.store import SegmentStore
 from tfcontainer.node.labels import LABELS_FILE
+from tfcontainer.packages import core
 from tfcontainer.runtime import labels
 
 
@@ -36,16 +37,14 @@ def lay_out(
 ) -> Layout:
     """Returns the image's files and labels. `packages` are in the order of installing."""
     with progress.step("Laying out the image"):
-        files = overlaps.join(packages, recipe.python, recipe.added_owners)
+        files = overlaps.join(packages, recipe.python, recipe.resolution.added)
         tree = Tree({**recipe.base.files, **files} if recipe.base else files, recipe.python)
         _add_tensorflow_alias(tree)
         if tree.has(f"{IN_PREFIX}bin/pip"):  # pip adds this name as it installs itself
-            tree.link(
-                f"{IN_PREFIX}bin/pip{recipe.python.rpartition('.')[0]}", f"{IN_PREFIX}bin/pip"
-            )
+            tree.link(f"{IN_PREFIX}bin/pip{core.series(recipe.python)}", f"{IN_PREFIX}bin/pip")
         if recipe.stack.gpu:
             cuda.lay_out(tree)
-            gpu_code.record(tree, store)
+            cuda.record_gpu_code(tree, store)
         if not recipe.base:
             system.lay_out(tree, recipe.arch)
         fixed = variables.lay_out(tree, recipe.resolution.requirements.variables)

@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path
 
 from tfcontainer.host import paths, process
-from tfcontainer.image.formats import sandbox
+from tfcontainer.image.formats import apptainer_image
 from tfcontainer.image.formats.table import Entry
 from tfcontainer.image.layout import elf
 from tfcontainer.image.layout.tree import IN_PREFIX, OWN, Tree
@@ -34,7 +34,7 @@ def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None
     if not base:
         (root / "lib64").symlink_to("usr/lib64")
 
-    sandbox.write_file(work / "ldconfig", ldconfig)
+    apptainer_image.write_file(work / "ldconfig", ldconfig)
     # -X: make no links. -i: keep no side cache.
     process.run([work / "ldconfig", "-X", "-i", "-r", root]).require(
         "cannot index the image's libraries.", fix="build on a CPU of level x86-64-v2 or later."

@@ -78,10 +78,10 @@ def _links_to_newer_library(first: Entry, second: Entry) -> bool:
 
 def _require_harmless(path: str, first: str, second: str) -> None:
     """Fails if a user's package and TensorFlow or CUDA write one file. pip would let them."""
-    is_vital = any(core.is_protected(owner.partition(":")[2]) for owner in (first, second))
+    is_protected = any(core.is_protected(owner.partition(":")[2]) for owner in (first, second))
     # Each of NVIDIA's wheels has an __init__.py, and TensorFlow has TensorBoard's command.
     is_shared = re.search(rf"/nvidia/(.*/)?__init__\.|^{IN_PREFIX}bin/", path)
-    if is_vital and not is_shared:
+    if is_protected and not is_shared:
         raise Error(
             f"{second} would replace /{path} of {first}.",
             fix="leave out one of them, or the package that needs it.",

@@ -13,7 +13,7 @@ IN_PREFIX = "opt/tf/"
 OWN = "tfcontainer"
 """The owner of tfcontainer's own files, and of those that change with any package."""
 
-_MOST_LINKS = 40  # as in Linux
+_MAX_LINKS = 40  # as in Linux
 
 
 class Tree:
@@ -61,7 +61,7 @@ class Tree:
 def follow(files: FileTable, path: str) -> str:
     """Returns the path that this one leads to, through any links."""
     done, left = "", path.split("/")
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_LINKS):
         while left:
             done = posixpath.normpath(f"/{done}/{left.pop(0)}").lstrip("/")
             entry = files.get(done)

@@ -25,7 +25,7 @@ SHORT_OPTIONS = {
     "i": "index-url",
     "f": "find-links",
 }
-_LOCATION_OPTIONS = ("index-url", "extra-index-url", "find-links")
+LOCATION_OPTIONS = ("index-url", "extra-index-url", "find-links")
 _KEPT_OPTIONS = ("no-index", "no-binary", "only-binary", "pre", "trusted-host")
 _IGNORED_OPTIONS = (
     *("prefer-binary", "require-hashes", "use-feature", "use-deprecated", "no-build-isolation"),
@@ -122,7 +122,7 @@ class _Reader:
         elif name == "editable" and value:
             if self._requirement(value, place, origin):
                 self._reading.note(f"{place}: an image is read-only, so -e installs a copy.")
-        elif name in _LOCATION_OPTIONS and value:
+        elif name in LOCATION_OPTIONS and value:
             if not re.match(r"\w+://|\$", value):
                 value = _existing_path(value, place, origin).as_uri()
             self._requirements.options.append(f"--{name} {value}")

@@ -175,10 +175,8 @@ def _url(source: Table, folder: Path) -> str:
 
 def _marker(entry: Table) -> str:
     markers = entry.texts("resolution-markers")
-    if (
-        isinstance(poetry_marker := entry.values.get("markers"), str)
-        and "extra" not in poetry_marker
-    ):
+    poetry_marker = entry.values.get("markers")
+    if isinstance(poetry_marker, str) and "extra" not in poetry_marker:
         markers = [poetry_marker]
     return " or ".join(f"({marker})" for marker in markers)
 

@@ -34,19 +34,11 @@ _DROPPED = re.compile(
 )
 
 
-def is_export(requirements: UserRequirements) -> bool:
-    return any(line.exported_version for line in requirements.conda)
-
-
 def loosened(
-    requirements: UserRequirements, available: Callable[[Sequence[str]], Collection[str]]
+    requirements: UserRequirements, available: Collection[str]
 ) -> tuple[UserRequirements, list[str]]:
-    """Returns the requirements without the export's pins, and the names that no channel has.
-
-    `available` returns those of the given names that the channels have.
-    """
+    """Returns the requirements without the export's pins, and the names that are not available."""
     from_pip = {core.role(line.name) or line.name for line in requirements.pypi}
-    known = available([line.name for line in requirements.conda if line.exported_version])
     conda, unavailable = [], []
     for line in requirements.conda:
         role = core.role(line.name)
@@ -58,7 +50,7 @@ def loosened(
             conda.append(line)
         elif _DROPPED.fullmatch(line.name):
             continue
-        elif line.name in known:
+        elif line.name in available:
             conda.append(replace(line, text=line.name))
         else:
             unavailable.append(line.name)

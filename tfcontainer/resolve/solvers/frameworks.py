@@ -89,14 +89,6 @@ def require_gpu(applicable: ApplicableRequirements, lock: Lock) -> None:
             raise _without_gpu(line)
 
 
-def _without_gpu_builds(applicable: ApplicableRequirements) -> ApplicableRequirements:
-    """Returns the requirements for a stack with no CUDA, where a CUDA build is of no use."""
-    pypi = applicable.pypi
-    if any(line.name == "jax" for line in applicable.for_gpu):
-        pypi = [replace(line, text=line.text.replace("jax[cuda12]", "jax")) for line in pypi]
-    return replace(applicable, pypi=pypi, for_gpu=[])
-
-
 def _without_gpu(line: UserRequirement) -> Unsolvable:
     for_cpu = "jaxlib" if line.name == "jax" else "torch from pip, or pytorch-cpu from conda,"
     return Unsolvable(
@@ -110,7 +102,10 @@ def on_stacks_cuda(applicable: ApplicableRequirements, stack: Lock) -> Applicabl
     """Points `jax[cuda13]` at the stack's CUDA, and drops CUDA wheels that conda provides."""
     major = cuda.major(stack)
     if not major:
-        return _without_gpu_builds(applicable)
+        pypi = applicable.pypi  # with no CUDA, a CUDA build is of no use
+        if any(line.name == "jax" for line in applicable.for_gpu):
+            pypi = [replace(line, text=line.text.replace("jax[cuda12]", "jax")) for line in pypi]
+        return replace(applicable, pypi=pypi, for_gpu=[])
     pypi = []
     for line in applicable.pypi:
         if line.name == "jax" and int(major) >= 12:

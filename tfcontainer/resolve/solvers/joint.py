@@ -5,7 +5,7 @@ solved in turn. A Python package that both need is installed once, at a version 
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,6 +75,10 @@ class Solvers:
     pypi: PypiResolver
     conda: CondaSolver
     platform: Platform
+
+    def on_channels(self, names: Iterable[str], python: str) -> set[str]:
+        """Returns those of the names that a channel has in any version, for a Python like 3.12."""
+        return set(self.conda.nearest(dict.fromkeys(names, "0"), f"{python}.99", self.platform))
 
 
 @contextmanager
@@ -178,7 +182,7 @@ def _with_optional_programs(
     solved: dict[str, Solved],
     attempt: Callable[[Collection[str], Collection[str]], dict[str, Solved]],
 ) -> dict[str, Solved]:
-    """Adds those of the image's everyday programs that fit. Only libraries may move for them."""
+    """Adds those of the image's optional programs that fit. Only libraries may move for them."""
     asked = {line.name for line in request.applicable.conda}
     fixed = [
         f"{name} =={entry.package.version}"
@@ -317,16 +321,13 @@ def _relaxed_pin(pin: str, request: JointRequest, named: set[str]) -> str:
     name = canonicalize_name(requirement.name)
     if name in core.TENSORFLOW:
         requirement.specifier = SpecifierSet(f"=={request.tensorflow}")
-    is_free_cuda = cuda.is_wheel(name) and (name in named or _declares_cuda(request.pins))
+    # From 2.14, TensorFlow itself says which CUDA wheels it takes.
+    declares_cuda = any("[and-cuda]" in each for each in request.pins.pypi)
+    is_free_cuda = cuda.is_wheel(name) and (name in named or declares_cuda)
     # Only TensorBoard needs an old setuptools.
     if is_free_cuda or (name == "setuptools" and name in named):
         requirement.specifier = SpecifierSet()
     return str(requirement)
-
-
-def _declares_cuda(pins: Pins) -> bool:
-    """Returns whether TensorFlow itself says which CUDA wheels it takes, as it does from 2.14."""
-    return any("[and-cuda]" in pin for pin in pins.pypi)
 
 
 # Making the two agree

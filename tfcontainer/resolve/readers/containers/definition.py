@@ -11,8 +11,13 @@ from pathlib import Path
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
-from tfcontainer.resolve.readers.containers import shell, spython_parsers
-from tfcontainer.resolve.readers.containers.recipe import CLOSING, OPENING, Recipe
+from tfcontainer.resolve.readers.containers import shell
+from tfcontainer.resolve.readers.containers.recipe import (
+    CLOSING,
+    OPENING,
+    Recipe,
+    parse_with_spython,
+)
 from tfcontainer.resolve.readers.reading import Reading, require_short
 
 _SECTION = re.compile(
@@ -45,17 +50,18 @@ def read(path: Path, reading: Reading) -> None:
 
     for line in map(with_arguments, _lines(last, _HEADER)):
         if re.match(r"from\s*:", line.text, re.IGNORECASE):
-            base = spython_parsers.definition([f"From: {line.text.partition(':')[2]}"])
+            _, base = parse_with_spython("singularity", f"From: {line.text.partition(':')[2]}")
             recipe.start_from((base.fromHeader or "").removeprefix("docker://"), line.number)
     for line in map(with_arguments, _lines(last, "files")):
-        for entry in spython_parsers.definition(["%files", "-", line.text]).files[1:]:
+        _, parsed = parse_with_spython("singularity", "%files", "-", line.text)
+        for entry in parsed.files[1:]:
             if paths := shell.split(entry):
                 recipe.files.copy(paths[0], paths[-1])
     for line in map(with_arguments, _lines(last, "post")):
         # spython would take "bootstrap" or "from:" in a section's first line for a header.
-        parsed = spython_parsers.definition(["%post", ":", line.text]).install[1:]
-        if parsed:
-            recipe.run(replace(line, text=parsed[0]))
+        _, parsed = parse_with_spython("singularity", "%post", ":", line.text)
+        if commands := parsed.install[1:]:
+            recipe.run(replace(line, text=commands[0]))
         else:
             recipe.leave_out(line.number, line.text)
     _export(list(map(with_arguments, _lines(last, "environment"))), recipe)

@@ -13,8 +13,8 @@ from typing import Any
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
-from tfcontainer.resolve.readers.containers import shell, spython_parsers
-from tfcontainer.resolve.readers.containers.recipe import Recipe
+from tfcontainer.resolve.readers.containers import shell
+from tfcontainer.resolve.readers.containers.recipe import Recipe, parse_with_spython
 from tfcontainer.resolve.readers.reading import Reading, require_short
 
 # A COPY --from of such a path, as of /opt/venv, brings in an earlier stage's packages.
@@ -32,7 +32,7 @@ class _Instruction:
 
     def parsed(self) -> Any:
         """Returns spython's recipe of this instruction alone."""
-        return spython_parsers.docker(f"{self.keyword} {self.arguments}")
+        return parse_with_spython("docker", f"{self.keyword} {self.arguments}")[1]
 
 
 @dataclass
@@ -51,8 +51,8 @@ def read(path: Path, reading: Reading) -> None:
         reading.count(recipe.place(line.number))
         instruction = _instruction(line)
         if instruction.keyword == "FROM" and instruction.arguments:
-            name, parsed = spython_parsers.docker_stage(instruction.arguments)
-            image = recipe.expand(parsed.strip(), line.number).replace('"', "")
+            name, parsed = parse_with_spython("docker", f"FROM {instruction.arguments}")
+            image = recipe.expand((parsed.fromHeader or "").strip(), line.number).replace('"', "")
             stages.append(_Stage(instruction, image, name.lower()))
         elif stages:
             stages[-1].steps.append(instruction)
@@ -103,22 +103,20 @@ def _follow(step: _Instruction, recipe: Recipe, *, is_final: bool) -> None:
     number = step.line.number
     if step.keyword == "RUN" and step.arguments:
         _run(step, recipe)
-        return
-    if step.keyword == "ENV":
+    elif step.keyword == "ENV":
         _set_variables(step, recipe, is_final=is_final)
-        return
-    if step.keyword == "ARG":
+    elif step.keyword == "ARG":
         for setting in step.parsed().install:
             name, _, value = setting.partition("=")
             recipe.variables[name] = recipe.expand(value.strip("'\""), number)
-    elif step.keyword in ("COPY", "ADD") and "--from" not in step.options:
-        words = " ".join(_json_words(step.arguments) or [step.arguments])
-        copy = replace(step, keyword="COPY", arguments=recipe.expand(words, number))
-        for source, target in copy.parsed().files:
-            recipe.files.copy(source, target)
-    elif step.keyword == "WORKDIR":
-        recipe.files.change_folder(recipe.expand(step.arguments.strip("'\""), number))
-    if step.keyword != "ARG":
+    else:
+        if step.keyword in ("COPY", "ADD") and "--from" not in step.options:
+            words = " ".join(_json_words(step.arguments) or [step.arguments])
+            copy = replace(step, keyword="COPY", arguments=recipe.expand(words, number))
+            for source, target in copy.parsed().files:
+                recipe.files.copy(source, target)
+        elif step.keyword == "WORKDIR":
+            recipe.files.change_folder(recipe.expand(step.arguments.strip("'\""), number))
         for line in (step.line, *step.line.document):
             recipe.leave_out(line.number, line.text)
 

@@ -20,14 +20,7 @@ from tfcontainer.resolve.readers.containers import apt
 from tfcontainer.resolve.readers.containers.files import Files
 from tfcontainer.resolve.readers.reading import Reading, quoted
 
-_PIP_KEPT = (
-    "index-url",
-    "extra-index-url",
-    "find-links",
-    "trusted-host",
-    "no-binary",
-    "only-binary",
-)
+_PIP_KEPT = (*requirements.LOCATION_OPTIONS, "trusted-host", "no-binary", "only-binary")
 _PIP_WITH_VALUE = (
     *_PIP_KEPT,
     *("requirement", "constraint", "editable", "t", "target", "prefix", "root", "src", "proxy"),

@@ -3,7 +3,9 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -89,24 +91,22 @@ class Recipe:
             self._reading.count(self.place(line.number))
             expanded = self.expand(command.text, line.number)
             settings, words = shell.split_assignments(shell.split(expanded))
+            left_out = None
             if not words:
                 self.variables |= settings
-            if words and words[0] in OPENING:
+            elif words[0] in OPENING:
                 self._open_blocks += 1
-            left_out = None
-            if words and not self._open_blocks and not command.is_fallback:
-                left_out = self._with_settings(settings, words, line.number, depth)
-            if words and words[0] in CLOSING:
+            elif words[0] in CLOSING:
                 self._open_blocks = max(self._open_blocks - 1, 0)
+            elif not (self._open_blocks or command.is_fallback):
+                left_out = self._with_settings(settings, words, line.number, depth)
             if left_out is None:
                 self.leave_out(line.number, command.text)
-            else:
-                left_out += [f"{name}={value}" for name, value in settings.items()]
-                program = posixpath.basename(words[0])
-                for start in range(0, len(left_out), 6):
-                    self.leave_out(
-                        line.number, f"{program} ... {' '.join(left_out[start : start + 6])}"
-                    )
+                continue
+            left_out += [f"{name}={value}" for name, value in settings.items()]
+            for start in range(0, len(left_out), 6):
+                some = " ".join(left_out[start : start + 6])
+                self.leave_out(line.number, f"{posixpath.basename(words[0])} ... {some}")
         for inner in line.document:
             self.leave_out(inner.number, inner.text)
 
@@ -241,6 +241,20 @@ class Recipe:
             and not _replaces(later.get(_package_key(line.name)), line, upgrade=upgrade)
         ]
         old.extend(new)
+
+
+def parse_with_spython(kind: str, *lines: str) -> tuple[str, Any]:
+    """Returns the name and spython's recipe of the first stage, in "docker" or "singularity"."""
+    from spython.logger import bot  # slow to import
+    from spython.main.parse.parsers import get_parser
+
+    bot.level = 0  # quiet
+    parser = get_parser(kind)(None)
+    parser.lines = list(lines)
+    with suppress(IndexError):  # an incomplete instruction gives an empty recipe
+        parser.parse()
+    name, recipe = next(iter(parser.recipe.items()))
+    return name, recipe
 
 
 def _package_key(name: str) -> str:
