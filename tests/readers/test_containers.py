@@ -125,3 +125,17 @@ def test_what_a_base_images_name_tells(image, tensorflow, python):
 def test_quoted_words_come_back_from_a_line_of_commands(commands):
     line = " && ".join(map(shlex.join, commands))
     assert [shell.split(command.text) for command in shell.commands(line)] == commands
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("Dockerfile", "FROM lab/keras AS first\nRUN pip install a==1\nFROM first"),
+        ("Dockerfile", "FROM debian\nARG UNSET V=1\nRUN pip install a==$V"),
+        ("Dockerfile", "FROM debian\nARG EMPTY= V='1'\nRUN pip install a==$V"),
+        ("a.def", "Bootstrap: docker\nFrom: lab/bootstrap:1\n%post\npip install a==1"),
+        ("a.def", "Bootstrap: docker\nFrom: debian\n%post\necho bootstrap: on\npip install a==1"),
+    ],
+)
+def test_unusual_names_and_arguments_lose_no_package(name, text):
+    assert texts(read(name, text)) == ["a==1"]

@@ -148,10 +148,10 @@ def _parts(recipe: Recipe, store: SegmentStore, share: bool) -> Iterator[Part]:
         if package.build == SOURCE:
             inputs += [package.origin, recipe.python]
         is_folder = not package.sha256 and not package.origin.startswith("git+")
-        names = (None, None) if is_folder else segment_names(package.name, *inputs)
+        segment, compiled = (None, None) if is_folder else segment_names(package.name, *inputs)
         is_added = f"{source}:{package.name}" in recipe.resolution.added
         is_public = share or not (is_added or recipe.stack.is_users_own)
-        yield Part(source, package, *names, is_public, omit)
+        yield Part(source, package, segment, compiled, is_public, omit)
     own = digest_of_files([_ROOTFS, *(paths.PACKAGE / name for name in SHIPPED)])
     yield Part("tfcontainer", None, *segment_names(OWN, own), is_public=True)
 

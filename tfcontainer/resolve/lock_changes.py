@@ -6,6 +6,7 @@ from tfcontainer.host import progress
 from tfcontainer.host.wording import first_few
 from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock
+from tfcontainer.resolve import locks
 from tfcontainer.resolve.stack import Stack, all_names, find
 
 _NAMES_SHOWN = 12
@@ -21,14 +22,14 @@ def with_supported_gpus(stack: Stack, base: Lock, lock: Lock) -> Stack:
     return replace(stack, gpu=replace(stack.gpu, generations=generations))
 
 
-def stacks_lock(lock: Lock) -> Lock | None:
-    """Returns the lock of the stack that a user's lock was resolved from, if that is shipped."""
-    return find(lock.stack).lock() if lock.stack in all_names() else None
+def base_of(lock: Lock, otherwise: Stack) -> Lock:
+    """Returns the lock of the shipped stack that a user's lock was resolved from, or another's."""
+    return locks.current(find(lock.stack) if lock.stack in all_names() else otherwise)
 
 
-def dropped(earlier: Lock, base: Lock, lock: Lock) -> list[str]:
-    """Returns the packages that `earlier` added to its stack `base`, and that `lock` lacks."""
-    remaining = _names(base) | _names(lock)
+def dropped(earlier: Lock, chosen: Stack, lock: Lock) -> list[str]:
+    """Returns the packages that `earlier` added to its stack, and that `lock` lacks."""
+    remaining = _names(base_of(earlier, chosen)) | _names(lock)
     return sorted(name for name in _names(earlier) - remaining if not core.is_protected(name))
 
 

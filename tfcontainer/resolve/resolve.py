@@ -76,8 +76,7 @@ def resolve(
         saved = SavedLock(lock, remembered, saved_lock.checksum(lock), path)
         lock_changes.note_version_changes(earlier.lock, lock, f"the versions in {earlier.path}")
     if has_own_lock:
-        base = lock_changes.stacks_lock(earlier.lock) or locks.current(chosen)
-        dropped = lock_changes.dropped(earlier.lock, base, lock)
+        dropped = lock_changes.dropped(earlier.lock, chosen, lock)
         _require_nothing_lost(inputs.normalised(), requirements, earlier, dropped, force=force)
     elif earlier.inputs and _left_out(earlier.inputs, inputs.normalised(), requirements):
         progress.note(f"The other files of {earlier.path} are not read: {earlier.inputs.options()}")

@@ -270,8 +270,7 @@ class Search:
         """
         earlier = self.earlier
         if earlier.stack not in ("", stack.name):
-            base = lock_changes.stacks_lock(earlier) or locks.current(stack)
-            earlier = earlier.added_to(base).only(_is_ordinary)
+            earlier = earlier.added_to(lock_changes.base_of(earlier, stack)).only(_is_ordinary)
         same_python = core.series(self.earlier.version("python") or python) == python
         if not same_python or self.earlier.arch != stack.pins.arch:
             earlier = earlier.only(_runs_anywhere)

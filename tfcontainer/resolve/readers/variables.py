@@ -24,7 +24,7 @@ _SECRET_NAME = re.compile(
 # Issued keys are long runs of letters and digits.
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]*([0-9]|[a-z][A-Z]))[A-Za-z0-9]{20}")
 _PATH = re.compile(r"(^|[\s=:,;])(~|/(?!/))|file:/")
-_ASSIGNMENT = re.compile(r"""([\w-]+)=("[^"]*"?|'[^']*'?|\S*)""")
+ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)=("[^"]*"?|'[^']*'?|\S*)""")
 
 
 def add(name: str, value: str, place: str, reading: Reading, *, written: str = "") -> None:
@@ -43,7 +43,7 @@ def without_secret_values(command: str) -> str:
     def hidden(setting: re.Match[str]) -> str:
         return f"{setting[1]}=***" if _is_secret(setting[1], setting[2]) else setting[0]
 
-    return _ASSIGNMENT.sub(hidden, command[:2000])
+    return ASSIGNMENT.sub(hidden, command[:2000])
 
 
 def _reason_to_leave_out(name: str, value: str, written: str) -> str | None:
@@ -71,6 +71,6 @@ def _is_secret(name: str, value: str) -> bool:
     has_login = "://" in value and public(value) != value
     # As in WANDB_API_KEY=..., but not TOKENIZERS_PARALLELISM=false or USE_AUTH=0.
     is_switch = value.lower() in ("", "0", "1", "true", "false")
-    inside = (setting[0] for setting in _ASSIGNMENT.findall(value[:2000]))
+    inside = (setting[0] for setting in ASSIGNMENT.findall(value[:2000]))
     is_named_so = any(map(_SECRET_NAME.search, (name, *inside))) and not is_switch
     return has_login or is_named_so or bool(_RANDOM.search(value[:2000]))

@@ -1,23 +1,15 @@
-"""Reads an Apptainer or Singularity definition file.
-
-spython parses the base image, %files and %post of the last stage. It gets only those, since it
-refuses every `Bootstrap` but docker, knows no %arguments, and fails on %setup.
-"""
+"""Reads an Apptainer or Singularity definition file. Only its last stage is carried over."""
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.resolve.readers.containers import shell
-from tfcontainer.resolve.readers.containers.recipe import (
-    CLOSING,
-    OPENING,
-    Recipe,
-    parse_with_spython,
-)
+from tfcontainer.resolve.readers.containers.recipe import CLOSING, OPENING, Recipe
 from tfcontainer.resolve.readers.reading import Reading, require_short
 
 _SECTION = re.compile(
@@ -37,34 +29,30 @@ def read(path: Path, reading: Reading) -> None:
         raise Error(f"{path} has no Bootstrap line.", fix="name a definition file.")
     reading.count(str(path), sum(len(lines) for stage in stages for lines in stage.values()))
     recipe, last = Recipe(path, reading), stages[-1]
-    defaults = (line.text.partition("=") for stage in stages for line in _lines(stage, "arguments"))
-    arguments = {f"argument_{name.strip()}": value.strip(" '\"") for name, _, value in defaults}
+    arguments = {}
+    for stage in stages:
+        for line in shell.lines(stage["arguments"]):
+            name, _, value = line.text.partition("=")
+            arguments[f"argument_{name.strip()}"] = value.strip(" '\"")
 
-    def with_arguments(line: shell.Line) -> shell.Line:
-        if "{{" not in line.text:
-            return line
-        # As variables of the shell's, arguments come under its limit on a line's length.
-        text = re.sub(r"\{\{\s*(\w+)\s*\}\}", r"${argument_\1}", line.text)
-        text = shell.expand(text, arguments, recipe.place(line.number))
-        return replace(line, text=re.sub(r"\$\{argument_(\w+)\}", r"{{\1}}", text))
+    def with_arguments(section: str) -> Iterator[shell.Line]:
+        for line in shell.lines(last[section]):
+            if "{{" in line.text:
+                # As variables of the shell's, arguments come under its limit on a line's length.
+                text = re.sub(r"\{\{\s*(\w+)\s*\}\}", r"${argument_\1}", line.text)
+                text = shell.expand(text, arguments, recipe.place(line.number))
+                line = replace(line, text=re.sub(r"\$\{argument_(\w+)\}", r"{{\1}}", text))
+            yield line
 
-    for line in map(with_arguments, _lines(last, _HEADER)):
-        if re.match(r"from\s*:", line.text, re.IGNORECASE):
-            _, base = parse_with_spython("singularity", f"From: {line.text.partition(':')[2]}")
-            recipe.start_from((base.fromHeader or "").removeprefix("docker://"), line.number)
-    for line in map(with_arguments, _lines(last, "files")):
-        _, parsed = parse_with_spython("singularity", "%files", "-", line.text)
-        for entry in parsed.files[1:]:
-            if paths := shell.split(entry):
-                recipe.files.copy(paths[0], paths[-1])
-    for line in map(with_arguments, _lines(last, "post")):
-        # spython would take "bootstrap" or "from:" in a section's first line for a header.
-        _, parsed = parse_with_spython("singularity", "%post", ":", line.text)
-        if commands := parsed.install[1:]:
-            recipe.run(replace(line, text=commands[0]))
-        else:
-            recipe.leave_out(line.number, line.text)
-    _export(list(map(with_arguments, _lines(last, "environment"))), recipe)
+    for line in with_arguments(_HEADER):
+        if base := re.match(r"from\s*:([^#]*)", line.text.lower()):
+            recipe.start_from(base[1].strip().removeprefix("docker://"), line.number)
+    for line in with_arguments("files"):
+        if paths := shell.split(line.text):
+            recipe.files.copy(paths[0], paths[-1])
+    for line in with_arguments("post"):
+        recipe.run(line)
+    _export(with_arguments("environment"), recipe)
     for stage in stages:
         read_sections = _READ if stage is last else ("arguments",)
         for section in stage.keys() - read_sections:
@@ -73,7 +61,7 @@ def read(path: Path, reading: Reading) -> None:
     recipe.finish()
 
 
-def _export(lines: list[shell.Line], recipe: Recipe) -> None:
+def _export(lines: Iterable[shell.Line], recipe: Recipe) -> None:
     """Reads %environment: what it exports, unless only on a condition."""
     recipe.variables = {}  # it runs when the container starts, in a shell of its own
     written: dict[str, str] = {}
@@ -117,7 +105,3 @@ def _stages(text: str) -> list[_Stage]:
         else:
             (stages[-1] if stages else early)[section].append((number, line))
     return stages
-
-
-def _lines(stage: _Stage, section: str) -> list[shell.Line]:
-    return list(shell.lines(stage.get(section, [])))

@@ -1,20 +1,16 @@
-"""Reads a Dockerfile.
-
-spython parses each instruction. It gets them one by one, joined and without their options, since
-it would leave continued lines split, merge the stages and lose the line numbers.
-"""
+"""Reads a Dockerfile: its last stage, and those that it takes packages from."""
 
 import json
 import re
 import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
+from tfcontainer.resolve.readers import variables
 from tfcontainer.resolve.readers.containers import shell
-from tfcontainer.resolve.readers.containers.recipe import Recipe, parse_with_spython
+from tfcontainer.resolve.readers.containers.recipe import Recipe
 from tfcontainer.resolve.readers.reading import Reading, require_short
 
 # A COPY --from of such a path, as of /opt/venv, brings in an earlier stage's packages.
@@ -29,10 +25,6 @@ class _Instruction:
     keyword: str
     options: str
     arguments: str
-
-    def parsed(self) -> Any:
-        """Returns spython's recipe of this instruction alone."""
-        return parse_with_spython("docker", f"{self.keyword} {self.arguments}")[1]
 
 
 @dataclass
@@ -51,9 +43,9 @@ def read(path: Path, reading: Reading) -> None:
         reading.count(recipe.place(line.number))
         instruction = _instruction(line)
         if instruction.keyword == "FROM" and instruction.arguments:
-            name, parsed = parse_with_spython("docker", f"FROM {instruction.arguments}")
-            image = recipe.expand((parsed.fromHeader or "").strip(), line.number).replace('"', "")
-            stages.append(_Stage(instruction, image, name.lower()))
+            image, _, name = re.sub("(?i) as ", " AS ", instruction.arguments).partition(" AS ")
+            image = recipe.expand(image, line.number).replace('"', "")
+            stages.append(_Stage(instruction, image, name.lower() or str(len(stages))))
         elif stages:
             stages[-1].steps.append(instruction)
         else:
@@ -106,14 +98,13 @@ def _follow(step: _Instruction, recipe: Recipe, *, is_final: bool) -> None:
     elif step.keyword == "ENV":
         _set_variables(step, recipe, is_final=is_final)
     elif step.keyword == "ARG":
-        for setting in step.parsed().install:
-            name, _, value = setting.partition("=")
+        for name, value in variables.ASSIGNMENT.findall(step.arguments):
             recipe.variables[name] = recipe.expand(value.strip("'\""), number)
     else:
         if step.keyword in ("COPY", "ADD") and "--from" not in step.options:
             words = " ".join(_json_words(step.arguments) or [step.arguments])
-            copy = replace(step, keyword="COPY", arguments=recipe.expand(words, number))
-            for source, target in copy.parsed().files:
+            *sources, target = recipe.expand(words, number).split(" ")
+            for source in sources:
                 recipe.files.copy(source, target)
         elif step.keyword == "WORKDIR":
             recipe.files.change_folder(recipe.expand(step.arguments.strip("'\""), number))
@@ -140,8 +131,7 @@ def _set_variables(step: _Instruction, recipe: Recipe, *, is_final: bool) -> Non
 
 
 def _run(step: _Instruction, recipe: Recipe) -> None:
-    working = recipe.files.working
-    script = " ".join(step.parsed().install)
+    working, script = recipe.files.working, step.arguments
     if words := _json_words(script):
         script = shlex.join(words)
     if re.fullmatch(r"(\S*sh )?<<\S+( \S*sh)?", script):  # the here-document is the script

@@ -3,9 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -241,20 +239,6 @@ class Recipe:
             and not _replaces(later.get(_package_key(line.name)), line, upgrade=upgrade)
         ]
         old.extend(new)
-
-
-def parse_with_spython(kind: str, *lines: str) -> tuple[str, Any]:
-    """Returns the name and spython's recipe of the first stage, in "docker" or "singularity"."""
-    from spython.logger import bot  # slow to import
-    from spython.main.parse.parsers import get_parser
-
-    bot.level = 0  # quiet
-    parser = get_parser(kind)(None)
-    parser.lines = list(lines)
-    with suppress(IndexError):  # an incomplete instruction gives an empty recipe
-        parser.parse()
-    name, recipe = next(iter(parser.recipe.items()))
-    return name, recipe
 
 
 def _package_key(name: str) -> str:
