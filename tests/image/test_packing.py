@@ -282,6 +282,6 @@ def test_a_stand_in_has_the_real_librarys_soname(tmp_path, name):
     run("gcc", "-shared", "-fPIC", *options, "-xc", "-", "-o", tmp_path / "real", input=source)
     real = table.scan(tmp_path)["real"]
     assert (elf.soname(real), elf.functions(real, ("TF_",))) == (name, ["TF_One"])
-    (tmp_path / "stand-in").write_bytes(elf.stand_in(name))
+    (tmp_path / "stand-in").write_bytes(elf.stub(name))
     assert (f"soname: [{name}]" in run("readelf", "-d", tmp_path / "stand-in").stdout) == bool(name)
     assert elf.soname(Entry.of(b"INPUT(libmine.so.7)" * 9)) is None

@@ -27,6 +27,11 @@ def without_login(address: str) -> str:
     return _LOGIN.sub("", address)
 
 
+def with_login(address: str, user: str, password: str) -> str:
+    login = f"{quote(user, safe='')}:{quote(password, safe='')}"
+    return without_login(address).replace("://", f"://{login}@", 1)
+
+
 def public(address: str) -> str:
     """Returns the address without its login, token or query, so that it can be locked."""
     return _TOKEN_OR_QUERY.sub("", without_login(address))

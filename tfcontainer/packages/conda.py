@@ -74,7 +74,7 @@ class CondaSolver:
                 gateway=self._gateway,
                 platforms=_subdirs(platform),
                 locked_packages=self._records(preferred, sources, platform),
-                pinned_packages=[_stand_in(name, v) for name, v in provided.items()],
+                pinned_packages=[_stub(name, v) for name, v in provided.items()],
                 virtual_packages=_virtual_packages(platform),
                 constraints=constraints,
                 channel_priority=rattler.ChannelPriority.Flexible,  # conda's default
@@ -257,7 +257,7 @@ def _virtual_packages(platform: Platform) -> list[rattler.GenericVirtualPackage]
     ]
 
 
-def _stand_in(name: str, version: str) -> rattler.RepoDataRecord:
+def _stub(name: str, version: str) -> rattler.RepoDataRecord:
     """Returns a record with no dependencies, which the solver takes as installed."""
     record = rattler.PackageRecord(name, version, rattler.BuildString("0"), 0, "noarch")
     channel, file_name = address(CHANNEL), f"{name}-{version}-0.conda"

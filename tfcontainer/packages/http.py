@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
 import urllib3
@@ -51,8 +51,7 @@ class Client:
         login = self._logins.get(origin(url))
         if not login or _login(url):
             return url
-        user, password = (quote(part, safe="") for part in login)
-        return addresses.without_login(url).replace("://", f"://{user}:{password}@", 1)
+        return addresses.with_login(url, *login)
 
     def page(self, url: str, accept: str) -> requests.Response:
         """Returns an index's page, in the format that `accept` asks for."""

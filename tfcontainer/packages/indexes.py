@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from tfcontainer.host import paths, tomlfile
 from tfcontainer.packages import addresses, settings
@@ -108,10 +108,7 @@ def with_login(url: str, index_name: str, prefix: str = "UV_INDEX") -> str:
     """Adds the login that a tool's variables give for a named index."""
     variable = f"{prefix}_{re.sub(r'[^A-Z0-9]', '_', index_name.upper())}"
     user, password = (os.getenv(f"{variable}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-    if not (user or password):
-        return url
-    login = f"{quote(user, safe='')}:{quote(password, safe='')}"
-    return addresses.without_login(url).replace("://", f"://{login}@", 1)
+    return addresses.with_login(url, user, password) if user or password else url
 
 
 def uv_index(index: dict[str, Any], folder: Path) -> str:

@@ -21,7 +21,7 @@ ours_{0}: jmp theirs_{0}@PLT
 .symver theirs_{0}, {0}@tensorflow
 """
 # Not as the default version, or ld would take it for our function, which would jump to itself.
-_STAND_IN = ".globl x_{0}\n.type x_{0}, @function\nx_{0}:\n.symver x_{0}, {0}@tensorflow\n"
+_STUB = ".globl x_{0}\n.type x_{0}, @function\nx_{0}:\n.symver x_{0}, {0}@tensorflow\n"
 _PKG_CONFIG = """\
 prefix=${{pcfiledir}}/../..
 
@@ -82,11 +82,11 @@ def _link_library(tree: Tree, path: str, libraries: list[str], binutils: Path, w
     functions = sorted(
         {name for entry in entries for name in elf.functions(entry, ("TF_", "TFE_"))}
     )
-    # ld is given stand-ins for the real libraries. The first claims every function: only it is
+    # ld is given stubs for the real libraries. The first claims every function: only it is
     # sure to have the version.
     names = [posixpath.basename(library) for library in libraries]
     for name in names:
-        code = "".join(map(_STAND_IN.format, functions)) if name == names[0] else ""
+        code = "".join(map(_STUB.format, functions)) if name == names[0] else ""
         link_one(name, code, "tensorflow { global: *; };")
     home, name = posixpath.split(path)
     folders = (posixpath.relpath(f"/{posixpath.dirname(p)}", f"/{home}") for p in libraries)

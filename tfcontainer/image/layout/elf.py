@@ -1,4 +1,4 @@
-"""Reads the little that a build needs of an x86-64 library, and writes a stand-in for one."""
+"""Reads the little that a build needs of an x86-64 library, and writes a stub for one."""
 
 import struct
 
@@ -38,7 +38,7 @@ def soname(library: Entry) -> str | None:
     return library.read(at, 256).partition(b"\0")[0].decode()
 
 
-def stand_in(name: str) -> bytes:
+def stub(name: str) -> bytes:
     """Returns a library with that soname, and nothing else."""
     dynamic = _HEADER.size + 2 * _PROGRAM_HEADER.size
     strings, tags = b"\0" + name.encode() + b"\0", 4 * _TAG.size

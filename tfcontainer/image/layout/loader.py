@@ -21,7 +21,7 @@ def add_settings(tree: Tree) -> None:
 
 
 def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None:
-    """Runs ldconfig on stand-ins for the libraries: among the base's files, or in an empty tree."""
+    """Runs ldconfig on stubs for the libraries: among the base's files, or in an empty tree."""
     work.mkdir()
     root = base or work / "root"
     system = [] if base else ["usr/lib64"]
@@ -30,7 +30,7 @@ def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None
             _place(root / path, tree.files[path].read())
     for folder in [*system, *_FOLDERS]:
         for path in tree.glob(f"{folder}/l*.so*"):
-            _place_stand_in(tree, path, root)
+            _place_stub(tree, path, root)
     if not base:
         (root / "lib64").symlink_to("usr/lib64")
 
@@ -42,7 +42,7 @@ def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None
     tree.add("etc/ld.so.cache", Entry.of((root / "etc/ld.so.cache").read_bytes(), owner=OWN))
 
 
-def _place_stand_in(tree: Tree, path: str, root: Path) -> None:
+def _place_stub(tree: Tree, path: str, root: Path) -> None:
     real = tree.follow(path)
     library = tree.files.get(real)
     # A link out of our folders leads to a file of the base's, which must stay as it is.
@@ -52,7 +52,7 @@ def _place_stand_in(tree: Tree, path: str, root: Path) -> None:
         name = elf.soname(library)
         if name is None:
             return
-        _place(root / real, elf.stand_in(name))
+        _place(root / real, elf.stub(name))
     if real != path:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).symlink_to(posixpath.relpath(f"/{real}", f"/{posixpath.dirname(path)}"))

@@ -136,7 +136,7 @@ class PypiResolver:
             ),
             quiet=False,
         )
-        # A stand-in has no extras. TensorFlow's for CUDA is the stack's to meet.
+        # A stub has no extras. TensorFlow's for CUDA is the stack's to meet.
         extras = set(re.findall(r"does not have an extra named `(.*?)`", check.output))
         if check.status or extras - {"and-cuda"}:
             return None
@@ -262,11 +262,11 @@ class PypiResolver:
 
     def _compile(self, request: ResolveRequest, *, quiet: bool = True) -> process.Result:
         """Runs `uv pip compile` once. It writes its result to pylock.toml in our folder."""
-        stand_ins = [self._stand_in(name, version) for name, version in request.provided.items()]
+        stubs = [self._stub(name, version) for name, version in request.provided.items()]
         rows = (f'{{name="{name}", version="{v}"}}' for name, v in request.preferred.items())
         lists = {
             "requirements.in": [*settings.file_options(self._options), *request.requirements],
-            "constraints.in": [*request.constraints, *stand_ins],
+            "constraints.in": [*request.constraints, *stubs],
             "overrides.in": self._overrides(request),
         }
         lines = (addresses.expand(line) for part in lists.values() for line in part)
@@ -339,7 +339,7 @@ class PypiResolver:
         wheels_only = [] if ":all:" in names else [n for n in _WHEELS_ONLY if n not in names]
         return [f"--only-binary={name}" for name in (*wheels_only, *failed)]
 
-    def _stand_in(self, name: str, version: str) -> str:
+    def _stub(self, name: str, version: str) -> str:
         """Writes an empty project, and returns the constraint that makes uv take it.
 
         For a wheel, uv would need a file lock, which some file systems lack.
