@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from tfcontainer.host import progress
 from tfcontainer.host.wording import first_few
 from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock
+from tfcontainer.resolve import locks
 from tfcontainer.resolve.stack import Stack, all_names, find
 
 _NAMES_SHOWN = 12
@@ -20,20 +22,14 @@ def with_supported_gpus(stack: Stack, base: Lock, lock: Lock) -> Stack:
     return replace(stack, gpu=replace(stack.gpu, generations=generations))
 
 
-def added(base: Lock, lock: Lock) -> Lock:
-    """Returns the packages of `lock` that `base` lacks, or has in another version or build."""
-    conda = tuple(package for package in lock.conda if package not in base.conda)
-    return Lock(lock.pins, conda, tuple(p for p in lock.pypi if p not in base.pypi))
+def base_of(lock: Lock, otherwise: Stack) -> Lock:
+    """Returns the lock of the shipped stack that a user's lock was resolved from, or another's."""
+    return locks.current(find(lock.stack) if lock.stack in all_names() else otherwise)
 
 
-def stacks_lock(lock: Lock) -> Lock | None:
-    """Returns the lock of the stack that a user's lock was resolved from, if that is shipped."""
-    return find(lock.stack).lock() if lock.stack in all_names() else None
-
-
-def dropped(earlier: Lock, base: Lock, lock: Lock) -> list[str]:
-    """Returns the packages that `earlier` added to its stack `base`, and that `lock` lacks."""
-    remaining = _names(base) | _names(lock)
+def dropped(earlier: Lock, chosen: Stack, lock: Lock) -> list[str]:
+    """Returns the packages that `earlier` added to its stack, and that `lock` lacks."""
+    remaining = _names(base_of(earlier, chosen)) | _names(lock)
     return sorted(name for name in _names(earlier) - remaining if not core.is_protected(name))
 
 
@@ -42,8 +38,8 @@ def _names(lock: Lock) -> set[str]:
     return {conda_names.pypi_name(p.name) for p in lock.conda} | {p.name for p in lock.pypi}
 
 
-def version_changes(base: Lock, lock: Lock, source: str) -> list[str]:
-    """Returns a note on the packages that have another version than in `base`, if any do."""
+def note_version_changes(base: Lock, lock: Lock, source: str) -> None:
+    """Prints a note on the packages that have another version than in `base`, if any do."""
     of_core: list[str] = []
     of_others: list[str] = []
     for before, after in ((base.pypi, lock.pypi), (base.conda, lock.conda)):
@@ -52,9 +48,8 @@ def version_changes(base: Lock, lock: Lock, source: str) -> list[str]:
             if versions.get(package.name, package.version) != package.version:
                 changes = of_core if core.role(package.name) else of_others
                 changes.append(f"{package.name} {versions[package.name]} -> {package.version}")
-    if not (of_core or of_others):
-        return []
-    return [f"Moved from {source}: {first_few(of_core + of_others, _NAMES_SHOWN)}."]
+    if of_core or of_others:
+        progress.note(f"Moved from {source}: {first_few(of_core + of_others, _NAMES_SHOWN)}.")
 
 
 def limitations(stack: Stack, base: Lock, lock: Lock) -> list[str]:

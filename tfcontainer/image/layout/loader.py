@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path
 
 from tfcontainer.host import paths, process
-from tfcontainer.image.formats import sandbox
+from tfcontainer.image.formats import apptainer_image
 from tfcontainer.image.formats.table import Entry
 from tfcontainer.image.layout import elf
 from tfcontainer.image.layout.tree import IN_PREFIX, OWN, Tree
@@ -21,7 +21,7 @@ def add_settings(tree: Tree) -> None:
 
 
 def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None:
-    """Runs ldconfig on stand-ins for the libraries: among the base's files, or in an empty tree."""
+    """Runs ldconfig on stubs for the libraries: among the base's files, or in an empty tree."""
     work.mkdir()
     root = base or work / "root"
     system = [] if base else ["usr/lib64"]
@@ -30,11 +30,11 @@ def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None
             _place(root / path, tree.files[path].read())
     for folder in [*system, *_FOLDERS]:
         for path in tree.glob(f"{folder}/l*.so*"):
-            _place_stand_in(tree, path, root)
+            _place_stub(tree, path, root)
     if not base:
         (root / "lib64").symlink_to("usr/lib64")
 
-    sandbox.write_file(work / "ldconfig", ldconfig)
+    apptainer_image.write_file(work / "ldconfig", ldconfig)
     # -X: make no links. -i: keep no side cache.
     process.run([work / "ldconfig", "-X", "-i", "-r", root]).require(
         "cannot index the image's libraries.", fix="build on a CPU of level x86-64-v2 or later."
@@ -42,7 +42,7 @@ def index(tree: Tree, ldconfig: Entry, *, base: Path | None, work: Path) -> None
     tree.add("etc/ld.so.cache", Entry.of((root / "etc/ld.so.cache").read_bytes(), owner=OWN))
 
 
-def _place_stand_in(tree: Tree, path: str, root: Path) -> None:
+def _place_stub(tree: Tree, path: str, root: Path) -> None:
     real = tree.follow(path)
     library = tree.files.get(real)
     # A link out of our folders leads to a file of the base's, which must stay as it is.
@@ -52,7 +52,7 @@ def _place_stand_in(tree: Tree, path: str, root: Path) -> None:
         name = elf.soname(library)
         if name is None:
             return
-        _place(root / real, elf.stand_in(name))
+        _place(root / real, elf.stub(name))
     if real != path:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).symlink_to(posixpath.relpath(f"/{real}", f"/{posixpath.dirname(path)}"))

@@ -1,19 +1,15 @@
-"""Reads a Dockerfile.
-
-spython parses each instruction. It gets them one by one, joined and without their options, since
-it would leave continued lines split, merge the stages and lose the line numbers.
-"""
+"""Reads a Dockerfile: its last stage, and those that it takes packages from."""
 
 import json
 import re
 import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
-from tfcontainer.resolve.readers.containers import shell, spython_parsers
+from tfcontainer.resolve.readers import variables
+from tfcontainer.resolve.readers.containers import shell
 from tfcontainer.resolve.readers.containers.recipe import Recipe
 from tfcontainer.resolve.readers.reading import Reading, require_short
 
@@ -29,10 +25,6 @@ class _Instruction:
     keyword: str
     options: str
     arguments: str
-
-    def parsed(self) -> Any:
-        """Returns spython's recipe of this instruction alone."""
-        return spython_parsers.docker(f"{self.keyword} {self.arguments}")
 
 
 @dataclass
@@ -51,9 +43,9 @@ def read(path: Path, reading: Reading) -> None:
         reading.count(recipe.place(line.number))
         instruction = _instruction(line)
         if instruction.keyword == "FROM" and instruction.arguments:
-            name, parsed = spython_parsers.docker_stage(instruction.arguments)
-            image = recipe.expand(parsed.strip(), line.number).replace('"', "")
-            stages.append(_Stage(instruction, image, name.lower()))
+            image, _, name = re.sub("(?i) as ", " AS ", instruction.arguments).partition(" AS ")
+            image = recipe.expand(image, line.number).replace('"', "")
+            stages.append(_Stage(instruction, image, name.lower() or str(len(stages))))
         elif stages:
             stages[-1].steps.append(instruction)
         else:
@@ -103,22 +95,19 @@ def _follow(step: _Instruction, recipe: Recipe, *, is_final: bool) -> None:
     number = step.line.number
     if step.keyword == "RUN" and step.arguments:
         _run(step, recipe)
-        return
-    if step.keyword == "ENV":
+    elif step.keyword == "ENV":
         _set_variables(step, recipe, is_final=is_final)
-        return
-    if step.keyword == "ARG":
-        for setting in step.parsed().install:
-            name, _, value = setting.partition("=")
+    elif step.keyword == "ARG":
+        for name, value in variables.ASSIGNMENT.findall(step.arguments):
             recipe.variables[name] = recipe.expand(value.strip("'\""), number)
-    elif step.keyword in ("COPY", "ADD") and "--from" not in step.options:
-        words = " ".join(_json_words(step.arguments) or [step.arguments])
-        copy = replace(step, keyword="COPY", arguments=recipe.expand(words, number))
-        for source, target in copy.parsed().files:
-            recipe.files.copy(source, target)
-    elif step.keyword == "WORKDIR":
-        recipe.files.change_folder(recipe.expand(step.arguments.strip("'\""), number))
-    if step.keyword != "ARG":
+    else:
+        if step.keyword in ("COPY", "ADD") and "--from" not in step.options:
+            words = " ".join(_json_words(step.arguments) or [step.arguments])
+            *sources, target = recipe.expand(words, number).split(" ")
+            for source in sources:
+                recipe.files.copy(source, target)
+        elif step.keyword == "WORKDIR":
+            recipe.files.change_folder(recipe.expand(step.arguments.strip("'\""), number))
         for line in (step.line, *step.line.document):
             recipe.leave_out(line.number, line.text)
 
@@ -142,8 +131,7 @@ def _set_variables(step: _Instruction, recipe: Recipe, *, is_final: bool) -> Non
 
 
 def _run(step: _Instruction, recipe: Recipe) -> None:
-    working = recipe.files.working
-    script = " ".join(step.parsed().install)
+    working, script = recipe.files.working, step.arguments
     if words := _json_words(script):
         script = shlex.join(words)
     if re.fullmatch(r"(\S*sh )?<<\S+( \S*sh)?", script):  # the here-document is the script

@@ -89,24 +89,22 @@ class Recipe:
             self._reading.count(self.place(line.number))
             expanded = self.expand(command.text, line.number)
             settings, words = shell.split_assignments(shell.split(expanded))
+            left_out = None
             if not words:
                 self.variables |= settings
-            if words and words[0] in OPENING:
+            elif words[0] in OPENING:
                 self._open_blocks += 1
-            left_out = None
-            if words and not self._open_blocks and not command.is_fallback:
-                left_out = self._with_settings(settings, words, line.number, depth)
-            if words and words[0] in CLOSING:
+            elif words[0] in CLOSING:
                 self._open_blocks = max(self._open_blocks - 1, 0)
+            elif not (self._open_blocks or command.is_fallback):
+                left_out = self._with_settings(settings, words, line.number, depth)
             if left_out is None:
                 self.leave_out(line.number, command.text)
-            else:
-                left_out += [f"{name}={value}" for name, value in settings.items()]
-                program = posixpath.basename(words[0])
-                for start in range(0, len(left_out), 6):
-                    self.leave_out(
-                        line.number, f"{program} ... {' '.join(left_out[start : start + 6])}"
-                    )
+                continue
+            left_out += [f"{name}={value}" for name, value in settings.items()]
+            for start in range(0, len(left_out), 6):
+                some = " ".join(left_out[start : start + 6])
+                self.leave_out(line.number, f"{posixpath.basename(words[0])} ... {some}")
         for inner in line.document:
             self.leave_out(inner.number, inner.text)
 
