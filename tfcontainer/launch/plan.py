@@ -14,7 +14,9 @@ from tfcontainer.launch.job import Check, Container, Job, Watch
 from tfcontainer.launch.sites import Site
 from tfcontainer.runtime import apptainer, labels
 from tfcontainer.runtime.labels import ImageKind
-from tfcontainer.slurm import request
+from tfcontainer.slurm import layout, request
+from tfcontainer.slurm.options import check_all
+from tfcontainer.slurm.site_rules import GpuRules
 from tfcontainer.slurm.request import Requeue, ResourceRequest
 
 # The shells that start the program in the container would replace or drop these.
@@ -108,7 +110,7 @@ def require_runnable(container: Container) -> None:
     description, node_arch = labels.read(image), site.arch or os.uname().machine
     if description.arch not in (None, node_arch):
         raise Error(
-            f"{image} is for {description.arch} processors, not {node_arch}. [image-wrong-arch]",
+            f"{image} is for {description.arch} CPUs, not {node_arch}. [image-wrong-arch]",
             fix=f'if your nodes have those, put arch = "{description.arch}" in the site profile.',
         )
     runtime = shutil.which(site.runtime) if site.runtime else apptainer.site_runtime()
@@ -135,7 +137,8 @@ def require_files(job: Job) -> None:
 def _request(options: Options, folder: Path, *, cpu_image: bool) -> ResourceRequest:
     """Returns what to ask of Slurm. By default a GPU image gets a GPU, and a CPU image none."""
     given, rules = options.scheduling, options.site.rules
-    gpu = request.wants_gpus(given, rules)
+    check_all(given)
+    gpu = layout.wants_gpus(given, rules.gpu)
     if gpu and cpu_image:
         raise Error(
             f"{options.image} has no CUDA, so the job would hold a GPU and train on the CPU.",
@@ -144,7 +147,8 @@ def _request(options: Options, folder: Path, *, cpu_image: bool) -> ResourceRequ
     if gpu is None:
         gpu = not cpu_image
     if not options.scheduled:
-        return request.for_this_machine(given, gpu=gpu)
+        shape, _ = layout.arrange(given, GpuRules(), gpu=gpu)
+        return ResourceRequest(shape)
     name = _default_name(options.command)
     return request.for_the_queue(
         given, rules, gpu=gpu, name=name, folder=folder, requeue=options.requeue

@@ -1,5 +1,6 @@
 """Runs Slurm's commands, and asks which Slurm this is."""
 
+import os
 import re
 import shlex
 import shutil
@@ -8,11 +9,17 @@ from dataclasses import dataclass
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import process
-from tfcontainer.slurm import environment
 
 Version = tuple[int, ...]
 MAKES_LOG_FOLDERS: Version = (23, 2)
 ACCOUNTS_FOR_LOGS: Version = (24, 5)
+NOT_INSTALLED = process.Result(127, "")
+
+# Submitting from a job would hand its size, its GPUs and its restart count to the new one. The
+# others change what a query lists, and how.
+_MISLEADING_VARIABLES = re.compile(
+    r"(SBATCH|SRUN|SQUEUE|SACCT|SINFO|SLURMD|SLURM(?!_CONF|_JWT))_.*|CUDA_VISIBLE_DEVICES|TF_CONFIG"
+)
 
 
 @dataclass(frozen=True)
@@ -48,38 +55,42 @@ def is_installed() -> bool:
 
 
 def is_login_node() -> bool:
-    """Whether this machine has Slurm, and this process is in none of its jobs."""
-    return is_installed() and not environment.is_started_by_slurm()
+    """Whether this machine has Slurm, which did not start this process (as with salloc's shell)."""
+    return is_installed() and "SLURMD_NODENAME" not in os.environ
+
+
+def environment(copied: Sequence[str]) -> dict[str, str]:
+    """Returns the environment for Slurm's commands. `copied` names variables that a job needs.
+
+    Those get an alias, which launch.sh reads back. Slurm passes on every SLURM_ variable, whatever
+    --export is. Under its own name a variable might also be replaced, as TMPDIR is.
+    """
+    env = {k: v for k, v in os.environ.items() if not _MISLEADING_VARIABLES.fullmatch(k)}
+    for name in copied:
+        env[f"SLURM_TFCONTAINER_ENV_{name}"] = os.environ[name]
+    return env
 
 
 def run(
     program: str, *arguments: str, stdin: str = "", copied: Sequence[str] = ()
-) -> process.Result | None:
-    """Runs one of Slurm's commands. Returns None if this machine does not have it.
-
-    `copied` names the variables of this shell's that a job's script needs.
-    """
+) -> process.Result:
+    """Runs one of Slurm's commands. Returns NOT_INSTALLED if this machine does not have it."""
     if not shutil.which(program):
-        return None
-    env = environment.cleared() | environment.aliases(copied)
+        return NOT_INSTALLED
+    env = environment(copied)
     if program == "sacct":
         env["SLURM_BITSTR_LEN"] = "0"  # or it cuts the list of an array's waiting elements short
     return process.run([program, *arguments], stdin=stdin, env=env)
 
 
-def version() -> Version | None:
-    """Returns Slurm's version, or None on a machine without Slurm."""
-    result = run("sbatch", "--version")
-    if not result:
-        return None
-    printed = re.search(r"^slurm\S* (\d+\.\d+)", result.output, re.MULTILINE)
-    return numbers(printed[1]) if printed else None
+def version() -> Version:
+    """Returns Slurm's version. On a machine without Slurm it is empty, and so below any other."""
+    printed = re.search(r"^slurm\S* (\d+\.\d+)", run("sbatch", "--version").output, re.MULTILINE)
+    return numbers(printed[1]) if printed else ()
 
 
 def setting(name: str, cluster: str | None = None) -> str | None:
     """Returns a value of slurm.conf, or None if the controller does not answer."""
     result = run("scontrol", *on_clusters(cluster), "show", "config")
-    if not result:
-        return None
     line = re.search(rf"^{name} *= (.*)", result.output, re.MULTILINE)
     return line[1] if line else None

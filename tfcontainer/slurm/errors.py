@@ -148,7 +148,7 @@ def _partition_table(clusters: str | None) -> str:
     """Returns sinfo's table of the partitions, with their GPUs and limits."""
     columns = "--format=%16P %24G %6c %9m %12l %f"
     result = client.run("sinfo", "--exact", columns, *client.on_clusters(clusters))
-    rows = [row.rstrip() for row in result.output.splitlines()] if result else []
+    rows = [row.rstrip() for row in result.output.splitlines()]
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS:] = ["... and more: see sinfo"]
     return "\n".join(rows)

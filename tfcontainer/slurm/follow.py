@@ -1,6 +1,7 @@
 """Follows a submitted job. `poll` is the one loop that asks Slurm again and again."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -20,8 +21,6 @@ _ANSWERS_BEFORE_WARNING = 7  # they take about 5 s
 _MOST_ACCOUNTING_TRIES = 30
 
 Notify = Callable[[str], None]
-Latest = dict[int | None, Record]
-"""The last that was seen of each element, by its index. A plain job's index is None."""
 
 
 def poll(
@@ -78,8 +77,7 @@ def _is_too_long(record: Record) -> bool:
         return False
     query = ["--noheader", f"--partition={','.join(record.partitions)}", "--format=limit=%l"]
     result = client.run("sinfo", *client.on_clusters(record.job.cluster), *query)
-    words = result.output.split() if result else []
-    limits = [options.seconds(w.removeprefix("limit=")) for w in words if w.startswith("limit=")]
+    limits = [options.seconds(text) for text in re.findall(r"(?<!\S)limit=(\S*)", result.output)]
     return bool(limits) and all(limit and limit < record.time_limit for limit in limits)
 
 
@@ -163,7 +161,7 @@ def _progress(record: Record) -> str:
     return f"Job {record.job} is queued ({record.reason}). {errors.advice_for_waiting(record)}"
 
 
-def _add_forgotten(job: JobId, latest: Latest) -> bool:
+def _add_forgotten(job: JobId, latest: dict[int | None, Record]) -> bool:
     """Adds, from accounting, the endings that the controller has forgotten.
 
     Returns False if accounting is behind or down.

@@ -13,7 +13,7 @@ import re
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from glob import escape, glob
@@ -88,29 +88,24 @@ def recall(number: str = "*", days: int = KEPT_DAYS) -> list[Record]:
     return [record for record in recalled if "_" not in number or record.job.number == number]
 
 
-def _existing_logs(record: Record, names: Logs) -> tuple[Path, ...]:
-    """Returns the files that fit a log's name. Any text may stand for a part that is not known."""
-    number = record.array.number
-    ids = Ids(number, number if record.index is None else None, record.index)
-    patterns = (re.sub(r"%\d*[jJNr]", "*", escape(str(path))) for path in names.paths(ids))
-    return tuple(Path(name) for pattern in patterns for name in sorted(glob(pattern)))
-
-
 def _as_ended(record: Record) -> Record:
     """Returns the record of a job that Slurm has forgotten, and that must therefore be over."""
     if record.ended:
         return record
-    assert record.log_names
-    logs = record.logs
-    if not logs and _names_its_element(record, record.log_names):
-        logs = _existing_logs(record, record.log_names)
+    logs = record.logs or _existing_logs(record)
     return replace(record, state=records.UNKNOWN, reason="", seconds=None, logs=logs)
 
 
-def _names_its_element(record: Record, names: Logs) -> bool:
-    """Whether the log's name identifies it. In an array, a name with only %j could be any job's."""
-    name = names.output or ""
-    return record.index is None or "%A" in name or not re.search(r"%\d*[jJ]", name)
+def _existing_logs(record: Record) -> tuple[Path, ...]:
+    """Returns the files that fit a log's name. Any text may stand for a part that is not known."""
+    names, number = record.log_names, record.array.number
+    assert names
+    output = names.output or ""
+    if record.index is not None and "%A" not in output and re.search(r"%\d*[jJ]", output):
+        return ()  # in an array, a name with only %j could be any job's
+    ids = Ids(number, number if record.index is None else None, record.index)
+    patterns = (re.sub(r"%\d*[jJNr]", "*", escape(str(path))) for path in names.paths(ids))
+    return tuple(Path(name) for pattern in patterns for name in sorted(glob(pattern)))
 
 
 def _folder() -> Path:
@@ -128,7 +123,7 @@ def _store(path: Path, elements: list[Record]) -> None:
     """Merges the records into a job's file. Drops those of an older job with the same id."""
     if os.path.lexists(path) and not _is_ours(path):
         raise FileExistsError(f"tfcontainer did not write {path}")
-    earlier = list(_load(path))
+    earlier = _load(path)
     same_job = [old for old in earlier if old.may_be_same_job(elements[0])]
     cluster = path.stem.partition("@")[2]
     now = [replace(record, job=JobId(record.job.number, cluster)) for record in elements]
@@ -140,13 +135,14 @@ def _store(path: Path, elements: list[Record]) -> None:
     os.replace(file.name, path)
 
 
-def _load(path: Path) -> Iterator[Record]:
+def _load(path: Path) -> list[Record]:
     try:
-        yield from [_record(stored) for stored in json.loads(path.read_bytes())]
+        return [_record(stored) for stored in json.loads(path.read_bytes())]
     except FileNotFoundError:
-        return
+        pass
     except (OSError, ValueError, KeyError, TypeError) as error:
         _log.info("%s was skipped: %s", path, error)
+    return []
 
 
 def _record(stored: dict[str, Any]) -> Record:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from tfcontainer.host import bash
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.slurm import client, environment, layout
+from tfcontainer.slurm import client, layout
 from tfcontainer.slurm.request import ResourceRequest
 from tfcontainer.slurm.site_rules import GpuRules
 
@@ -65,5 +65,4 @@ def srun(script: str, request: ResourceRequest) -> NoReturn:
     start = f'eval "unset {_SCRIPT}; ${_SCRIPT}"'
     command = ["srun", *words, "--export=ALL", "bash", "-c", start]
     _log.debug("running %s", bash.join(command))
-    env = environment.cleared() | environment.aliases(request.copied)
-    os.execvpe(command[0], command, env | {_SCRIPT: script})
+    os.execvpe(command[0], command, client.environment(request.copied) | {_SCRIPT: script})

@@ -58,22 +58,20 @@ def arrange(given: Mapping[str, str], rules: GpuRules, *, gpu: bool) -> tuple[Sh
     """Returns the job's shape, and `given` with the directives that ask for exactly that."""
     nodes, tasks_per_node, layout = _layout(given)
     several_tasks = layout.get("ntasks") != "1"
-    directives = {
-        **layout,
-        **{k: v for k, v in given.items() if k not in (*GPU_REQUESTS, *_LAYOUT)},
-    }
+    directives = layout | {k: v for k, v in given.items() if k not in (*GPU_REQUESTS, *_LAYOUT)}
     if others := _split_gres(directives.pop("gres", ""))[1]:
         directives["gres"] = ",".join(others)
     if not gpu:
         return Shape(0, tasks_per_node or 1, several_tasks), directives
-    if _shares_a_gpu(given) and not _gpu_request(given):
+    request = _gpu_request(given)
+    if _shares_a_gpu(given) and not request:
         return Shape(1, tasks_per_node or 1, several_tasks), directives
     if not tasks_per_node:
         raise UsageError(
             f"--ntasks {given['ntasks']} cannot be spread evenly over --nodes {layout['nodes']}.",
             fix="use --ntasks-per-node.",
         )
-    option, gpus = _gpu_request(given) or ("gpus-per-task", {"": 1})
+    option, gpus = request or ("gpus-per-task", {"": 1})
     if option == "gpus-per-task":
         gpus = {kind: count * tasks_per_node for kind, count in gpus.items()}
     elif option == "gpus":
@@ -112,11 +110,8 @@ def _layout(given: Mapping[str, str]) -> tuple[int | None, int | None, Directive
             fix="use --ntasks-per-node alone.",
         )
     if tasks and (not nodes or tasks % nodes):
-        return (
-            nodes,
-            None,
-            {"nodes": nodes_option, **{k: given[k] for k in _LAYOUT[1:] if k in given}},
-        )
+        as_given = {name: given[name] for name in _LAYOUT if name in given}
+        return nodes, None, {"nodes": nodes_option, **as_given}
     if tasks and nodes:
         per_node = tasks // nodes
     elif not per_node:

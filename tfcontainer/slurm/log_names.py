@@ -96,7 +96,7 @@ class Logs:
     def folders_to_make(self) -> list[Path]:
         """Returns the missing folders, unless this Slurm is known to make them by itself."""
         missing = sorted({path.parent for path in self.paths() if not path.parent.is_dir()})
-        if missing and (client.version() or ()) >= client.MAKES_LOG_FOLDERS:
+        if missing and client.version() >= client.MAKES_LOG_FOLDERS:
             return []
         return missing
 

@@ -109,7 +109,7 @@ def _gather(
     stored = {record.job: record for record in recalled}
     queued = list(map(without_own_cluster, queued))
     accounted = [_with_logs(r, stored.get(r.job)) for r in map(without_own_cluster, accounted)]
-    if not accounted or (client.version() or ()) < client.ACCOUNTS_FOR_LOGS:
+    if not accounted or client.version() < client.ACCOUNTS_FOR_LOGS:
         history.remember(queued, own_cluster)
 
     # The controller's word is the latest, but it forgets an array's elements one by one.
@@ -138,7 +138,7 @@ def _require_known(clusters: str, own_cluster: str | None, no_answer: NoAnswer) 
     result = client.run(
         "sacctmgr", "--noheader", "--parsable2", "list", "clusters", "format=cluster"
     )
-    if result and not result.status:
+    if not result.status:
         known = result.output.split()
     elif own_cluster and client.setting("AccountingStorageType") != "accounting_storage/slurmdbd":
         known = [own_cluster]

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.slurm import client, layout
-from tfcontainer.slurm.queries import NoAnswer
+from tfcontainer.slurm.queries import SEPARATOR, NoAnswer
 from tfcontainer.slurm.request import ResourceRequest
 from tfcontainer.slurm.site_rules import SiteRules
 
-_SEPARATOR = "\x1f"
 _COLUMNS = ("%N", "%P", "%a", "%T", "%G", "%f", "%E")
 # A star marks a node that does not respond. One that is only powered off is started for a job.
 _OUT_OF_SERVICE = re.compile(r"^(down|drain|fail|future|inval|unknown)|\*")
@@ -27,6 +26,7 @@ class Node:
     is_idle: bool = False
     out_of_service: str | None = None
     """Why no job can start there now."""
+    in_default_partition: bool = False
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -47,13 +47,15 @@ def fitting(request: ResourceRequest, rules: SiteRules) -> list[Node]:
     """Returns the nodes of the request's partitions that have its type of GPU and features."""
     asked = request.directives
     listed = _listed(request.clusters)
-    names = asked["partition"].split(",") if "partition" in asked else _default_partitions(listed)
-    if unknown := set(names) - {node.partition for _, node in listed}:
+    names = sorted({node.partition for node in listed if node.in_default_partition})
+    if "partition" in asked:
+        names = asked["partition"].split(",")
+    if unknown := set(names) - {node.partition for node in listed}:
         raise UsageError(
             f"there is no partition {min(unknown)!r}.", fix=_suggest_partitions(listed)
         )
     # A node that is in several of them is taken where it can start a job.
-    nodes = [node for _, node in listed if node.partition in names]
+    nodes = [node for node in listed if node.partition in names]
     by_name = {n.name: n for n in sorted(nodes, key=lambda node: not node.out_of_service)}
     wanted = set(_expand(asked["nodelist"]) if "nodelist" in asked else by_name)
     wanted -= set(_expand(asked.get("exclude", "")))
@@ -80,34 +82,33 @@ def gpu_type(request: ResourceRequest) -> str:
 def hostlist(names: Iterable[str]) -> str:
     """Returns the names as --exclude takes them, such as gpu[01-03,07]."""
     plain = ",".join(sorted(names, key=_natural_order))
-    result = client.run("scontrol", "show", "hostlistsorted", plain) if plain else None
-    words = result.output.split() if result and not result.status else []
-    return words[0] if len(words) == 1 else plain
+    if not plain:
+        return ""
+    result = client.run("scontrol", "show", "hostlistsorted", plain)
+    words = result.output.split()
+    return words[0] if len(words) == 1 and not result.status else plain
 
 
-def _listed(cluster: str | None) -> list[tuple[bool, Node]]:
-    """Returns each node of each partition, paired with whether that is the default one."""
+def _listed(cluster: str | None) -> list[Node]:
+    """Returns each node of each partition."""
     if cluster and "," in cluster:
         raise UsageError("nodes are listed for one cluster at a time.", fix="name only one.")
-    query = ["--noheader", "--all", "--Node", f"--format={_SEPARATOR.join(_COLUMNS)}"]
+    query = ["--noheader", "--all", "--Node", f"--format={SEPARATOR.join(_COLUMNS)}"]
     result = client.run("sinfo", *client.on_clusters(cluster), *query)
-    if not result:
+    if result is client.NOT_INSTALLED:
         raise Error(
             "sinfo is not on PATH, so there is no Slurm to ask for its nodes.",
             fix="use the cluster's login node, or check this machine with 'tfcontainer run'.",
         )
     if result.status:
-        raise NoAnswer(
-            "Slurm does not list its nodes.",
-            evidence="\n".join(result.output.strip().splitlines()[-3:]),
-            fix="try again in a few minutes. 'scontrol ping' says if its controller is up.",
-        )
-    rows = (line.split(_SEPARATOR) for line in result.output.split("\n"))
-    return [(row[1].endswith("*"), _node(row)) for row in rows if len(row) == len(_COLUMNS)]
+        raise NoAnswer.of("Slurm does not list its nodes.", result.output)
+    rows = (line.split(SEPARATOR) for line in result.output.split("\n"))
+    return [_node(row) for row in rows if len(row) == len(_COLUMNS)]
 
 
 def _node(row: list[str]) -> Node:
     name, partition, availability, state, resources, features, reason = row
+    is_default = partition.endswith("*")
     partition, out_of_service = partition.removesuffix("*"), None
     if _OUT_OF_SERVICE.search(state):
         out_of_service = state.replace("*", ", not responding")
@@ -116,7 +117,7 @@ def _node(row: list[str]) -> Node:
     elif availability != "up":
         out_of_service = f"the partition {partition} is {availability}"
     has = frozenset(features.split(",")) - {"(null)"}
-    return Node(name, partition, _gpus(resources), has, state == "idle", out_of_service)
+    return Node(name, partition, _gpus(resources), has, state == "idle", out_of_service, is_default)
 
 
 def _gpus(resources: str) -> dict[str, int]:
@@ -142,14 +143,10 @@ def _has_features(node: Node, constraint: str) -> bool:
     return any(has) if "|" in constraint else all(has)
 
 
-def _default_partitions(listed: list[tuple[bool, Node]]) -> list[str]:
-    return sorted({node.partition for is_default, node in listed if is_default})
-
-
-def _suggest_partitions(listed: list[tuple[bool, Node]]) -> str:
+def _suggest_partitions(listed: list[Node]) -> str:
     """Returns a fix that lists the partitions with GPUs."""
     types: dict[str, set[str]] = {}
-    for _, node in listed:
+    for node in listed:
         if node.gpus:
             types.setdefault(node.partition, set()).update(kind or "gpu" for kind in node.gpus)
     if not types:
@@ -163,7 +160,7 @@ def _expand(text: str) -> list[str]:
     if not text:
         return []
     result = client.run("scontrol", "show", "hostnames", text)
-    if not result or result.status or "Invalid hostlist" in result.output:
+    if result.status or "Invalid hostlist" in result.output:
         raise UsageError(f"{text!r} is not a list of nodes.", fix="write it as in gpu[01-03,07]")
     return result.output.split()
 

@@ -124,8 +124,10 @@ def with_defaults(given: Mapping[str, str], defaults: Mapping[str, str]) -> Dire
     return {**given, **{name: value for name, value in defaults.items() if name not in taken}}
 
 
-def require_compatible(given: Mapping[str, str]) -> None:
-    """Refuses options that exclude each other, such as --mem and --mem-per-cpu."""
+def check_all(given: Mapping[str, str]) -> None:
+    """Refuses wrong values, and options that exclude each other, as --mem and --mem-per-cpu do."""
+    for name, value in given.items():
+        check(name, value)
     for group in _MUTUALLY_EXCLUSIVE:
         both = [f"--{name}" for name in group if name in given]
         if len(both) > 1:

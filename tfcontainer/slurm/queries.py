@@ -14,7 +14,7 @@ from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Ids, Logs
 from tfcontainer.slurm.records import ENDED, Record
 
-_SEPARATOR = "\x1f"  # names and paths may hold any printable character
+SEPARATOR = "\x1f"  # names and paths may hold any printable character
 
 _QUEUE_FIELDS = (
     "JobID", "ArrayJobID", "ArrayTaskID", "State", "exit_code", "Reason", "RestartCnt", "Cluster",
@@ -35,23 +35,28 @@ Row = dict[str, str]
 class NoAnswer(Error):
     """The controller or the accounting database cannot be asked just now."""
 
+    @classmethod
+    def of(cls, summary: str, output: str) -> "NoAnswer":
+        fix = "try again in a few minutes. 'scontrol ping' says if its controller is up."
+        return cls(summary, evidence="\n".join(output.strip().splitlines()[-3:]), fix=fix)
+
 
 def in_queue(job: JobId) -> list[Record]:
     """Returns the controller's records of a job. It forgets one minutes after its end."""
-    return _ask_queue(job, f"--jobs={job.number}")
+    return _ask_queue(job.cluster, f"--jobs={job.number}")
 
 
 def mine_in_queue(clusters: str | None) -> list[Record]:
     """Returns the user's jobs that the controller knows."""
-    return _ask_queue(JobId("", clusters), f"--user={os.getuid()}")
+    return _ask_queue(clusters, f"--user={os.getuid()}")
 
 
-def _ask_queue(job: JobId, selection: str) -> list[Record]:
-    columns = ",".join(f"{name}:.0{_SEPARATOR}" for name in _QUEUE_FIELDS)
+def _ask_queue(clusters: str | None, selection: str) -> list[Record]:
+    columns = ",".join(f"{name}:.0{SEPARATOR}" for name in _QUEUE_FIELDS)
     query = ["--noheader", "--array", "--states=all", selection, f"--Format={columns}"]
-    result = client.run("squeue", *client.on_clusters(job.cluster), *query)
+    result = client.run("squeue", *client.on_clusters(clusters), *query)
     rows = _rows(result, _QUEUE_FIELDS, nothing="Invalid job id")
-    return [_from_queue(row, job) for row in rows]
+    return [_from_queue(row, clusters) for row in rows]
 
 
 def in_accounting(job: JobId) -> list[Record]:
@@ -59,13 +64,13 @@ def in_accounting(job: JobId) -> list[Record]:
 
     They are seconds behind the controller's.
     """
-    return _ask_accounting(job, f"--jobs={job.number}")
+    found = _ask_accounting(job.cluster, f"--jobs={job.number}")
+    return [record for record in found if "_" not in job.number or record.job.number == job.number]
 
 
 def mine_in_accounting(clusters: str | None, days: int) -> list[Record]:
     """Returns the user's jobs of the last days, if the site keeps accounts."""
-    selection = f"--user={os.getuid()}", f"--starttime=now-{days}days"
-    return _ask_accounting(JobId("", clusters), *selection)
+    return _ask_accounting(clusters, f"--user={os.getuid()}", f"--starttime=now-{days}days")
 
 
 def is_batch(record: Record) -> bool:
@@ -76,44 +81,40 @@ def is_batch(record: Record) -> bool:
         return True
     query = ["--noheader", "--parsable2", f"--jobs={record.job.number}", "--format=JobID"]
     result = client.run("sacct", *client.on_clusters(record.job.cluster), *query)
-    return not result or bool(result.status) or ".batch" in result.output
+    return bool(result.status) or ".batch" in result.output
 
 
-def _ask_accounting(job: JobId, *selection: str) -> list[Record]:
+def _ask_accounting(clusters: str | None, *selection: str) -> list[Record]:
     fields = dict(_ACCOUNTING_FIELDS)
-    if (client.version() or ()) >= client.ACCOUNTS_FOR_LOGS:
+    if client.version() >= client.ACCOUNTS_FOR_LOGS:
         fields |= {"StdOut": "StdOut", "StdErr": "StdErr"}
-    query = ["--noheader", "--allocations", "--parsable", f"--delimiter={_SEPARATOR}"]
+    query = ["--noheader", "--allocations", "--parsable", f"--delimiter={SEPARATOR}"]
     query += [*selection, f"--format={','.join(fields)}"]
-    result = client.run("sacct", *client.on_clusters(job.cluster), *query)
+    result = client.run("sacct", *client.on_clusters(clusters), *query)
     rows = _rows(result, list(fields.values()), nothing="accounting storage is disabled")
-    return [record for row in rows for record in _from_accounting(row, job)]
+    return [record for row in rows for record in _from_accounting(row, clusters)]
 
 
-def _rows(result: process.Result | None, fields: Sequence[str], *, nothing: str) -> list[Row]:
+def _rows(result: process.Result, fields: Sequence[str], *, nothing: str) -> list[Row]:
     """Returns a query's rows, without the notices that sites print around them.
 
     A query that fails with the text `nothing` has found no job; any other failure raises NoAnswer.
     """
-    if not result:
+    if result is client.NOT_INSTALLED:
         return []
-    lines = (line.split(_SEPARATOR)[:-1] for line in result.output.split("\n"))
+    lines = (line.split(SEPARATOR)[:-1] for line in result.output.split("\n"))
     rows = [dict(zip(fields, cells, strict=True)) for cells in lines if len(cells) == len(fields)]
     if result.status and not rows and nothing not in result.output:
-        raise NoAnswer(
-            "Slurm does not answer.",
-            evidence="\n".join(result.output.strip().splitlines()[-3:]),
-            fix="try again in a few minutes. 'scontrol ping' says if its controller is up.",
-        )
+        raise NoAnswer.of("Slurm does not answer.", result.output)
     return rows
 
 
-def _from_queue(row: Row, asked: JobId) -> Record:
+def _from_queue(row: Row, clusters: str | None) -> Record:
     index = int(row["ArrayTaskID"]) if row["ArrayTaskID"].isdecimal() else None
     restarts = int(row["RestartCnt"])
     ids = Ids(row["ArrayJobID"], row["JobID"], index, row["BatchHost"], restarts)
     return replace(
-        _record(row, ids, asked, has_started=row["BatchHost"] != "n/a" or restarts > 0),
+        _record(row, ids, clusters, has_started=row["BatchHost"] != "n/a" or restarts > 0),
         reason=row["Reason"],
         restarts=restarts,
         has_gpus=_names_gpus(f"{row['tres-per-job']},{row['tres-per-node']}"),
@@ -124,27 +125,26 @@ def _from_queue(row: Row, asked: JobId) -> Record:
     )
 
 
-def _from_accounting(row: Row, asked: JobId) -> Iterator[Record]:
+def _from_accounting(row: Row, clusters: str | None) -> Iterator[Record]:
     """Yields a row's records. One row, as 123_[4-9], holds all elements that still wait."""
     number, _, array_range = row["ArrayJobID"].partition("_")
     first_node = re.sub(r"\[(\d+)[^]]*\]", r"\1", row["NodeList"]).partition(",")[0]
     seconds = int(row["Seconds"]) if row["Seconds"].isdecimal() else None
     indexes: Sequence[int | None] = options.array_indexes(array_range) or [None]
     for index in indexes:
-        if "_" not in asked.number or asked.number == f"{number}_{index}":
-            ids = Ids(number, row["JobID"], index, first_node)
-            record = _record(row, ids, asked, has_started=row["NodeList"] != "None assigned")
-            yield replace(record, has_gpus=_names_gpus(row["tres-alloc"]), seconds=seconds)
+        ids = Ids(number, row["JobID"], index, first_node)
+        record = _record(row, ids, clusters, has_started=row["NodeList"] != "None assigned")
+        yield replace(record, has_gpus=_names_gpus(row["tres-alloc"]), seconds=seconds)
 
 
-def _record(row: Row, ids: Ids, asked: JobId, *, has_started: bool) -> Record:
-    """Returns what both the controller and accounting know of a job."""
+def _record(row: Row, ids: Ids, clusters: str | None, *, has_started: bool) -> Record:
+    """Returns what both the controller and accounting know of a job. `clusters` were asked."""
     number = f"{ids.array_job}" if ids.index is None else f"{ids.array_job}_{ids.index}"
     state = row["State"].split()[0]  # accounting says "CANCELLED by 1000"
     status, signal_number = _status_and_signal(row["exit_code"])
     log_names = _log_names(row, ids)
     return Record(
-        job=JobId(number, row["Cluster"] if asked.cluster else None),
+        job=JobId(number, row["Cluster"] if clusters else None),
         index=ids.index,
         state=state,
         status=status,

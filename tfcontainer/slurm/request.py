@@ -1,19 +1,33 @@
 """What a job asks of Slurm, made from the user's options, the site's rules and the shell."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfcontainer.host.errors import UsageError
-from tfcontainer.slurm import client, environment, layout, options
+from tfcontainer.slurm import client, layout, options
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.log_names import Logs
 from tfcontainer.slurm.options import Directives
-from tfcontainer.slurm.site_rules import GpuRules, SiteRules
+from tfcontainer.slurm.site_rules import SiteRules
 
 MAX_REQUEUES = 10
 REQUEUE_MARGIN = 300
 _EARLY = 60  # Slurm may send a signal this many seconds before it is due
+
+# Users and sites set these on purpose. They are written into the script, where they can be seen.
+_DEFAULT_VARIABLES = {
+    "SBATCH_ACCOUNT": "account",
+    "SLURM_CLUSTERS": "clusters",
+    "SBATCH_CLUSTERS": "clusters",
+    "SBATCH_CONSTRAINT": "constraint",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_RESERVATION": "reservation",
+    "SBATCH_TIMELIMIT": "time",
+    "SBATCH_WCKEY": "wckey",
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,12 @@ class ResourceRequest:
     @property
     def overriding_variables(self) -> list[str]:
         """This shell's variables that plain `sbatch` would obey in place of the request."""
-        return environment.overriding(self.directives)
+        names = []
+        for name, value in os.environ.items():
+            requested = self.directives.get(_DEFAULT_VARIABLES.get(name, ""))
+            if name.startswith("SBATCH_") and value and value != requested:
+                names.append(name)
+        return names
 
     def copying(self, names: Sequence[str]) -> "ResourceRequest":
         """Returns the request of a job that needs these variables, which --export must not drop."""
@@ -66,20 +85,6 @@ class ResourceRequest:
     def header(self) -> list[str]:
         """Returns the script's #SBATCH lines."""
         return [options.line(name, value) for name, value in self.directives.items()]
-
-
-def wants_gpus(given: Mapping[str, str], rules: SiteRules) -> bool | None:
-    """Whether the options ask for GPUs, or None if they do not say. This also checks them."""
-    for name, value in given.items():
-        options.check(name, value)
-    options.require_compatible(given)
-    return layout.wants_gpus(given, rules.gpu)
-
-
-def for_this_machine(given: Mapping[str, str], *, gpu: bool) -> ResourceRequest:
-    """Returns the request of a run on this machine, which has a shape and no directives."""
-    shape, _ = layout.arrange(given, GpuRules(), gpu=gpu)
-    return ResourceRequest(shape)
 
 
 def for_the_queue(
@@ -124,7 +129,11 @@ def _with_defaults(
     # The site's default partition or constraint must not compete with a type that the user chose.
     late = {name: defaults.pop(name) for name in ("partition", "constraint") if name in defaults}
     shape, chosen = layout.arrange(options.with_defaults(given, defaults), rules.gpu, gpu=gpu)
-    chosen = options.with_defaults(chosen, environment.defaults() | late)
+    from_shell = {}
+    for variable, name in _DEFAULT_VARIABLES.items():
+        if value := os.environ.get(variable):
+            from_shell[name] = options.check(name, value)
+    chosen = options.with_defaults(chosen, from_shell | late)
     if missing := [f"--{name}" for name in rules.required if name not in chosen]:
         site = rules.profile.stem
         example = " ".join(f"{option} VALUE" for option in missing)

@@ -54,7 +54,6 @@ def submit(script: str, request: ResourceRequest, rules: SiteRules) -> Submissio
         )
     request.logs.prepare()
     result = client.run("sbatch", "--parsable", stdin=script, copied=request.copied)
-    assert result
     if result.status:
         raise errors.refusal(result.output, request.directives, rules)
     # Sites print notices around the id.
