@@ -21,7 +21,7 @@ from tornado.web import decode_signed_value
 from tests.support import users
 from tests.support.commands import TFCONTAINER, answer, refusal, run, tfcontainer, until
 from tests.support.images import folder_image
-from tfcontainer.launch.notebook import mailbox
+from tfcontainer.launch.notebook import connection
 from tfcontainer.slurm.client import JobId
 
 CELL = """
@@ -272,19 +272,19 @@ def test_a_job_that_fails_first_is_explained(cluster, scratch):
     assert not list(scratch.glob("tfcontainer/notebooks/job-*"))
 
 
-def test_only_our_own_old_mailboxes_are_deleted(tmp_path, monkeypatch):
+def test_only_our_own_old_connection_folders_are_deleted(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    ours, added_to = mailbox.create(), mailbox.create()
+    ours, added_to = connection.create(), connection.create()
     ours.assign(JobId("1"))
     added_to.assign(JobId("2"))
-    theirs = [ours.folder.with_name("job-17") / "job.json", added_to.folder / "notes.txt"]
+    theirs = [ours.path.with_name("job-17") / "job.json", added_to.path / "notes.txt"]
     for file in theirs:
         file.parent.mkdir(exist_ok=True)
         file.write_text('{"rate": 0.1}')
-    for folder in ours.folder.parent.iterdir():
+    for folder in ours.path.parent.iterdir():
         os.utime(folder, (0, 0))
-    mailbox.create()
-    assert not ours.folder.exists()
+    connection.create()
+    assert not ours.path.exists()
     assert [file.exists() for file in theirs] == [True, True]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tfcontainer.cli import printing
-from tfcontainer.cli.job_options import options_named, parse, session_options
+from tfcontainer.cli.job_options import one_task_options, options_named, parse
 from tfcontainer.cli.launch import prepare, send
 from tfcontainer.host import progress
 from tfcontainer.host.errors import UsageError
@@ -14,7 +14,7 @@ from tfcontainer.launch import jupyter
 from tfcontainer.launch import kernel as kernels
 from tfcontainer.launch import notebook as notebooks
 from tfcontainer.launch import shell as shells
-from tfcontainer.launch.notebook import mailbox
+from tfcontainer.launch.notebook import connection
 from tfcontainer.slurm.client import JobId
 
 _IMAGE = click.Path(path_type=Path)
@@ -26,7 +26,7 @@ _PYTHON = click.Option(
 )
 
 
-@click.command(params=session_options(has_log=False))
+@click.command(params=one_task_options(without=("output", "error")))
 @click.argument("image", type=_IMAGE)
 def shell(**given: Any) -> None:
     """Open a shell in an image: on a node if job options are given, else here.
@@ -44,7 +44,7 @@ def shell(**given: Any) -> None:
     shells.start(job)
 
 
-@click.command(params=[*session_options(has_log=True), _PYTHON])
+@click.command(params=[*one_task_options(), _PYTHON])
 @click.argument("image", type=_IMAGE, required=False)
 @click.option(
     "--logdir",
@@ -71,20 +71,20 @@ def notebook(
             fix="name an image to start a notebook, or give --job JOBID alone to find one again.",
         )
     if number:
-        _show(*mailbox.find(number))
+        _show(*connection.find(number))
         return
     job = prepare(notebooks.plan_notebook(parse(command=(), **given), python, logdir, port or 0))
     jupyter.require("jupyterlab", job)
-    box = mailbox.create()
+    folder = connection.create()
     try:
-        submission = send(notebooks.with_mailbox(job, box))
+        submission = send(notebooks.with_connection_folder(job, folder))
     except Exception:
-        box.remove()
+        folder.remove()
         raise
-    box.assign(submission.job)
+    folder.assign(submission.job)
     again = f"tfcontainer notebook --job {submission.job.number}"
     printing.status(f"Ctrl-C leaves the job running. To get its address later: {again}")
-    _show(submission.job, box)
+    _show(submission.job, folder)
 
 
 @click.command(params=[*options_named("site", "binds", "env", "literal"), _PYTHON])
@@ -112,7 +112,7 @@ def kernel(name: str | None, python: Path | None, force: bool, **given: Any) -> 
     printing.out(f"In Jupyter or VS Code, choose the kernel '{title}'.")
 
 
-def _show(job: JobId, box: mailbox.Mailbox) -> None:
+def _show(job: JobId, folder: connection.ConnectionFolder) -> None:
     with progress.step("Waiting for JupyterLab"):
-        address = notebooks.wait(job, box, printing.status)
+        address = notebooks.wait(job, folder, printing.status)
     printing.out(f"\n{notebooks.directions(job, address)}")

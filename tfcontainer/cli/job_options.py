@@ -107,13 +107,8 @@ def options_named(*names: str) -> list[click.Parameter]:
     return [option for option in (*_CONTAINER, *_BATCH) if option.name in names]
 
 
-def session_options(*, has_log: bool) -> list[click.Parameter]:
-    """Returns the options of an interactive job: one task, with no watcher or requeueing."""
-    return one_task_options(without=() if has_log else ("output", "error"))
-
-
-def one_task_options(*, without: Sequence[str]) -> list[click.Parameter]:
-    """Returns the options of a job with one task, less those that are named."""
+def one_task_options(*, without: Sequence[str] = ()) -> list[click.Parameter]:
+    """Returns the options of a job with one task and no watcher, less those that are named."""
     left_out = ["nodes", "ntasks", "ntasks-per-node", "array", *without]
     slurm = [
         _option(one) for one in (options.GPUS, *options.SCHEDULING) if one.name not in left_out

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C and other signals out of the steps that must not be left half done."""
+"""Keeps Ctrl-C and other signals out of the steps that must not be interrupted."""
 
 import signal
 import threading

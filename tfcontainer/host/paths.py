@@ -159,39 +159,33 @@ def sweep(parent: Path) -> None:
             continue
         # One that was killed as it made or removed the folder has left no marker.
         with suppress(OSError), (folder / _IN_USE).open("a") as marker:
-            if not _may_be_locked(marker, folder):
+            if _is_abandoned(folder, marker):
                 remove(folder)
 
 
-def _may_be_locked(marker: IO[str], folder: Path) -> bool:
-    """Whether the folder is locked; or, where the file system has no locks, under a day old."""
+def may_be_in_use(folder: Path) -> bool:
+    """Whether a process may be working in a folder that `scratch` made."""
+    try:
+        with (folder / _IN_USE).open("r+") as marker:
+            return not _is_abandoned(folder, marker)
+    except OSError:  # it has no marker, or is another user's
+        return _is_recent(folder)
+
+
+def _is_abandoned(folder: Path, marker: IO[str]) -> bool:
+    """Only this host's locks prove that a process has ended. Without that, a day must pass."""
     try:
         fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError) or _is_recent(folder)
-    return False
+    except BlockingIOError:
+        return False
+    except OSError:  # no locks here
+        return not _is_recent(folder)
+    return folder.name.endswith(_partial()) or not _is_recent(folder)
 
 
 def _is_recent(folder: Path) -> bool:
-    return time.time() - folder.stat().st_mtime < 24 * 3600
-
-
-def may_be_in_use(folder: Path) -> bool:
-    """Whether a process may be working in a folder that `scratch` made.
-
-    Only this host's locks prove that it has ended. Without that proof, a day must have passed.
-    """
-    try:
-        with suppress(FileNotFoundError), (folder / _IN_USE).open("r+") as marker:
-            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if folder.name.endswith(_partial()):
-                return False
-    except BlockingIOError:
-        return True
-    except OSError:  # no locks here, or another user's folder
-        pass
     with suppress(FileNotFoundError):
-        return _is_recent(folder)
+        return time.time() - folder.stat().st_mtime < 24 * 3600
     return False
 
 

@@ -33,14 +33,11 @@ class Result:
         """Returns the output of a program that succeeded. For one that failed, raises an Error."""
         if self.status:
             lines = self.output.strip().splitlines()[-30:] or [f"exit status {self.status}"]
-            raise Error(summary, evidence="\n".join(lines), fix=_known_fix(lines) or fix)
+            cause = certain_cause(lines)
+            if cause and cause in (Cause.DISK_QUOTA, Cause.USERNS_DISABLED):
+                fix = cause.fix  # any program may meet these
+            raise Error(summary, evidence="\n".join(lines), fix=fix)
         return self.output
-
-
-def _known_fix(lines: list[str]) -> str | None:
-    """Returns the fix for a full disk or forbidden namespaces, which any program may meet."""
-    cause = certain_cause(lines)
-    return cause.fix if cause in (Cause.DISK_QUOTA, Cause.USERNS_DISABLED) else None
 
 
 def run(
@@ -49,11 +46,10 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     stdin: str = "",
-    on_line: Callable[[str], object] | None = None,
     on_start: Callable[[int], object] | None = None,
 ) -> Result:
     """Runs a program to its end. If we are interrupted, it and its children end first."""
-    lines, started = [], time.monotonic()
+    started = time.monotonic()
     _log.debug("running %s", bash.join(map(str, command)))
     with _started(command, env, cwd) as process:
         assert process.stdin
@@ -62,13 +58,10 @@ def run(
             on_start(process.pid)
         with contextlib.suppress(BrokenPipeError), process.stdin:
             process.stdin.write(stdin)
-        for line in process.stdout:
-            lines.append(line)
-            if on_line:
-                on_line(line.strip())
+        output = process.stdout.read()
         status, seconds = process.wait(), time.monotonic() - started
     _log.debug("%s exited with %d after %.1f s", Path(command[0]).name, status, seconds)
-    return Result(status, "".join(lines))
+    return Result(status, output)
 
 
 def end_children() -> None:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from os.path import basename
 
 import tree_sitter
 import tree_sitter_bash
@@ -138,7 +139,7 @@ class Word:
     @property
     def name(self) -> str:
         """The last part of the path that it names."""
-        return _name(self.bare)
+        return basename(self.bare)
 
     @property
     def is_quoted_whole(self) -> bool:
@@ -278,7 +279,7 @@ def program_index(command: Sequence[str]) -> int:
 def is_launcher(command: Sequence[str]) -> bool:
     if command[0] == "command" and {"-v", "-V"} & set(command[1:2]):
         return False
-    return _name(command[0]) in LAUNCHERS
+    return basename(command[0]) in LAUNCHERS
 
 
 def after_options(command: Sequence[str], programs: Collection[str] = ()) -> int:
@@ -287,12 +288,12 @@ def after_options(command: Sequence[str], programs: Collection[str] = ()) -> int
     No table has every launcher's options. So a word after an option is taken for its value, unless
     it is Python, a script, a shell, a launcher or one of `programs`.
     """
-    launcher, at = _name(command[0]), 1
+    launcher, at = basename(command[0]), 1
     flags = {*_FLAGS, *_OWN_FLAGS.get(launcher, ())}
     if launcher in ("env", "sudo"):
         flags.remove("-u")
     while at < len(command):
-        word, before, name = command[at], command[at - 1], _name(command[at])
+        word, before, name = command[at], command[at - 1], basename(command[at])
         is_value = re.fullmatch(r"-[A-Za-z]|-[a-z_-]{2,}", before) and before not in flags
         is_program = _PROGRAM.fullmatch(name) or name in (*SHELLS, *LAUNCHERS) or name in programs
         if word in _TAKES_TWO:
@@ -305,21 +306,22 @@ def after_options(command: Sequence[str], programs: Collection[str] = ()) -> int
     return len(command)
 
 
-def script_index(command: Sequence[str]) -> int | None:
-    """Returns where `bash -c` or another shell has its script, or None for any other command."""
-    if not command or _name(command[0]) not in SHELLS:
-        return None
-    has_script = False
+def operand_index(command: Sequence[str]) -> int | None:
+    """Returns where a shell's command line has its first word that is no option or its value."""
     for at in range(1, len(command)):
-        if command[at].startswith(("-", "+")):
-            has_script = has_script or bool(re.fullmatch(r"-[a-z]*c[a-z]*", command[at]))
-        elif not re.fullmatch(r"[-+][a-z]*[oO]", command[at - 1]):  # as in `-o pipefail`
-            return at if has_script else None
+        is_value = re.fullmatch(r"[-+][a-z]*[oO]", command[at - 1])  # as in `-o pipefail`
+        if not (is_value or command[at].startswith(("-", "+"))):
+            return at
     return None
 
 
-def _name(program: str) -> str:
-    return program.rpartition("/")[2]
+def script_index(command: Sequence[str]) -> int | None:
+    """Returns where `bash -c` or another shell has its script, or None for any other command."""
+    if not command or basename(command[0]) not in SHELLS:
+        return None
+    at = operand_index(command)
+    has_script = any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in command[1:at])
+    return at if has_script else None
 
 
 def words(command: Node) -> list[Word]:

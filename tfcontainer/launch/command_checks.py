@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 from pathlib import Path
 
 from tfcontainer.history import missing_files
@@ -23,15 +22,18 @@ _LONGEST_SCRIPT = 1 << 17  # characters; an installer may have a whole archive a
 def require_sound(image: Path, command: Sequence[str], env: Mapping[str, str]) -> None:
     """Raises a UsageError for a command that would end well without doing what was meant."""
     _require_no_host_program(image, command)
-    _require_no_literal_argument(command)
+    shell_code = set()
+    for start, word in enumerate(command):
+        if os.path.basename(word) in shell.SHELLS:
+            shell_code.add(start + (shell.script_index(command[start:]) or 0))
+    for at, word in enumerate(command):
+        if at not in shell_code and (variable := user_script.JOB_VARIABLE.search(word)):
+            line = " ".join(map(_expanding, command))
+            raise _unexpanded(f"your program would get the text {variable[0]}", line)
     for name, value in env.items():
         if variable := user_script.JOB_VARIABLE.search(value):
             line = f"{name}={_expanding(value)} COMMAND"
-            raise UsageError(
-                f"--env {name} would hold the text {variable[0]}, since no shell expands it. "
-                "If that is meant, add --literal.",
-                fix=f"-- bash -c {shlex.quote(line)}",
-            )
+            raise _unexpanded(f"--env {name} would hold the text {variable[0]}", line)
 
 
 def warnings(image: Path, command: Sequence[str]) -> list[str]:
@@ -132,10 +134,8 @@ def _script_file(program: Sequence[str]) -> str | None:
     if not program or shell.script_index(program) is not None:
         return None
     if os.path.basename(program[0]) in (*shell.SHELLS, "source", "."):
-        for before, word in pairwise(program):
-            if not (word.startswith(("-", "+")) or re.fullmatch(r"[-+][a-z]*[oO]", before)):
-                return word if _read(word) else None
-        return None
+        at = shell.operand_index(program)
+        return program[at] if at and _read(program[at]) else None
     first_line = _read(program[0]).partition("\n")[0] if "/" in program[0] else ""
     if first_line.startswith("#!"):
         is_shell = any(os.path.basename(word) in shell.SHELLS for word in first_line.split())
@@ -156,19 +156,12 @@ def _converting(image: Path, script: str) -> str:
     return f"{convert} > new.sbatch && sbatch new.sbatch"
 
 
-def _require_no_literal_argument(command: Sequence[str]) -> None:
-    shell_code = set()
-    for start, word in enumerate(command):
-        if os.path.basename(word) in shell.SHELLS:
-            shell_code.add(start + (shell.script_index(command[start:]) or 0))
-    for at, word in enumerate(command):
-        if at not in shell_code and (variable := user_script.JOB_VARIABLE.search(word)):
-            line = " ".join(map(_expanding, command))
-            raise UsageError(
-                f"your program would get the text {variable[0]}, since no shell expands it. "
-                "If that is meant, add --literal.",
-                fix=f"-- bash -c {shlex.quote(line)}",
-            )
+def _unexpanded(problem: str, line: str) -> UsageError:
+    """Returns the error for a job's variable that stays text. `line` is bash that expands it."""
+    return UsageError(
+        f"{problem}, since no shell expands it. If that is meant, add --literal.",
+        fix=f"-- bash -c {shlex.quote(line)}",
+    )
 
 
 def _expanding(word: str) -> str:

@@ -75,8 +75,7 @@ class _Shell:
             self.path = path
         elif rest[0] in (".", "source") and rest[1:] and rest[1].endswith("bin/activate"):
             # With an argument, conda's script activates another environment than its own.
-            known = [] if rest[2:] else [os.path.dirname(self._from_here(rest[1])), *self.path]
-            self.path = known
+            self.path = [] if rest[2:] else [os.path.dirname(self._from_here(rest[1])), *self.path]
         elif rest[0] in (".", "source", "deactivate", "conda", "mamba", "micromamba", "module"):
             self.path = []
         elif rest[0] == "cd":
@@ -114,10 +113,9 @@ class _Shell:
         for candidate in candidates:
             if "$" in candidate or candidate.startswith("/opt/tf/"):
                 return None
-            # A virtual environment's Python is a link into the image, which dangles on the host.
-            if _is_in_an_environment(self.folder / candidate):
+            if is_in_an_environment(self.folder / candidate):
                 return candidate
-            # Of the system's folders, the container has the image's. Others' images have Python.
+            # In the container these folders are the image's, and may hold a third party's Python.
             if re.match(r"/(usr/(local/)?)?bin/", candidate):
                 return None
         return None
@@ -134,12 +132,10 @@ class _Shell:
         return None
 
 
-def _is_in_an_environment(program: Path) -> bool:
-    return os.path.lexists(program) and environment_of(program) is not None
-
-
-def environment_of(program: Path) -> Path | None:
-    """Returns the virtual or conda environment that has this program in its bin folder."""
+def is_in_an_environment(program: Path) -> bool:
+    """Whether the program is in the bin folder of a virtual or conda environment."""
+    # A virtual environment's Python is a link into the image, which dangles on the host.
+    if not os.path.lexists(program):
+        return False
     prefix = program.parent.parent
-    is_environment = any(os.path.exists(prefix / mark) for mark in ("pyvenv.cfg", "conda-meta"))
-    return prefix if is_environment else None
+    return any(os.path.exists(prefix / mark) for mark in ("pyvenv.cfg", "conda-meta"))

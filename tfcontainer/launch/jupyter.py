@@ -6,11 +6,9 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from tfcontainer.host import process
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.launch import interpreter
+from tfcontainer.launch import interpreter, local
 from tfcontainer.launch.job import Job
-from tfcontainer.launch.script import render
 from tfcontainer.runtime import labels
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.request import ResourceRequest
@@ -25,7 +23,7 @@ def python(chosen: Path | None) -> str:
         return "python3"  # some third-party images have no `python`
     # Not resolved: it is a link into the image, and only by its own name is it the environment's.
     program = (chosen / "bin/python" if chosen.is_dir() else chosen).absolute()
-    if not (os.path.lexists(program) and interpreter.environment_of(program)):
+    if not interpreter.is_in_an_environment(program):
         raise UsageError(
             f"{chosen} is not a virtual environment, or the Python of one.",
             fix="check the path, or leave out --python to use the image's own.",
@@ -76,10 +74,8 @@ def _has(package: str, job: Job) -> bool | None:
     lock = labels.read(job.container.image).packages
     if lock and re.search(rf'\bname = "{package}"', lock):
         return True
-    here = ResourceRequest(Shape(gpus_per_task=0))
-    command = (job.command[0], "-c", _FIND_PACKAGE, package)
-    trial = replace(job, command=command, request=here, check="off", watch=None)
-    output = process.run(["bash"], stdin=render(trial)).output
+    here = replace(job, request=ResourceRequest(Shape(gpus_per_task=0)))
+    output = local.trial(here, job.command[0], "-c", _FIND_PACKAGE, package).output
     if answer := re.search(r"^found: (True|False)$", output, re.MULTILINE):
         return answer[1] == "True"
     return False if lock and not job.python else None

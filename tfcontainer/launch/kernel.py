@@ -29,7 +29,8 @@ def plan_kernel(options: plan.Options, python: Path | None) -> Job:
 def folder_for(image: Path, name: str | None, *, force: bool = False) -> Path:
     """Returns where the kernelspec goes. Only `force` takes another kernel's place."""
     if name is None:
-        name = re.sub(r"[^a-z0-9._-]+", "-", _stem(image).lower()).strip("._-")[:100] or "tf"
+        stem = re.sub(r"\.(sif|simg|img|sandbox)$", "", image.absolute().name)
+        name = re.sub(r"[^a-z0-9._-]+", "-", stem.lower()).strip("._-")[:100] or "tf"
     if not re.fullmatch(_NAME, name.lower()):
         raise UsageError(
             f"{name!r} cannot name a kernel.", fix="use up to 100 letters, digits and ._-"
@@ -90,7 +91,3 @@ def install(job: Job, folder: Path) -> str:
             (scratch / name).write_text(text, encoding="utf-8")
             (scratch / name).replace(folder / name)
     return title
-
-
-def _stem(image: Path) -> str:
-    return re.sub(r"\.(sif|simg|img|sandbox)$", "", image.absolute().name)

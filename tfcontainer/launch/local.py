@@ -46,6 +46,12 @@ def run(job: Job) -> NoReturn:
         os.execvp("bash", ["bash", f"/dev/fd/{script.fileno()}"])
 
 
+def trial(job: Job, *command: str) -> process.Result:
+    """Runs another command in the job's container, with no check or watcher."""
+    script = render(replace(job, command=command, check="off", watch=None))
+    return process.run(["bash"], stdin=script)
+
+
 def restore_signals() -> None:
     """Restores the two signals that Python ignores, as a program would inherit that."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -91,10 +97,9 @@ def _require_start(job: Job) -> None:
 
     After the exec, tfcontainer is no longer there to explain the runtime's message.
     """
-    script = render(replace(job, command=("true",), check="off", watch=None))
-    trial = process.run(["bash"], stdin=script)
-    lines = trial.output.strip().splitlines()
-    cause = certain_cause(lines) if trial.status else None
+    result = trial(job, "true")
+    lines = result.output.strip().splitlines()
+    cause = certain_cause(lines) if result.status else None
     if cause is None or cause not in (Cause.SIF_NOT_MOUNTABLE, Cause.USERNS_DISABLED):
         return
     fix = cause.fix

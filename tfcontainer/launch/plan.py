@@ -16,8 +16,8 @@ from tfcontainer.runtime import apptainer, labels
 from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm import layout, request
 from tfcontainer.slurm.options import check_all
-from tfcontainer.slurm.site_rules import GpuRules
 from tfcontainer.slurm.request import Requeue, ResourceRequest
+from tfcontainer.slurm.site_rules import GpuRules
 
 # The shells that start the program in the container would replace or drop these.
 _SHELLS_OWN_VARIABLES = re.compile(

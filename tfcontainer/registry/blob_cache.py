@@ -45,7 +45,10 @@ def download(
                 if os.path.samestat(destination.stat(), os.fstat(file.fileno())):
                     return
                 destination.unlink()
-        _copy(file, destination)
+        # From the open file, since another pull may have deleted its name.
+        file.seek(0)
+        with _reporting_full_disk(destination.parent.parent), destination.open("wb") as copy:
+            shutil.copyfileobj(file, copy, BLOCK_BYTES)
 
 
 def cached_bytes(blobs: Iterable[Descriptor]) -> int:
@@ -153,13 +156,6 @@ def _body_offset(response: requests.Response, blob: Descriptor) -> int | None:
 
 def _size(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size
-
-
-def _copy(file: BinaryIO, destination: Path) -> None:
-    """Copies the open file. It cannot be opened by name, which another pull may have deleted."""
-    file.seek(0)
-    with _reporting_full_disk(destination.parent.parent), destination.open("wb") as copy:
-        shutil.copyfileobj(file, copy, BLOCK_BYTES)
 
 
 @contextmanager

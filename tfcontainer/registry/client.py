@@ -1,21 +1,25 @@
 """Sends requests to one repository of a registry, and logs in whenever the registry asks."""
 
 import base64
+import logging
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
+from http.cookiejar import DefaultCookiePolicy
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 from requests.utils import parse_list_header
 
+from tfcontainer.host import http
 from tfcontainer.host.errors import Error
-from tfcontainer.host.http import FAILURES, origin
 from tfcontainer.registry import credentials, failures
 from tfcontainer.registry.credentials import Login
 from tfcontainer.registry.reference import DOCKER_HUB, Reference
-from tfcontainer.registry.session import Session
+
+_log = logging.getLogger(__name__)
 
 STALL_SECONDS = 60.0
 UPLOAD_STALL_SECONDS = 300.0
@@ -43,7 +47,7 @@ class Client:
         self._find_login = find_login
         self._login: Login | None = None
         self._has_answered = False
-        self._session = Session()
+        self._session = _Session()
 
     def close(self) -> None:
         self._session.close()
@@ -87,7 +91,7 @@ class Client:
         """Turns the exceptions of requests and urllib3 into an Error that names the cause."""
         try:
             yield
-        except (*FAILURES, ValueError) as error:
+        except (*http.FAILURES, ValueError) as error:
             raise failures.of_exception(
                 error, url, timeout=timeout, has_answered=self._has_answered
             ) from error
@@ -95,7 +99,7 @@ class Client:
     def _log_in(self, refusal: requests.Response) -> bool:
         """Answers the challenge in a 401. Returns False if there is no login to answer it with."""
         login = None
-        if origin(refusal.url) == origin(self._url):  # a redirect's target never gets the login
+        if http.origin(refusal.url) == http.origin(self._url):  # never for a redirect's target
             # Looked up each time, since a credential helper's answer is short-lived too.
             login = self._login = self._find_login(self.reference.host)
         challenge = bearer_challenge(refusal.headers.get("WWW-Authenticate", ""))
@@ -142,6 +146,55 @@ class Client:
             if re.fullmatch("[!-~]+", token):
                 return str(token)
         raise failures.not_a_registry(failures.host_of(realm), "Its token service gave no token.")
+
+
+class _Session(http.Session):
+    """Sends each Authorization header to the origin that asked for it, and never ~/.netrc's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._authorizations: dict[object, str] = {}
+        self.auth = self._add_authorization
+        # Harbor takes a request with its cookie for a browser's, and demands a CSRF token.
+        self.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+        self.mount("http://", _LoggingAdapter())
+        self.mount("https://", _LoggingAdapter())
+
+    def authorize(self, url: str, header: str) -> None:
+        """Sends this Authorization header to the URL's origin from now on."""
+        self._authorizations[http.origin(url)] = header
+
+    def _add_authorization(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if header := self._authorizations.get(http.origin(str(request.url))):
+            request.headers["Authorization"] = header
+        return request
+
+    def rebuild_auth(self, request: requests.PreparedRequest, response: requests.Response) -> None:
+        """Swaps the Authorization header for the new host's, at a redirect to another host."""
+        if self.should_strip_auth(response.url, str(request.url)):
+            request.headers.pop("Authorization", None)
+            self._add_authorization(request)
+
+
+class _LoggingAdapter(HTTPAdapter):
+    """Logs each request without its secrets."""
+
+    def send(  # type: ignore[override]
+        self, request: requests.PreparedRequest, **options: Any
+    ) -> requests.Response:
+        url = urlsplit(str(request.url))
+        # A signed link's secret is in its query or its path. The registry's own paths hold none.
+        path = url.path if url.path.startswith("/v2/") else "/..."
+        line = f"{request.method} {url.scheme}://{failures.host_of(str(request.url))}{path}"
+        if part := request.headers.get("Range") or request.headers.get("Content-Range"):
+            line += f" ({part!s})"
+        try:
+            response = super().send(request, **options)
+        except requests.RequestException as error:
+            _log.debug("%s: %s", line, type(error).__name__)
+            raise
+        _log.debug("%s: %d", line, response.status_code)
+        return response
 
 
 def bearer_challenge(header: str) -> dict[str, str]:

@@ -167,8 +167,8 @@ def _candidates(client: Client, root: Image | Index) -> Iterator[tuple[str, Imag
 
 def _platform_of_image(client: Client, image: Image) -> str:
     """Reads the platform from a SIF's header, or from a Docker image's config."""
-    if image.sif:
-        arch = sif.arch_of(_first_block(client, image.sif))
+    if layer := image.sif:
+        arch = sif.arch_of(with_retries(lambda: _first_block(client, layer)))
         return f"linux/{arch}" if arch else ""
     config = with_retries(lambda: client.request("GET", f"blobs/{image.config.digest}"))
     with _reporting_malformed(client):
@@ -177,15 +177,11 @@ def _platform_of_image(client: Client, image: Image) -> str:
 
 def _first_block(client: Client, blob: Descriptor) -> bytes:
     """Downloads only the start of a blob."""
-
-    def attempt() -> bytes:
-        headers = {"Range": "bytes=0-4095", "Accept-Encoding": "identity"}
-        with client.request(
-            "GET", f"blobs/{blob.digest}", headers=headers, stream=True, expect=(200, 206)
-        ) as response:
-            return next(client.blocks(response), b"")
-
-    return with_retries(attempt)
+    headers = {"Range": "bytes=0-4095", "Accept-Encoding": "identity"}
+    with client.request(
+        "GET", f"blobs/{blob.digest}", headers=headers, stream=True, expect=(200, 206)
+    ) as response:
+        return next(client.blocks(response), b"")
 
 
 def _platform(fields: dict[str, str]) -> str:

@@ -28,20 +28,17 @@ def find(reference: Reference) -> list[Mirror]:
                 prefix = registry.get("prefix") or registry["location"]
                 if f"{name}/".startswith(f"{prefix}/"):
                     matches[prefix] = [
-                        Mirror(
-                            _renamed(reference, mirror["location"] + name.removeprefix(prefix)),
-                            plain_http=bool(mirror.get("insecure")),
-                        )
-                        for mirror in registry.get("mirror", [])
+                        _mirror(entry, reference, prefix) for entry in registry.get("mirror", [])
                     ]
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             progress.note(f"Cannot read the mirrors in {path}: {error!r}")
     return matches[max(matches, key=len)] if matches else []
 
 
-def _renamed(reference: Reference, name: str) -> Reference:
-    host, _, repository = name.partition("/")
-    return replace(reference, host=host, repository=repository)
+def _mirror(entry: dict[str, str], reference: Reference, prefix: str) -> Mirror:
+    rest = f"{reference.host}/{reference.repository}".removeprefix(prefix)
+    host, _, repository = (entry["location"] + rest).partition("/")
+    return Mirror(replace(reference, host=host, repository=repository), bool(entry.get("insecure")))
 
 
 def _files() -> list[Path]:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfcontainer.diagnosis.versions import numbers
@@ -102,13 +102,7 @@ def _is_whole(prefix: Path) -> bool:
     return bool(listed) and all(map(os.path.lexists, listed))
 
 
-def call(
-    runtime: Path,
-    arguments: process.Command,
-    *,
-    work: Path,
-    on_start: Callable[[int], object] | None = None,
-) -> process.Result:
+def call(runtime: Path, arguments: process.Command, *, work: Path) -> process.Result:
     """Runs the runtime in `work`, free of the user's settings, home folder and small /tmp."""
     env = {
         name: value
@@ -118,7 +112,7 @@ def call(
     for name in NAMES:
         for setting in ("TMPDIR", "CACHEDIR", "CONFIGDIR"):
             env[f"{name.upper()}_{setting}"] = str(work)
-    return process.run([runtime, *arguments], env=env, cwd=work, on_start=on_start)
+    return process.run([runtime, *arguments], env=env, cwd=work)
 
 
 def execute(runtime: Path, image: Path, command: Sequence[str], *, work: Path) -> process.Result:

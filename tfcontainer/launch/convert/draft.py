@@ -45,9 +45,9 @@ class Draft:
 
     def note(self, offset: int, text: str, *, needs_checking: bool = False) -> None:
         """Puts a comment above the statement at this byte."""
-        start = _line_start(self._source, offset)
-        while not _takes_comment(self._root, start):
-            start = _line_start(self._source, start - 1)
+        start = self._line_start(offset)
+        while not self._takes_comment(start):
+            start = self._line_start(start - 1)
         line = bisect_left(self._line_ends, offset) + 1
         # A note quotes the script, and must stay one line of plain text.
         plain = printable(text.replace("\\\n", " "))
@@ -102,55 +102,51 @@ class Draft:
 
     def _new_comments(self, start: int) -> str:
         """Returns the comments for the line at `start`, less those of an earlier conversion."""
-        line = shell.decode(self._source[start : _line_end(self._source, start)])
+        line = shell.decode(self._source[start : self._line_end(start)])
         indent = line[: len(line) - len(line.lstrip(" \t"))]
         comments = dict.fromkeys(f"{_MARK}{note}" for note in self._notes[start])
-        while start and (above := _line_above(self._source, start)).lstrip().startswith(b"#"):
+        while start and (above := self._line_above(start)).lstrip().startswith(b"#"):
             comments.pop(shell.decode(above).strip(), None)
             start -= len(above)
         return "".join(f"{indent}{comment}\n" for comment in comments)
 
     def _can_be_a_comment(self, statement: Node) -> bool:
         source, block = self._source, statement.parent
-        start = _line_start(source, statement.start_byte)
+        start = self._line_start(statement.start_byte)
         before = source[start : statement.start_byte]
-        after = source[statement.end_byte : _line_end(source, statement.end_byte)]
+        after = source[statement.end_byte : self._line_end(statement.end_byte)]
         if before.strip() or not re.fullmatch(rb"\s*;?\s*(#.*)?", after):
             return False
-        if start < self.keep_commands_before or not _takes_comment(self._root, start):
+        if start < self.keep_commands_before or not self._takes_comment(start):
             return False
         if not block or statement not in block.statements:
             return False
         # Bash allows no empty block.
         return block is self._root or not block.statements <= self._emptied
 
+    def _takes_comment(self, start: int) -> bool:
+        """Whether a comment may go before the line at `start`, and change nothing."""
+        if start == 0:
+            return True
+        before = self._line_above(start)
+        if before.endswith(b"\\\n") and not before.lstrip().startswith(b"#"):
+            return False
+        node = _around(self._root, start - 1)
+        return node.type in shell.BLOCKS and not any(up.type in _TEXT for up in node.ancestors())
+
+    def _line_start(self, offset: int) -> int:
+        return self._source.rfind(b"\n", 0, offset) + 1
+
+    def _line_above(self, start: int) -> bytes:
+        return self._source[self._line_start(start - 1) : start]
+
+    def _line_end(self, offset: int) -> int:
+        end = self._source.find(b"\n", offset)
+        return len(self._source) if end < 0 else end
+
 
 def _only_silences(node: Node) -> bool:
     return node.type == "file_redirect" and bool(re.search(r"/dev/null$|>&\d$", node.text))
-
-
-def _line_start(source: bytes, offset: int) -> int:
-    return source.rfind(b"\n", 0, offset) + 1
-
-
-def _line_above(source: bytes, start: int) -> bytes:
-    return source[_line_start(source, start - 1) : start]
-
-
-def _line_end(source: bytes, offset: int) -> int:
-    end = source.find(b"\n", offset)
-    return len(source) if end < 0 else end
-
-
-def _takes_comment(root: Node, start: int) -> bool:
-    """Whether a comment may go before the line at `start`, and change nothing."""
-    if start == 0:
-        return True
-    before = _line_above(root.source, start)
-    if before.endswith(b"\\\n") and not before.lstrip().startswith(b"#"):
-        return False
-    node = _around(root, start - 1)
-    return node.type in shell.BLOCKS and not any(above.type in _TEXT for above in node.ancestors())
 
 
 def _around(root: Node, offset: int) -> Node:

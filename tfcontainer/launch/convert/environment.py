@@ -93,7 +93,7 @@ class OldEnvironment:
                         self.replaced(node.start_byte, folder)
             return
         for name, value in assigned:
-            if is_prefix or self._variables.is_exported(name) or name in _DIFFERENT_IN_THE_IMAGE:
+            if is_prefix or name in self._variables.exported or name in _DIFFERENT_IN_THE_IMAGE:
                 self.settings.append((node.start_byte, name, value))
 
     def expansion(self, node: Node) -> None:

@@ -17,14 +17,14 @@ class Variables:
     def __init__(self, root: Node) -> None:
         self._values: dict[str, list[str]] = defaultdict(list)
         self._appended: dict[str, str] = defaultdict(str)
-        self._exported: set[str] = set()
+        self.exported: set[str] = set()
         self.may_hide_gpus = bool(_HIDES_GPUS.search(root.text))
         for node in root.walk():
             if node.type == "for_statement":
                 name = node.with_role("variable")[0].text
                 self._values[name] += [value.text.strip("\"'") for value in node.with_role("value")]
             elif node.type == "export" and node.parent:
-                self._exported.update(part.text.partition("=")[0] for part in node.parent.children)
+                self.exported.update(part.text.partition("=")[0] for part in node.parent.children)
             elif node.type == "variable_assignment":
                 self._assign(node)
 
@@ -39,9 +39,6 @@ class Variables:
 
     def is_assigned(self, name: str) -> bool:
         return name in self._values
-
-    def is_exported(self, name: str) -> bool:
-        return name in self._exported
 
     def values(self, word: Word) -> list[str]:
         """Returns what is assigned to the word, if it is a variable. Appended text is left out."""

@@ -10,7 +10,7 @@ from tfcontainer.host.errors import Error
 from tfcontainer.launch import jupyter, plan, shell
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Job
-from tfcontainer.launch.notebook.mailbox import Address, Mailbox
+from tfcontainer.launch.notebook.connection import Address, ConnectionFolder
 from tfcontainer.slurm import follow, interactive, lookup
 from tfcontainer.slurm.client import JobId
 
@@ -19,7 +19,7 @@ _STATE = "/.tfcontainer-state"
 
 
 def plan_notebook(options: plan.Options, python: Path | None, logdir: Path, port: int) -> Job:
-    """Returns the job that runs JupyterLab, as yet with no mailbox. Port 0 is any free one."""
+    """Returns the job that runs JupyterLab, without its connection folder. Port 0 is any port."""
     given = {"job-name": "notebook", **options.scheduling}
     command = (
         jupyter.python(python),
@@ -34,23 +34,22 @@ def plan_notebook(options: plan.Options, python: Path | None, logdir: Path, port
     return jupyter.with_memory_growth(replace(job, binds=(*job.binds, _GUEST, shell.FILES)))
 
 
-def with_mailbox(job: Job, mailbox: Mailbox) -> Job:
-    """Returns the job, set to leave its address in this mailbox."""
-    state = mailbox.folder.parent
-    places = (f"--mailbox={_STATE}/{mailbox.folder.name}", f"--data={_STATE}/jupyter")
-    binds = (*job.binds, Bind(str(state), _STATE))
+def with_connection_folder(job: Job, folder: ConnectionFolder) -> Job:
+    """Returns the job, set to leave its address in this folder."""
+    places = (f"--connection-folder={_STATE}/{folder.path.name}", f"--data={_STATE}/jupyter")
+    binds = (*job.binds, Bind(str(folder.path.parent), _STATE))
     return replace(job, command=(*job.command, *places), binds=binds)
 
 
-def wait(job: JobId, mailbox: Mailbox, notify: follow.Notify) -> Address:
+def wait(job: JobId, folder: ConnectionFolder, notify: follow.Notify) -> Address:
     """Waits until the server listens. If its job ends first, raises an Error that says why."""
-    is_ready = follow.until(job, lambda: mailbox.address() is not None, notify)
-    address = mailbox.address() if is_ready else None
+    is_ready = follow.until(job, lambda: folder.address() is not None, notify)
+    address = folder.address() if is_ready else None
     if address:
         return address
     from tfcontainer.history.explain import explain_job  # slow to import
 
-    mailbox.remove()
+    folder.remove()
     if ended := lookup.find(job.number, job.cluster):
         notify(f"\n{explain_job(ended)}\n")
     raise Error(

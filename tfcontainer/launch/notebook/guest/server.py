@@ -1,4 +1,4 @@
-"""Runs JupyterLab in the image, with a token that only the mailbox learns. For Python 3.7."""
+"""Runs JupyterLab in the image, with a token that only its user learns. For Python 3.7."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Censored:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name in ("--mailbox", "--data", "--logdir", "--shell", "--port"):
+    for name in ("--connection-folder", "--data", "--logdir", "--shell", "--port"):
         parser.add_argument(name, required=True)
     options = parser.parse_args()
     token = secrets.token_hex(24)
@@ -50,7 +50,7 @@ def main() -> None:
         try:
             _serve(options, token, Path(private))
         finally:
-            _remove(Path(options.mailbox))
+            _remove(Path(options.connection_folder))
 
 
 def _serve(options: argparse.Namespace, token: str, private: Path) -> None:
@@ -79,7 +79,7 @@ def _serve(options: argparse.Namespace, token: str, private: Path) -> None:
     server.open_browser = False  # an extension may ask for one, with the token as its argument
     login.secure(server, token, private / "login")
     with board_proxy.serving(server.web_app, options.logdir, private):
-        IOLoop.current().add_callback(_announce, server, token, Path(options.mailbox))
+        IOLoop.current().add_callback(_announce, server, token, Path(options.connection_folder))
         server.start()
 
 
@@ -105,23 +105,23 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _announce(server: Any, token: str, mailbox: Path) -> None:
+def _announce(server: Any, token: str, folder: Path) -> None:
     scheme = "https" if server.certfile else "http"
     address = {"scheme": scheme, "host": socket.gethostname(), "port": server.port, "token": token}
     try:
-        with tempfile.NamedTemporaryFile("w", dir=mailbox, delete=False) as file:  # of mode 600
+        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:  # of mode 600
             json.dump(address, file)
-        os.replace(file.name, mailbox / "address.json")
+        os.replace(file.name, folder / "address.json")
     except OSError as error:  # nobody could ever log in, so the job must not go on holding its GPU
         sys.exit(f"error: cannot pass on the notebook's address: {error}")
 
 
-def _remove(mailbox: Path) -> None:
+def _remove(folder: Path) -> None:
     with suppress(OSError):
         for name in ("address.json", "job.json"):
             with suppress(FileNotFoundError):
-                (mailbox / name).unlink()
-        mailbox.rmdir()
+                (folder / name).unlink()
+        folder.rmdir()
 
 
 if __name__ == "__main__":
