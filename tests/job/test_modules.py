@@ -148,7 +148,7 @@ def test_a_sites_modules_load_in_a_job_that_inherits_nothing(lmod, submit, toy_i
 
     (scratch / "site.toml").write_text(site.format(scratch, "module load absent"))
     log = submit(*command, cwd=scratch / "work", status=1)
-    assert log.endswith("failed at: module load absent\n")
+    assert log.endswith("failed at: module load absent [site-setup-failed]\n")
     report = tfcontainer("explain", "-", input=log, status=1).stdout
     assert re.findall(r"\[([a-z-]+)\]\n", report) == ["site-setup-failed", "module-not-found"]
 

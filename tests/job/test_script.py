@@ -219,13 +219,15 @@ def test_a_failed_set_up_is_quoted_as_written(tmp_path, as_file):
     script = render(Job(container, ("true",), tmp_path))
     (tmp_path / "script").write_text(script)
     printed = run("bash", *([tmp_path / "script"] if as_file else ["-c", script]), status=1).stderr
-    assert printed == "error: the set-up in the site profile failed at: load 'a b' $HOME\n"
+    assert printed == (
+        "error: the set-up in the site profile failed at: load 'a b' $HOME [site-setup-failed]\n"
+    )
 
 
 def test_a_set_up_that_fails_in_a_file_names_that_file(tmp_path):
     (tmp_path / "site.sh").write_text("true\nfalse\ntrue")
     printed = launch("tfc_site_setup=(true 'source site.sh')", cwd=tmp_path, status=1).stderr
-    assert printed.endswith("failed at: source site.sh\n")
+    assert printed.endswith("failed at: source site.sh [site-setup-failed]\n")
 
 
 def test_one_construct_of_a_set_up_may_span_its_entries(tmp_path):

@@ -134,7 +134,7 @@ tfc_bind_for_site() {
     tfc_bind optional "${tfc_site_binds[@]}"
     [[ $tfc_site_bind_command ]] || return 0
     tfc_listed=$(eval "$tfc_site_bind_command") ||
-        tfc_fail 1 "error: the site's bind-command failed."
+        tfc_fail 1 "error: the site's bind-command failed. [site-setup-failed]"
     [[ -z $tfc_listed ]] || tfc_options+=(--bind "${tfc_listed//$'\n'/,}")
 }
 
@@ -286,7 +286,8 @@ tfc_find_runtime() {
     local wanted=${tfc_runtime:-apptainer or singularity}
     tfc_runtime=$(command -v "${tfc_runtime:-apptainer}" || command -v "${tfc_runtime:-singularity}" ||
         command -v "$tfc_fallback_runtime") ||
-        tfc_fail 127 "error: this node has no $wanted. Fix: load its module first."
+        tfc_fail 127 "error: this node has no $wanted. [runtime-missing]" \
+            "  Fix: load its module first."
 }
 
 # Chooses what runs in the container: the image's own task script and check, or tfcontainer's.
@@ -538,7 +539,8 @@ if ((${#tfc_site_setup[@]})); then
     tfc_setup=$(printf '%s\n' "${tfc_site_setup[@]}" 'trap - ERR DEBUG') tfc_latest=
     # On ERR, $BASH_COMMAND may be a command inside the function `module`. DEBUG sees no commands in
     # functions or subshells, so it keeps the one that the site wrote.
-    trap '(echo "error: the set-up in the site profile failed at: $tfc_latest" >&2); exit 1' ERR
+    trap '(echo "error: the set-up in the site profile failed at: $tfc_latest [site-setup-failed]" >&2)
+        exit 1' ERR
     trap 'tfc_latest=$BASH_COMMAND' DEBUG
     eval "$tfc_setup"
 fi
