@@ -63,15 +63,14 @@ def arrange(given: Mapping[str, str], rules: GpuRules, *, gpu: bool) -> tuple[Sh
         directives["gres"] = ",".join(others)
     if not gpu:
         return Shape(0, tasks_per_node or 1, several_tasks), directives
-    request = _gpu_request(given)
-    if _shares_a_gpu(given) and not request:
+    if _shares_a_gpu(given) and not _gpu_request(given):
         return Shape(1, tasks_per_node or 1, several_tasks), directives
     if not tasks_per_node:
         raise UsageError(
             f"--ntasks {given['ntasks']} cannot be spread evenly over --nodes {layout['nodes']}.",
             fix="use --ntasks-per-node.",
         )
-    option, gpus = request or ("gpus-per-task", {"": 1})
+    option, gpus = _gpu_request(given) or ("gpus-per-task", {"": 1})
     if option == "gpus-per-task":
         gpus = {kind: count * tasks_per_node for kind, count in gpus.items()}
     elif option == "gpus":

@@ -122,14 +122,8 @@ def _node(row: list[str]) -> Node:
 
 def _gpus(resources: str) -> dict[str, int]:
     """Counts the GPUs of each type in a text such as gpu:a100:4(S:0,1),shard:32."""
-    gpus: dict[str, int] = {}
-    for item in re.sub(r"\([^)]*\)", "", resources).split(","):
-        name, *words = (word for word in item.split(":") if word != "no_consume")
-        count = int(words.pop()) if words and words[-1].isdecimal() else 1
-        if name == "gpu" and count:
-            kind = ":".join(words)
-            gpus[kind] = gpus.get(kind, 0) + count
-    return gpus
+    counts = layout.gpus_asked({"gres": re.sub(r"\([^)]*\)|:no_consume\b", "", resources)})
+    return {kind: count for kind, count in counts.items() if count}
 
 
 def _has_features(node: Node, constraint: str) -> bool:
