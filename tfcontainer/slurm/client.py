@@ -55,7 +55,8 @@ def is_installed() -> bool:
 
 
 def is_login_node() -> bool:
-    """Whether this machine has Slurm, which did not start this process (as with salloc's shell)."""
+    """Whether this machine has Slurm, and Slurm did not start this process on a node."""
+    # A job's id would not tell: salloc's shell is often on the login node.
     return is_installed() and "SLURMD_NODENAME" not in os.environ
 
 

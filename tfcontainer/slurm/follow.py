@@ -109,6 +109,7 @@ def until_ended(
 ) -> list[Record]:
     """Waits for the job's elements, and returns how each ended."""
     # Slurm forgets an element minutes after it ends, which may be long before the last does.
+    # So keep the last that was seen of each, by its index. A plain job's index is None.
     latest = {element.index: element for element in elements}
     accounting_tries = 0
 
