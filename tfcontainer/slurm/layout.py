@@ -58,10 +58,7 @@ def arrange(given: Mapping[str, str], rules: GpuRules, *, gpu: bool) -> tuple[Sh
     """Returns the job's shape, and `given` with the directives that ask for exactly that."""
     nodes, tasks_per_node, layout = _layout(given)
     several_tasks = layout.get("ntasks") != "1"
-    directives = {
-        **layout,
-        **{k: v for k, v in given.items() if k not in (*GPU_REQUESTS, *_LAYOUT)},
-    }
+    directives = layout | {k: v for k, v in given.items() if k not in (*GPU_REQUESTS, *_LAYOUT)}
     if others := _split_gres(directives.pop("gres", ""))[1]:
         directives["gres"] = ",".join(others)
     if not gpu:
@@ -112,11 +109,8 @@ def _layout(given: Mapping[str, str]) -> tuple[int | None, int | None, Directive
             fix="use --ntasks-per-node alone.",
         )
     if tasks and (not nodes or tasks % nodes):
-        return (
-            nodes,
-            None,
-            {"nodes": nodes_option, **{k: given[k] for k in _LAYOUT[1:] if k in given}},
-        )
+        as_given = {name: given[name] for name in _LAYOUT if name in given}
+        return nodes, None, {"nodes": nodes_option, **as_given}
     if tasks and nodes:
         per_node = tasks // nodes
     elif not per_node:
