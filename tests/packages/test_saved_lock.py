@@ -200,13 +200,14 @@ def test_naming_files_keeps_the_stack_file(locked, build):
     assert Path("tf.lock").read_text() == locked
 
 
-def test_naming_files_keeps_the_base_and_the_architecture_unless_forced(locked):
+def test_naming_files_keeps_the_base_and_the_architecture_unless_forced(locked, capsys):
     Path("tf.lock").write_text(f'{locked}arch = "aarch64"\nbase = "site.sif"\n')
     given = Inputs(project=".")
     kept = completed(given, Path("tf.sif"), force=False)
     assert kept.base == "site.sif"
     assert kept.arch == "aarch64"
     assert completed(given, Path("tf.sif"), force=True) == given
+    assert re.search(r"To keep it, give: .*--arch aarch64 --base site.sif", capsys.readouterr().err)
 
 
 def test_a_move_to_the_gpu_is_called_one(pinned, build):

@@ -95,7 +95,7 @@ def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
     nothing is.
     """
     saved = find(given, output)
-    if not saved.path or (given.has_files and (force or not saved.inputs)):
+    if not saved.path or (given.has_files and not saved.inputs):
         return given
     remembered = saved.inputs or _inputs_of_bare_stack(saved.lock, given)
     if not remembered:
@@ -106,8 +106,13 @@ def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
             fix="name them with --project, -r or --environment; or add --force to do without them.",
         )
     inputs = given.added_to(remembered.platform_only() if given.has_files else remembered)
-    if inputs.normalised() != given.normalised():
-        progress.note(f"Building as {saved.path} was asked for: {inputs.normalised().options()}")
+    if inputs.normalised() == given.normalised():
+        return inputs
+    options = inputs.normalised().options()
+    if given.has_files and force:
+        progress.note(f"--force drops what {saved.path} remembers. To keep it, give: {options}")
+        return given
+    progress.note(f"Building as {saved.path} was asked for: {options}")
     return inputs
 
 
