@@ -56,11 +56,6 @@ class Record:
         return self.state in (*ENDED, UNKNOWN)
 
     @property
-    def has_failed(self) -> bool:
-        """Whether Slurm says that it ended, and not well."""
-        return self.state in ENDED and self.state != "COMPLETED"
-
-    @property
     def array(self) -> JobId:
         """The whole array of an element. For any other job, that job."""
         return JobId(self.job.number.partition("_")[0], self.job.cluster)
