@@ -10,6 +10,7 @@ import rattler
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from tests.readers import samples
 from tests.readers.samples import SAMPLES, read, texts, write
@@ -127,6 +128,29 @@ def test_a_requirement_knows_its_line():
     assert [r.place for r in found.conda + found.pypi] == [
         f"pyproject.toml line {number}" for number in (3, 5, 6)
     ]
+
+
+@pytest.mark.parametrize(
+    ("index", "folder", "held"),
+    [
+        (PYPI_SIMPLE_ENDPOINT, "lab", []),
+        ("", f"packages/ab/cd/{'0' * 60}", []),
+        ("", "packages/lab", ["lab"]),
+        ("https://lab.example/simple", f"packages/ab/cd/{'0' * 60}", ["lab"]),
+        (PYPI_SIMPLE_ENDPOINT.replace("://", "://test."), "lab", ["lab"]),
+        (PYPI_SIMPLE_ENDPOINT.replace("/simple", ".example/simple"), "lab", ["lab"]),
+    ],
+)
+def test_a_mirror_may_serve_only_what_a_pylock_has_from_pypi(index, folder, held):
+    lines = [
+        'lock-version = "1.0"\ncreated-by = "pip"\n[[packages]]\nname = "lab"\nversion = "1.0"',
+        f'index = "{index}"' if index else "",
+        f'[[packages.wheels]]\nurl = "https://files.example/{folder}/lab-1.0-py3-none-any.whl"',
+        'hashes.sha256 = "00"',
+    ]
+    found = read("pylock.toml", "\n".join(lines))
+    assert [source.name for source in found.sources] == held
+    assert found.hashes == {"lab": ["00"]}
 
 
 def test_a_lock_gives_the_versions_but_not_cudas():

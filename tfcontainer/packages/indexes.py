@@ -96,8 +96,10 @@ def is_pypi(url: str) -> bool:
 
     Old files have its first address, which was in Python's own domain.
     """
-    host = re.match(r"https?://(?:www\.)?([\w.-]+)(?:/|$)", url)
-    return bool(host and (host[1] == urlsplit(pypi()).hostname or host[1].endswith(".python.org")))
+    today = urlsplit(pypi()).netloc
+    first = f"{today.partition('.')[0]}.python.org"
+    host = re.match(r"https?://(?:www\.)?([^/]+)", url)
+    return bool(host and host[1] in (today, first))
 
 
 def page(index: str, package: str) -> str:

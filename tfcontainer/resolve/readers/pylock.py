@@ -23,6 +23,7 @@ from tfcontainer.resolve.readers.metadata import (
 from tfcontainer.resolve.readers.reading import Reading, quoted
 
 _MEMBERSHIP = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
+_PATH_ON_PYPI = re.compile(r"https://[^/]+/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+")
 
 
 def read(path: Path, reading: Reading) -> None:
@@ -58,7 +59,7 @@ def read(path: Path, reading: Reading) -> None:
         if files:
             listed = reading.requirements.hashes.setdefault(package.name, [])
             listed += sorted(file.sha256 for file in files)
-        if not (package.archive or all(indexes.is_pypi(file.url) for file in files)):
+        if files and not (package.archive or _is_from_pypi(package, files)):
             page = indexes.page(package.index, package.name) if package.index else files[0].url
             sources.append(DeclaredSource(package.name, place, page, files, marker))
         if not marker:
@@ -82,6 +83,13 @@ def _files(package: Package, folder: Path, place: str) -> tuple[SourceFile, ...]
         url = file.url or (folder / (file.path or "")).absolute().as_uri()
         files.append(SourceFile(url, file.hashes["sha256"].lower()))
     return tuple(files)
+
+
+def _is_from_pypi(package: Package, files: tuple[SourceFile, ...]) -> bool:
+    """If so, a site's mirror may serve the same files. `pip lock` names no index."""
+    if package.index:
+        return indexes.is_pypi(package.index)
+    return all(_PATH_ON_PYPI.fullmatch(file.url) for file in files)
 
 
 def _pythons_with_wheels(packages: list[Package]) -> list[str]:
