@@ -161,6 +161,24 @@ def test_a_log_is_not_emptied_where_the_user_or_the_site_appends(
     assert submit(option, "-olog", "--check=off", toy_image, "--", "true").startswith("an earlier")
 
 
+def test_an_earlier_job_with_the_same_id_keeps_its_output_and_lends_no_fault(
+    cluster, toy_image, scratch
+):
+    def ask(*arguments):
+        return cluster.run(*TFCONTAINER, *arguments, cwd=scratch).stdout
+
+    submitted = ask("submit", "--directive=hold", "--check=off", toy_image, "--", "true")
+    job = re.search(r"batch job (\d+)", submitted)[1]
+    earlier = (ROOT / "tests/released/99e5da3/failed.log").read_text().replace("4202", job)
+    log = scratch / f"slurm-{job}.out"
+    log.write_text(earlier)
+    cluster.run("scontrol", "release", job)
+    until(lambda: "JobState=COMPLETED" in cluster.run("scontrol", "show", "job", job).stdout)
+    assert log.read_text().startswith(earlier)
+    for source in (job, log):
+        assert "gpu-out-of-memory" not in ask("explain", source)
+
+
 def test_a_script_that_is_run_by_hand_empties_nothing(toy_image, scratch):
     options = ["-olog", "--check=off", toy_image]
     (scratch / "job").write_text(tfcontainer("script", *options, "--", "true", cwd=scratch).stdout)

@@ -110,7 +110,7 @@ def test_control_characters_become_spaces():
 
 
 @pytest.mark.parametrize(
-    "mark", [marks.RESTARTED, f"Rank %s {marks.FINISHED}", f"{marks.FAILED} $"]
+    "mark", [marks.RESTARTED, marks.NEW_JOB, f"Rank %s {marks.FINISHED}", f"{marks.FAILED} $"]
 )
 def test_the_launch_script_prints_the_marks_that_are_read(mark):
     assert mark in (ROOT / "tfcontainer/launch/launch.sh").read_text()

@@ -511,6 +511,10 @@ if [[ $tfc_mode == job && $SLURM_RESTART_COUNT ]]; then
     echo "Restart $SLURM_RESTART_COUNT: the job was requeued, and starts again." >&2
 elif [[ $tfc_empty_log && $0 == */slurm_script ]]; then
     : >/proc/$$/fd/1 2>/proc/$$/fd/2
+elif [[ $0 == */slurm_script && -z $SLURM_ARRAY_JOB_ID && -f /proc/$$/fd/2 ]] &&
+    grep -sqE '^[0-9-]{10} [0-9:]{8} on .+, with ' /proc/$$/fd/2; then
+    # Ids come round again, and clusters share folders. An array's elements may share a log.
+    echo "Job $SLURM_JOB_ID starts here. The lines above are another job's." >&2
 fi
 ((${#tfc_env[@]} == 0)) || tfc_pack_env # before the site's set-up, which may change some values
 

@@ -14,6 +14,7 @@ FINISHED = "ended without error"
 FAILED = "failed with exit status"
 SIGNALLED = "terminated by signal"
 RESTARTED = ": the job was requeued, and starts again."
+NEW_JOB = "starts here. The lines above are another job's."
 
 # The last line of a passed check.
 PASSED = "OK: "

@@ -10,7 +10,7 @@ from typing import Dict, Generic, Iterable, Iterator, List, TypeVar
 
 from tfcontainer.diagnosis.logs import structure
 from tfcontainer.diagnosis.logs.lines import OVERLAP, Line, excerpt, plain_blocks
-from tfcontainer.diagnosis.logs.marks import PREFIX, RESTARTED, SAMPLES
+from tfcontainer.diagnosis.logs.marks import NEW_JOB, PREFIX, RESTARTED, SAMPLES
 from tfcontainer.diagnosis.logs.reports import Report, Reports
 from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.diagnosis.logs.signatures.clues import CLUES, Clue
@@ -26,7 +26,7 @@ TAIL = 1 << 19
 _FIRST_EXAMPLES = 2
 _TRIES = 200
 """A phrase is tried on this many lines of a block at most, from each end."""
-_RESTART = RESTARTED.encode()
+_STARTS = (RESTARTED.encode(), NEW_JOB.encode())
 _RECORDING = re.compile(re.escape(PREFIX + SAMPLES).encode() + rb"(/(?:.*/)?(\d*).*\.jsonl)")
 """A recording's path. Its name starts with the id of its job, or of the whole array."""
 _DIGITS = b"0123456789"
@@ -87,9 +87,7 @@ def _last_start(block: bytes, job: str) -> int | None:
 
     What comes before that says nothing of how the last one ended.
     """
-    starts = []
-    if _RESTART in block:
-        starts.append(block.rfind(_RESTART) + len(_RESTART))
+    starts = [block.rfind(mark) + len(mark) for mark in _STARTS if mark in block]
     for named in _RECORDING.finditer(block):
         this_job = named[2].decode() or job
         if job and this_job != job:
