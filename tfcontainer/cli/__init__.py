@@ -12,17 +12,18 @@ import click
 
 from tfcontainer import __version__
 from tfcontainer.cli import (
+    build,
     cache,
     completion,
     convert,
-    describe,
     diagnose,
     find_jobs,
-    images,
     interactive,
     launch,
     module,
     report,
+    sharing,
+    stacks,
     survey,
 )
 from tfcontainer.diagnosis.findings import without_secrets
@@ -31,12 +32,12 @@ from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
 
 @click.group(
     commands=[
-        images.build,
-        images.push,
-        images.pull,
+        build.build,
+        sharing.push,
+        sharing.pull,
         cache.cache,
-        describe.stacks,
-        describe.inspect,
+        stacks.stacks,
+        sharing.inspect,
         launch.script,
         launch.submit,
         launch.run,

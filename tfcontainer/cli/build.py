@@ -1,4 +1,4 @@
-"""Commands that make and move images: `build`, `push` and `pull`."""
+"""The command `build`."""
 
 import sys
 from contextlib import redirect_stdout
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from tfcontainer.resolve.resolve import Resolution
 
 _FILE = click.Path(path_type=Path)
-_output = click.option(
+output_option = click.option(
     "--output", "-o", type=_FILE, help="The image.  [default: tf.sif, or tf.sandbox]"
 )
-_plain_http = click.option("--plain-http", is_flag=True, help="The registry has no TLS.")
+plain_http_option = click.option("--plain-http", is_flag=True, help="The registry has no TLS.")
 
 
 @click.command()
@@ -36,7 +36,7 @@ _plain_http = click.option("--plain-http", is_flag=True, help="The registry has 
     help="What to install; see 'tfcontainer stacks'.  "
     f"[default: the newest that your packages allow; {stack.DEFAULT} without any]",
 )
-@_output
+@output_option
 @click.option(
     "--format",
     "form",
@@ -82,7 +82,7 @@ _plain_http = click.option("--plain-http", is_flag=True, help="The registry has 
 @click.option("--lock-only", is_flag=True, help="Resolve, write the lock, and build nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stack and every package as JSON.")
 @click.option("--base", metavar="REF", help="Build on this image: docker://..., a SIF or a folder.")
-@_plain_http
+@plain_http_option
 @click.option(
     "--compression",
     type=click.Choice(["gzip", "zstd"], case_sensitive=False),
@@ -213,64 +213,3 @@ def _resolve_and_build(inputs: Inputs, options: "Options", *, lock_only: bool) -
             resolution.save()
             image_summary.built(options, result)
     return resolution
-
-
-@click.command()
-@click.argument("image")
-@click.argument("reference", metavar="REF")
-@_plain_http
-def push(image: str, reference: str, plain_http: bool) -> None:
-    """Send a SIF to oras://, or a Docker image to docker://.
-
-    \b
-    Example:
-      tfcontainer push tf.sif oras://registry.example.org/lab/tf:2.22
-    """
-    from tfcontainer.image.publish import push  # slow to import
-
-    pushed = push(image, reference, plain_http=plain_http)
-    click.echo(f"Pushed {reference}\nDigest: {pushed.version}")
-
-
-@click.command()
-@click.argument("reference", metavar="REF")
-@_output
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["sif", "sandbox"], case_sensitive=False),
-    default="sif",
-    show_default=True,
-    help="One file; or a folder, for machines that cannot mount a SIF.",
-)
-@click.option(
-    "--arch",
-    type=click.Choice(stack.ARCHES),
-    help="The nodes' CPU architecture, if the address has several.  [default: this machine's]",
-)
-@_plain_http
-@click.option("--force", is_flag=True, help="Replace an image that tfcontainer did not put there.")
-def pull(
-    reference: str, output: Path | None, form: str, arch: str | None, plain_http: bool, force: bool
-) -> None:
-    """Fetch an image from oras:// or docker://, by tag or digest, as a SIF or a folder.
-
-    A pull that is cut or killed goes on from where it stopped when you run it again.
-
-    \b
-    Example:
-      tfcontainer pull oras://registry.example.org/lab/tf:2.22
-    """
-    from tfcontainer.image.publish import pull  # slow to import
-
-    output = output or Path(f"tf.{form}")
-    folder = form == "sandbox"
-    pulled = pull(reference, output, plain_http=plain_http, folder=folder, arch=arch, force=force)
-    description = labels.read(output)
-    click.echo(f"\nPulled {image_summary.describe(output, description.own)}")
-    click.echo(f"Digest: {pulled.reference.version}\n")
-    if pulled.verification:
-        image_summary.verified(pulled.verification, gpu=description.has_gpu)
-    else:
-        click.echo("tfcontainer did not build it, so nothing in it has been verified.")
-    image_summary.next_steps(output, pulled.verification, gpu=not description.is_cpu_only)
