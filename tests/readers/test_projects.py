@@ -49,10 +49,10 @@ def test_the_other_files_are_offered_also_after_a_fault(capsys):
         project()
 
 
-def test_a_folder_with_nothing_to_read():
+def test_a_folder_with_nothing_to_read(capsys):
     write({"pyproject.toml": "[tool.ruff]"})
-    with pytest.raises(Error, match=r"no file that lists packages. These list none: pyproject"):
-        project()
+    assert not project()
+    assert "has no file that lists packages" in capsys.readouterr().err
     with pytest.raises(UsageError, match="is not a folder"):
         readers.read([], project=Path("pyproject.toml"))
 

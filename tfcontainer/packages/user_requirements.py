@@ -30,6 +30,8 @@ class UserRequirement:
     """The only conda channel that may provide it, as in `bioconda::samtools`."""
     needs_gpu: bool = False
     """Whether it asks for a CUDA build of torch or JAX, as `pytorch-gpu` does."""
+    is_frozen: bool = False
+    """Whether `pip freeze` wrote the line. It tells what was installed, and not what is needed."""
 
 
 class SourceFile(NamedTuple):
@@ -71,6 +73,8 @@ class UserRequirements:
     """Those that were given or found, without the ones that they include."""
     notes: list[str] = field(default_factory=list)
     """Messages for the user, on whatever was not taken as it was written."""
+    warnings: list[str] = field(default_factory=list)
+    """Messages on what was guessed, left out or not carried over, which a program may miss."""
 
     def __bool__(self) -> bool:
         return bool(self.pypi or self.conda or self.constraints or self.overrides)
@@ -86,6 +90,7 @@ class UserRequirements:
         self.channels += [name for name in other.channels if name not in self.channels]
         self.variables |= other.variables
         self.notes += other.notes
+        self.warnings += other.warnings
 
     @property
     def pip_texts(self) -> list[str]:

@@ -101,10 +101,9 @@ def _read_project(folder: Path, choices: Reading) -> Reading:
             result.files.append(str(path))
             result.notes.insert(0, f"Using {path}. {choice}" if others else f"Using {path}.")
             return reading
-    summary = f"{folder} has no file that lists packages."
-    if files:
-        summary += f" These list none: {', '.join(path.name for path, _ in files)}"
-    raise Error(summary, fix="write a requirements.txt there; or give a file elsewhere with -r.")
+    reading = Reading(extras=choices.extras, groups=choices.groups, project=folder)
+    reading.note(f"{folder} has no file that lists packages.")
+    return reading
 
 
 def _names_a_package(reading: Reading) -> bool:

@@ -35,6 +35,9 @@ class Reading:
     def note(self, message: str) -> None:
         self.requirements.notes.append(message)
 
+    def warn(self, message: str) -> None:
+        self.requirements.warnings.append(message)
+
     def count(self, place: str, entries: int = 1) -> None:
         """Counts entries, and raises past MAX_ENTRIES. YAML aliases can stand for millions."""
         self.entries += entries
