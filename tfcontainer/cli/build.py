@@ -79,6 +79,23 @@ plain_http_option = click.option("--plain-http", is_flag=True, help="The registr
     help="Add the packages of a requirements file, pyproject.toml, Dockerfile... Repeatable.",
 )
 @click.option("--environment", type=_FILE, help="Add the packages of a conda environment.yml.")
+@click.option(
+    "--with",
+    "packages",
+    metavar="PACKAGE",
+    multiple=True,
+    help="Add this package, such as 'pandas<2'. The lock remembers it. Repeatable.",
+)
+@click.option(
+    "--entry",
+    "entries",
+    type=click.Path(),
+    metavar="FILE",
+    multiple=True,
+    help="A program that the image must run. Repeatable.  [default: all of the project's]",
+)
+@click.option("--gpu", metavar="MODEL", help="Choose only a stack for this GPU, such as A100.")
+@click.option("--tf1-compat", is_flag=True, help="Run TensorFlow 1 code on a current stack.")
 @click.option("--lock-only", is_flag=True, help="Resolve, write the lock, and build nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stack and every package as JSON.")
 @click.option("--base", metavar="REF", help="Build on this image: docker://..., a SIF or a folder.")
@@ -118,6 +135,10 @@ def build(
     install_project: bool,
     requirements: tuple[str, ...],
     environment: Path | None,
+    packages: tuple[str, ...],
+    entries: tuple[str, ...],
+    gpu: str | None,
+    tf1_compat: bool,
     lock_only: bool,
     as_json: bool,
     base: str | None,
@@ -151,6 +172,10 @@ def build(
         extras=extras,
         groups=groups,
         install_project=install_project,
+        packages=packages,
+        entries=entries,
+        gpu=gpu or "",
+        tf1_compat=tf1_compat,
     )
     options = Options(
         output=output or Path(f"tf.{form}"),

@@ -14,9 +14,9 @@ from tfcontainer.packages import addresses
 from tfcontainer.resolve.stack import ARCHES, DEFAULT, Stack, find, is_file_name
 
 _KEYS = {
-    **dict.fromkeys(("stack", "arch", "base", "project", "environment"), str),
-    **dict.fromkeys(("requirements", "extras", "groups"), list),
-    **dict.fromkeys(("install-project", "plain-http"), bool),
+    **dict.fromkeys(("stack", "arch", "base", "project", "environment", "gpu"), str),
+    **dict.fromkeys(("requirements", "extras", "groups", "packages", "entries"), list),
+    **dict.fromkeys(("install-project", "plain-http", "tf1-compat"), bool),
 }
 _PIPES = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 
@@ -39,6 +39,12 @@ class Inputs:
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     install_project: bool = False
+    packages: tuple[str, ...] = ()
+    """The values of --with."""
+    entries: tuple[str, ...] = ()
+    """The programs that count. With none, all of the project's do."""
+    gpu: str = ""
+    tf1_compat: bool = False
 
     @classmethod
     def parse(cls, table: dict[str, Any], lock: Path) -> "Inputs":
@@ -106,7 +112,7 @@ class Inputs:
         )
         if self.project and not exists(self.project):
             return replace(inputs, project="", extras=(), groups=(), install_project=False)
-        return inputs if inputs.has_files else inputs.platform_only()
+        return inputs if inputs.has_files or inputs.packages else inputs.platform_only()
 
     def covers(self, earlier: "Inputs") -> bool:
         """Whether these name each file and list of packages that the earlier ones did."""
@@ -132,6 +138,10 @@ class Inputs:
             extras=tuple(dict.fromkeys(earlier.extras + self.extras)),
             groups=tuple(dict.fromkeys(earlier.groups + self.groups)),
             install_project=self.install_project or earlier.install_project,
+            packages=tuple(dict.fromkeys(earlier.packages + self.packages)),
+            entries=self.entries or earlier.entries,
+            gpu=self.gpu or earlier.gpu,
+            tf1_compat=self.tf1_compat or earlier.tf1_compat,
         )
 
     def options(self) -> str:
@@ -145,10 +155,15 @@ class Inputs:
             *(("-r", file) for file in self.requirements),
             *(("--extra", name) for name in self.extras),
             *(("--group", name) for name in self.groups),
+            *(("--with", package) for package in self.packages),
+            *(("--entry", file) for file in self.entries),
+            ("--gpu", self.gpu),
         ]
         words = [word for pair in pairs if pair[1] for word in pair]
         if self.install_project:
             words.append("--install-project")
+        if self.tf1_compat:
+            words.append("--tf1-compat")
         if self.plain_http:
             words.append("--plain-http")
         return shlex.join(words)
@@ -173,6 +188,7 @@ class Inputs:
             project=moved(self.project),
             environment=moved(self.environment),
             requirements=tuple(map(moved, self.requirements)),
+            entries=tuple(map(moved, self.entries)),
         )
 
 

@@ -1,6 +1,6 @@
 """Reads the user's files, and reuses or makes the lock that is kept beside the image."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfcontainer.host import progress
@@ -10,6 +10,7 @@ from tfcontainer.packages import addresses, ptxas
 from tfcontainer.packages.lock import UNKNOWN_VERSION, Lock, Platform
 from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import lock_changes, locks, readers, saved_lock
+from tfcontainer.resolve.code.needs import CodeNeeds
 from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.saved_lock import SavedLock
 from tfcontainer.resolve.stack import Stack, is_file_name
@@ -26,6 +27,11 @@ class Resolution:
     added: set[str]
     """Those that the stack's own lock lacks or has in another version: conda:NAME or pypi:NAME."""
     requirements: UserRequirements
+    needs: CodeNeeds = field(default_factory=CodeNeeds)
+    """What the project's code imports and uses, for verification to try."""
+    warnings: tuple[str, ...] = ()
+    """What was guessed, left out or not carried over. They have been printed."""
+    tf1_compat: bool = False
     to_save: SavedLock | None = None
     """None for the stack alone, which has a lock of its own."""
     on_disk: SavedLock | None = None
@@ -63,7 +69,7 @@ def resolve(
     requirements = _read(inputs)
     path, earlier = saved_lock.path_for(inputs, output), saved_lock.find(inputs, output)
     has_own_lock = earlier.path == path
-    if not (requirements or always_lock or has_own_lock):
+    if not (requirements or always_lock or has_own_lock or inputs.tf1_compat):
         return of_stack(inputs.stack_or_default)
     locks.require_own(path)
 
@@ -81,7 +87,8 @@ def resolve(
     elif earlier.inputs and _left_out(earlier.inputs, inputs.normalised(), requirements):
         progress.note(f"The other files of {earlier.path} are not read: {earlier.inputs.options()}")
     resolution = _resolution(chosen, lock, requirements)
-    return replace(resolution, to_save=saved, on_disk=earlier if has_own_lock else None)
+    on_disk = earlier if has_own_lock else None
+    return replace(resolution, tf1_compat=inputs.tf1_compat, to_save=saved, on_disk=on_disk)
 
 
 def _read(inputs: Inputs, *, quiet: bool = False) -> UserRequirements:

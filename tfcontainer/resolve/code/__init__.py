@@ -1,0 +1,1 @@
+"""Reads a project's `.py` files, notebooks and README, and never runs them."""
