@@ -11,6 +11,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,6 @@ KillWait=10
 GresTypes=gpu,shard
 """
 MAIN = """\
-SelectTypeParameters=CR_CPU
 MinJobAge=3600
 NodeName=DEFAULT CPUs=8 RealMemory=8000 Gres=gpu:sim:2,shard:8
 NodeName=node1 NodeAddr=127.0.0.11 Port=6821 Features=fast
@@ -56,16 +56,19 @@ PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=short Nodes=ALL MaxTime=10 State=UP
 PartitionName=paused Nodes=ALL State=DOWN
 """
-# A second cluster, for --clusters. It soon forgets a job, never empties a log, and kills
-# a job that takes more memory than it asked for.
+MEMORY_UNLIMITED = "SelectTypeParameters=CR_CPU\n"
+# Slurm kills a job that takes more memory than it was given.
+MEMORY_LIMITED = """\
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU={megabytes}
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
+"""
+# A second cluster, for --clusters. It soon forgets a job, never empties a log, and limits memory.
 OTHER = """\
 SlurmctldPort=6830
 MinJobAge=2
 JobFileAppend=1
-SelectTypeParameters=CR_CPU_Memory
-DefMemPerCPU=1000
-JobAcctGatherType=jobacct_gather/linux
-JobAcctGatherParams=OverMemoryKill
 NodeName=node3 NodeAddr=127.0.0.13 Port=6823 CPUs=8 RealMemory=8000
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
@@ -97,12 +100,19 @@ for node in 1 2 3; do ip address add 127.0.0.1$node/8 dev lo; done
 # Slurm wants a device file for each GPU. These are copies of /dev/null.
 mknod -m 666 gpu0 c 1 3
 mknod -m 666 gpu1 c 1 3
+# Users may mount with FUSE, as on most clusters. Only these namespaces see this device file.
+mkdir private
+mount -t tmpfs -o mode=755 private private
+mknod -m 666 private/fuse c 10 229
+[ ! -e /dev/fuse ] || mount --bind private/fuse /dev/fuse
+. ./setup.sh
 
 # Each host has its own munged: one would take a step's second use of its credential for a replay.
 munge='mkdir -p munge "munge-$0"; mount --bind "munge-$0" munge
     munged --force --key-file="$PWD/munge.key" --socket="$PWD/munge/socket" \\
         --pid-file="$PWD/munge/pid" --seed-file="$PWD/munge/seed" --log-file="$PWD/munge/log"'
-node() { unshare --uts --mount sh -ec "$munge"'; hostname "$0"; exec slurmd -D -N "$0"' "$1" & }
+slurmd='hostname "$0"; . ./node-setup.sh; exec slurmd -D -N "$0"'
+node() { unshare --uts --mount sh -ec "$munge; $slurmd" "$1" & }
 controller() { while :; do [ -e "$1.down" ] || slurmctld -D || :; sleep 0.2; done & }
 
 sh -ec "$munge" login
@@ -123,14 +133,28 @@ wait
 """
 
 
+@dataclass(frozen=True)
+class Peculiarities:
+    """How a cluster differs from the usual one. `tests/support/sites.py` works these out."""
+
+    setup: str = ""
+    """Shell lines that root runs in the cluster's folder and namespaces, before any daemon."""
+    node_setup: str = ""
+    """The same, in each compute node's own mount namespace."""
+    wrapper: tuple = ()
+    """Goes before the daemons, and before each command on the login node."""
+    memory: str = MEMORY_UNLIMITED
+
+
 class Cluster:
     """The cluster `test`, with two nodes. With accounting, there is also `other`, with one."""
 
-    def __init__(self, folder, store, driver, version, *, accounting):
+    def __init__(self, folder, store, driver, version, *, accounting, peculiarities=None):
         need("ip", "ss", "ps", "pgrep", install="iproute2 procps")
         if os.getuid():
             pytest.skip("starting Slurm's daemons needs root")
         self.folder, self.version, self.accounting = folder, version, accounting
+        self._peculiarities = peculiarities or Peculiarities()
         packages = PACKAGES + ACCOUNTING_PACKAGES if accounting else PACKAGES
         with alone(store / f"slurm-{version}") as tree:
             if not tree.exists():
@@ -146,9 +170,10 @@ class Cluster:
         # Each of these clusters is called `test`, so each needs its own history of jobs.
         self._settings.append(f"XDG_STATE_HOME={folder}/user-state")
         namespaces = ["unshare", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
+        init = [*driver.node, *self._peculiarities.wrapper, "sh", "-c", INIT, tree]
         with open(folder / "daemons.log", "w") as log:
             self._parent = subprocess.Popen(
-                [*self._settings, *namespaces, *driver.node, "sh", "-c", INIT, tree],
+                [*self._settings, *namespaces, *init],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -160,8 +185,11 @@ class Cluster:
         gpus = f"NodeName=node[1-2] Name=gpu Type=sim File={self.folder}/gpu[0-1]\n"
         # slurmd loads a cgroup plugin even if nothing uses it. Naming one skips detection.
         cgroup = f"CgroupPlugin={'disabled' if self.version >= '24.05' else 'cgroup/v1'}\n"
+        peculiar = self._peculiarities
         files = {
-            "slurm.conf": common.format(folder=self.folder, name="test") + MAIN,
+            "setup.sh": peculiar.setup,
+            "node-setup.sh": peculiar.node_setup,
+            "slurm.conf": common.format(folder=self.folder, name="test") + peculiar.memory + MAIN,
             "gres.conf": gpus + "NodeName=node[1-2] Name=shard Count=8\n",
             "cgroup.conf": cgroup,
             "hosts": "127.0.0.1 localhost login\n"
@@ -172,7 +200,8 @@ class Cluster:
         }
         if self.accounting:
             (self.folder / "other").mkdir()
-            files["other/slurm.conf"] = common.format(folder=self.folder, name="other") + OTHER
+            other = MEMORY_LIMITED.format(megabytes=1000) + OTHER
+            files["other/slurm.conf"] = common.format(folder=self.folder, name="other") + other
             files["other/cgroup.conf"] = cgroup
             files["slurmdbd.conf"] = SLURMDBD.format(folder=self.folder)
         for name, text in files.items():
@@ -184,10 +213,14 @@ class Cluster:
         pid = self._parent.pid
         return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
-    def login(self, cwd):
-        """Goes before a command, to run it on the login node."""
-        spaces = ["--net", "--mount", "--pid", "--uts"]
-        return [*self._settings, "nsenter", f"--target={self._init}", *spaces, "env", "-C", cwd]
+    def login(self, cwd, *, online=False):
+        """Goes before a command, to run it on the login node.
+
+        One that is `online` has this machine's network, and so cannot reach Slurm.
+        """
+        spaces = ["--mount", "--pid", "--uts", *([] if online else ["--net"])]
+        enter = ["nsenter", f"--target={self._init}", *spaces, *self._peculiarities.wrapper]
+        return [*self._settings, *enter, "env", "-C", cwd]
 
     def run(self, *command, cwd="/", **options):
         return run(*self.login(cwd), *command, **options)
@@ -238,7 +271,7 @@ class Cluster:
 
 @contextmanager
 def running(folder, store, driver, version, **options):
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     cluster = Cluster(folder, store, driver, version, **options)
     try:
         cluster.wait_until_up()

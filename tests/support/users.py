@@ -1,5 +1,10 @@
 """An ordinary user of the test cluster, whose ~/.bashrc activates conda."""
 
+import os
+import re
+import tempfile
+from pathlib import Path
+
 import pytest
 import uv
 
@@ -7,6 +12,10 @@ from tests.support.caches import alone
 from tests.support.commands import ROOT, need, run
 from tests.support.slurm import USER, USER_ID
 from tfcontainer.runtime import apptainer
+
+pytest_plugins = ["tests.support.sites"]
+
+_FOR_MIRRORS = re.compile(r"(?i)_proxy$|^(UV|PIP|CONDA|SSL)_|_CA_BUNDLE$")
 
 BASHRC = """\
 case $- in *i*) ;; *) return ;; esac
@@ -48,37 +57,68 @@ def furnish(home):
 
 
 class User:
-    """The user cannot mount a SIF where /dev/fuse is closed, so give them a folder image."""
+    """The user, logged in. `runtime` is the one on their PATH, and `settings` are more variables."""
 
-    def __init__(self, cluster, installation, runtime):
+    def __init__(self, cluster, installation, runtime, **settings):
         self.cluster, self.home = cluster, furnish(cluster.folder / "home")
-        run("chown", "-R", f"{USER_ID}:65534", self.home)
-        path = f"{installation}/bin:{runtime.parent}:/usr/bin:/bin:/usr/sbin"
-        settings = [f"HOME={self.home}", f"USER={USER}", f"PATH={path}", "NO_GCE_CHECK=true"]
-        settings += [f"SLURM_CONF={cluster.folder}/slurm.conf", "TFCONTAINER_SITE=generic"]
-        identity = [f"--reuid={USER_ID}", "--regid=65534", "--clear-groups"]
-        self._become = ["setpriv", *identity, "env", "-i", "LANG=C.UTF-8", *settings]
+        give(self.home)
+        folders = [installation / "bin", *([runtime.parent] if runtime else [])]
+        self._settings = {
+            "HOME": self.home,
+            "USER": USER,
+            "PATH": ":".join(map(str, [*folders, "/usr/bin", "/bin", "/usr/sbin"])),
+            "LANG": "C.UTF-8",
+            "NO_GCE_CHECK": "true",
+            "SLURM_CONF": cluster.folder / "slurm.conf",
+            "TFCONTAINER_SITE": "generic",
+            **settings,
+        }
 
-    def login(self, cwd=None):
-        """Goes before a command, to run it as the user on the login node."""
-        return [*self.cluster.login(cwd or self.home), *self._become]
+    def login(self, cwd=None, *, env=None, online=False):
+        """Goes before a command, to run it as the user on the login node.
 
-    def run(self, *command, cwd=None, **options):
-        return run(*self.login(cwd), *command, **options)
+        `online` gives it this machine's network and mirrors, in place of the cluster's network.
+        """
+        mirrors = {name: value for name, value in os.environ.items() if _FOR_MIRRORS.search(name)}
+        settings = (mirrors if online else {}) | self._settings | (env or {})
+        become = ["setpriv", f"--reuid={USER_ID}", "--regid=65534", "--clear-groups", "env", "-i"]
+        assignments = [f"{name}={value}" for name, value in settings.items()]
+        return [*self.cluster.login(cwd or self.home, online=online), *become, *assignments]
+
+    def run(self, *command, cwd=None, env=None, online=False, **options):
+        return run(*self.login(cwd, env=env, online=online), *command, **options)
+
+    def folder(self):
+        """A new folder of the user's, outside their home, as on a site's scratch disk."""
+        folder = Path(tempfile.mkdtemp(prefix="work-", dir=self.cluster.folder))
+        folder.chmod(0o755)
+        return give(folder)
 
 
-def install(folder):
-    """Installs tfcontainer for all. The checkout and its Python may be closed to others."""
+def give(path):
+    """Makes a file, or a folder and all in it, the user's."""
+    run("chown", "-R", f"{USER_ID}:65534", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def installation(big, downloads):
+    """tfcontainer, installed for all. The checkout and its Python may be closed to others."""
     need("/usr/bin/python3", install="python3")
-    command = [uv.find_uv_bin(), "--quiet", "--system-certs"]
-    run(*command, "venv", "--python=/usr/bin/python3", folder)
-    run(*command, "pip", "install", "--link-mode=copy", f"--python={folder}", ROOT)
+    with alone(big.with_name("installation")) as folder:
+        if not folder.exists():
+            command = [uv.find_uv_bin(), "--quiet", "--system-certs"]
+            run(*command, "venv", "--python=/usr/bin/python3", folder)
+            # The user cannot write bytecode there, and would compile anew for each command.
+            options = ["--link-mode=copy", "--compile-bytecode", "--reinstall-package=tfcontainer"]
+            run(*command, "pip", "install", *options, f"--python={folder}", ROOT)
     return folder
 
 
 @pytest.fixture(scope="session")
-def researcher(cluster, runtime, big):
-    return User(cluster, install(big / "installation"), runtime)
+def researcher(cluster, runtime, installation):
+    """On the usual cluster. Their Apptainer is not setuid, and so mounts a SIF with FUSE."""
+    return User(cluster, installation, runtime)
 
 
 @pytest.fixture(scope="session")
