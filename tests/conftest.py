@@ -16,7 +16,7 @@ from tfcontainer.host import paths
 from tfcontainer.packages import conda, tools
 from tfcontainer.runtime import apptainer
 
-pytest_plugins = ["tests.support.reports", "tests.support.slurm", "tests.support.users"]
+pytest_plugins = [f"tests.support.{name}" for name in ("reports", "slurm", "users", "sites")]
 
 SHARED = "TFCONTAINER_TESTS"
 # The first two files start the real builds. The others are long, and need neither image.

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import sifs
 from tests.support.commands import TFCONTAINER, answer, refusal, tfcontainer
 from tests.support.images import folder_image
 from tests.support.reports import SITE_PACKAGES
 from tfcontainer.host.errors import Error
 from tfcontainer.image.output import replacing
 from tfcontainer.image.verify import verify_file
-from tfcontainer.runtime import apptainer, sif
+from tfcontainer.runtime import apptainer
 
 
 def test_the_summary_says_what_was_built_verified_and_comes_next(gpu_image):
@@ -123,7 +124,6 @@ def test_a_wrong_request_loses_nothing(tmp_path, monkeypatch, capsys, arguments,
 def test_a_sif_that_does_not_start_is_not_excused(toy_image, scratch):
     """Its files are sound, and this machine can mount."""
     image = shutil.copy(toy_image.with_suffix(".sif"), scratch)
-    with open(image, "r+b") as file:
-        sif.Sif(file).move_root(sif.Sif(file).root.offset, "ppc64le")
+    sifs.set_arch(image, "ppc64le")
     with pytest.raises(Error, match="does not start"):
         verify_file(Path(image), work=scratch)

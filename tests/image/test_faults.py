@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import caches
+from tests.support import caches, sifs
 from tests.support.commands import ROOT, TFCONTAINER, refusal, run, tfcontainer
 from tfcontainer.runtime import sif
 
@@ -106,13 +106,6 @@ def test_a_home_that_cannot_hold_the_cache(earlier):
     assert "set TFCONTAINER_CACHE" in tfcontainer("build", env=env, cwd=earlier, status=1).stderr
 
 
-def test_no_user_namespaces(build, earlier):
-    # In a user namespace of its own, with a user who is not root and may make no further one.
-    forbid = 'echo 1 >/proc/sys/user/max_user_namespaces && exec unshare --map-user=1000 "$@"'
-    command = ["unshare", "--map-root-user", "sh", "-c", forbid, "sh", *build]
-    assert "[userns-disabled]" in run(*command, cwd=earlier, status=1).stderr
-
-
 @pytest.fixture
 def stub(toy_image, tmp_path):
     """A SIF with its root file system cut down to the superblock."""
@@ -126,8 +119,8 @@ def stub(toy_image, tmp_path):
         with (tmp_path / "stub.sif").open("w+b") as file:
             file.write(head)
             file.truncate(root.offset + root.size)
-            sif.Sif(file).move_root(root.offset, arch)
-            file.truncate(root.offset + root.size - cut)
+        sifs.set_arch(tmp_path / "stub.sif", arch)
+        os.truncate(tmp_path / "stub.sif", root.end - cut)
         return tmp_path / "stub.sif"
 
     return stub

@@ -200,7 +200,7 @@ def test_any_damage_to_a_segment_is_noticed(data):
         writer = SegmentWriter(file, "gzip")
         writer.add_file("a", io.BytesIO(b"text" * 50), executable=False)
         writer.finish()
-        segment.check(file)
+        segment.check(file, 0, file.tell())
         at = data.draw(st.integers(0, file.tell() - 1))
         file.seek(at)
         if data.draw(st.booleans()):
@@ -211,7 +211,7 @@ def test_any_damage_to_a_segment_is_noticed(data):
             file.write(changed)
         file.flush()
         with pytest.raises(segment.DamagedError):
-            segment.check(file)
+            segment.check(file, 0, file.seek(0, io.SEEK_END))
 
 
 def test_only_modules_that_may_be_imported_are_compiled():

@@ -9,11 +9,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.commands import run
 from tfcontainer.host import paths
-from tfcontainer.image.formats import squashfs, table
+from tfcontainer.image.formats import apptainer_image, apptainer_settings, table
 from tfcontainer.image.formats.segment import SegmentWriter
+from tfcontainer.runtime import apptainer
+from tfcontainer.runtime.labels import PACKAGES
 
+LABELS = {"tfcontainer.arch": "x86_64"}
 NAMES = st.text("aB_.-ż \n\udcff", min_size=1, max_size=6).filter(lambda name: name.strip("."))
 SIZES = st.sampled_from([0, 1, 5000, 2**17 - 1, 2**17, 2**17 + 1, 2**18, 2**20, 5 * 2**18 + 7])
 LEAVES = st.tuples(SIZES, st.booleans()) | NAMES
@@ -46,20 +48,20 @@ def test_segments_and_loose_files_unpack_as_they_were(
     with paths.scratch(tmp_path, "example") as folder, ExitStack() as cleanup:
         root = folder / "root"
         plant(root, {"first": first, "second": second, "loose": loose, "dropped": first})
-        files = table.scan(root)
+        files, segments = table.scan(root), []
         for names in (("dropped", "first"), ("second",)):
             writer = SegmentWriter(cleanup.enter_context(TemporaryFile()), compression)
             for path, entry in files.items():
                 if entry.is_file and path.startswith(names):
                     with (root / path).open("rb") as stream:
                         writer.add_file(path, stream, executable=entry.kind == "program")
-            writer.finish()
+            segments.append(writer.finish())
             assert all(e.read() == (root / p).read_bytes() for p, e in writer.files.items())
             files |= writer.files
         files = {path: entry for path, entry in files.items() if not path.startswith("dropped")}
-        with (folder / "packed").open("w+b") as out:
-            squashfs.write(out, files, compression, lambda done, total: None)
-        run(runtime.with_name("unsquashfs"), "-dest", folder / "back", folder / "packed")
+        files |= apptainer_settings.files(LABELS) | {PACKAGES: table.Entry.of(b"lock")}
+        apptainer_image.write_sif(folder / "a.sif", files, LABELS, compression, folder, segments)
+        apptainer.unpack(folder / "a.sif", folder / "back")
         assert table.digest(table.scan(folder / "back")) == table.digest(files)
 
 

@@ -14,7 +14,7 @@ from tfcontainer.host import cache, paths
 from tfcontainer.host.errors import Error
 from tfcontainer.image import import_check, output, pack
 from tfcontainer.image.base import Base
-from tfcontainer.image.formats import apptainer_image, docker
+from tfcontainer.image.formats import apptainer_image, apptainer_settings, docker
 from tfcontainer.image.formats.blocks import Compression
 from tfcontainer.image.layout.assemble import Layout, lay_out
 from tfcontainer.image.recipe import Recipe
@@ -41,6 +41,8 @@ class Options:
     """Of a Docker image. If it is empty, the image is named after its stack."""
     keep_cache: bool
     force: bool
+    reuse: Path | None = None
+    """A SIF that lends the packages which the cache lacks."""
 
     def docker_tag(self, stack: Stack) -> str:
         return self.tag or f"tfcontainer:{stack.name}"
@@ -63,15 +65,14 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
     recipe = Recipe(resolution, base)
     if earlier := _read_stamp(options, recipe):
         return Built(recipe, earlier, was_current=True)
-    # Whatever the host lacks must show before gigabytes are fetched.
-    if options.form != "docker":
-        apptainer_image.require_namespaces()
     binutils = apptainer.provision().parent
     with (
         paths.temporary("build") as work,
         closing(SegmentStore(work, options.compression, keep=options.keep_cache)) as store,
     ):
         # 1. Pack: each package goes from its download to a segment.
+        if options.reuse:
+            store.borrow_from(options.reuse)
         parts = pack.find(recipe, store)
         _warn_of_space(options, recipe, parts)
         pack.make_missing(parts, recipe, store, work)
@@ -82,7 +83,7 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
         layout = lay_out(recipe, tables, store, binutils=binutils, work=work)
 
         # 3. Write, and 4. verify, before the image takes its name.
-        with _written(options, recipe, layout, work) as image:
+        with _written(options, recipe, layout, store, work) as image:
             verification = _verify(image, recipe, layout, work, force=options.force)
 
     _write_stamp(options, recipe, verification)
@@ -113,13 +114,15 @@ def require_possible(options: Options) -> None:
         if options.tag and not options.force:
             output.require_own_tag(options.tag)
     else:
-        apptainer_image.require_plain_path(paths.cache())
+        apptainer_settings.build_time()
         is_folder = options.form == "sandbox"
         output.require_replaceable(options.target, folder=is_folder, force=options.force)
 
 
 @contextmanager
-def _written(options: Options, recipe: Recipe, layout: Layout, work: Path) -> Iterator[Path | str]:
+def _written(
+    options: Options, recipe: Recipe, layout: Layout, store: SegmentStore, work: Path
+) -> Iterator[Path | str]:
     """Yields the new image's path, or its id in Docker. It takes its name if the block succeeds."""
     if options.form == "docker":
         added = recipe.resolution.added
@@ -134,9 +137,11 @@ def _written(options: Options, recipe: Recipe, layout: Layout, work: Path) -> It
     is_folder = options.form == "sandbox"
     with output.replacing(options.target, folder=is_folder, force=options.force) as image:
         if is_folder:
-            apptainer_image.write_sandbox(image, layout.files, layout.labels, work)
+            apptainer_image.write_sandbox(image, layout.files, layout.labels)
         else:
-            apptainer_image.write_sif(image, layout.files, layout.labels, options.compression, work)
+            apptainer_image.write_sif(
+                image, layout.files, layout.labels, options.compression, work, store.segments()
+            )
         yield image
 
 
@@ -187,4 +192,5 @@ def _stamp_file(image: Path) -> Path:
 def _fingerprint(options: Options, recipe: Recipe) -> str:
     """Identifies the file as it is now. Uses the change time, which no program can set."""
     status = options.target.stat()
-    return digest(recipe.key(), options.compression, status.st_size, status.st_ctime_ns)
+    time = apptainer_settings.build_time()
+    return digest(recipe.key(), options.compression, time, status.st_size, status.st_ctime_ns)

@@ -1,5 +1,7 @@
-"""Finds segments in the caches, and keeps new ones there."""
+"""Finds segments in the caches or in another image, and keeps new ones in the cache."""
 
+import io
+import os
 import resource
 import uuid
 from collections.abc import Iterator
@@ -9,14 +11,28 @@ from pathlib import Path
 from tfcontainer.host import cache, progress
 from tfcontainer.image.formats import segment
 from tfcontainer.image.formats.blocks import Compression
-from tfcontainer.image.formats.segment import SegmentWriter
+from tfcontainer.image.formats.segment import Segment, SegmentWriter
 from tfcontainer.image.formats.table import FileTable
 from tfcontainer.packages.lock import digest
+from tfcontainer.runtime import parts
+from tfcontainer.runtime.parts import Part
+from tfcontainer.runtime.sif import Sif
 
 SEGMENT_FORMAT = 2
 """Raise it when a package would give other files, or a segment is laid out otherwise."""
 
 _OPEN_FILES = 8192
+_DIGESTS = "digests"
+
+
+def cached_part(part: Part) -> bytes | None:
+    """Returns the bytes of a part of any image, if a segment in the caches has them."""
+    if part.segment:
+        for path in cache.copies("segments", part.segment):
+            with suppress(OSError), path.open("rb") as file:
+                if data := part.read_from(file, part.segment_offset):
+                    return data
+    return None
 
 
 class SegmentStore:
@@ -25,6 +41,9 @@ class SegmentStore:
     def __init__(self, work: Path, compression: Compression, *, keep: bool = True) -> None:
         self._work, self._compression, self._keep = work, compression, keep
         self._open_files = ExitStack()
+        self._used: list[Segment] = []
+        self._offered: dict[str, tuple[io.BufferedReader, int, int]] = {}
+        """By name, another image's segments: its file, and the offset and size of each."""
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
@@ -35,12 +54,63 @@ class SegmentStore:
         """Names the segment that is made from these inputs, and from nothing else."""
         return f"{title[:100]}-{digest(SEGMENT_FORMAT, inputs)[:32]}.{self._compression}"
 
+    def borrow_from(self, image: Path) -> None:
+        """Has `find` take from this SIF the segments that no cache has.
+
+        Only the image's word says that a segment is the package that it is named for. So once one
+        is taken, nothing more goes into the cache: bytecode and records would be made from it.
+        """
+        file = self._open_files.enter_context(image.open("rb"))
+        try:
+            listed = parts.read(Sif(file))
+        except ValueError as error:
+            progress.note(f"No package is taken from {image}: {error}.")
+            return
+        if listed is None:
+            progress.note(f"No package is taken from {image}: it has no list of parts.")
+        for part in listed or ():  # a segment's last part gives its size
+            start = part.offset - part.segment_offset
+            self._offered[part.segment] = file, start, part.end - start
+
     def find(self, name: str, owner: str) -> FileTable | None:
-        """Returns the files of an intact segment of that name, if any cache has one."""
+        """Returns the files of an intact segment of that name, if there is one."""
+        found = self._cached(name, owner) or self._borrowed(name, owner)
+        if not found:
+            return None
+        self._used.append(found)
+        return found.files
+
+    @contextmanager
+    def writing(self, name: str | None, owner: str, *, public: bool) -> Iterator[SegmentWriter]:
+        """Yields a new segment to fill. One with no name serves only this build."""
+        temporary, writer = self._start()
+        yield writer
+        self._used.append(self._finish(temporary, writer, name or "", owner, public=public))
+
+    def segments(self) -> list[Segment]:
+        """Returns all that have been found or written, for a SIF to hold."""
+        with progress.step("Listing the image's parts"):
+            for each in self._used:
+                if each.name and each.size > parts.MAX_SIZE:
+                    self._remember_digests(each)
+        return self._used
+
+    def _remember_digests(self, large: Segment) -> None:
+        """Keeps a segment's digests in the cache, so that each build need not hash gigabytes."""
+        name = self.name(_DIGESTS, large.name, large.size, large.checksum, parts.MAX_SIZE)
+        if record := self._cached(name, ""):
+            large.digests = record.files[_DIGESTS].read().decode().split()
+            return
+        temporary, writer = self._start()
+        writer.add_file(_DIGESTS, io.BytesIO(" ".join(large.digests).encode()), executable=False)
+        self._finish(temporary, writer, name, "", public=False)
+
+    def _cached(self, name: str, owner: str) -> Segment | None:
         for path in cache.copies("segments", name):
             try:
                 file = self._open_files.enter_context(path.open("rb"))
-                segment.check(file)
+                size = os.fstat(file.fileno()).st_size
+                segment.check(file, 0, size)
             except segment.DamagedError:
                 progress.note(f"{path} is damaged, and is not used.")
                 with suppress(OSError):
@@ -49,18 +119,33 @@ class SegmentStore:
                 continue
             else:
                 cache.mark_used(path)
-                return segment.read(file, owner)
+                return Segment(file, 0, size, name=name, owner=owner)
         return None
 
-    @contextmanager
-    def writing(self, name: str | None, owner: str, *, public: bool) -> Iterator[SegmentWriter]:
-        """Yields a new segment to fill. One with no name serves only this build."""
+    def _borrowed(self, name: str, owner: str) -> Segment | None:
+        if name not in self._offered:
+            return None
+        file, start, size = self._offered[name]
+        try:
+            segment.check(file, start, size)
+        except segment.DamagedError:
+            progress.note(f"{owner} is damaged in {file.name}, and is not taken from there.")
+            return None
+        self._keep = False
+        return Segment(file, start, size, name=name, owner=owner)
+
+    def _start(self) -> tuple[Path, SegmentWriter]:
         temporary = self._work / f"{uuid.uuid4()}.segment"
         file = self._open_files.enter_context(temporary.open("x+b"))
-        writer = SegmentWriter(file, self._compression)
-        yield writer
-        writer.finish(owner, is_temporary=not (name and self._keep))
+        return temporary, SegmentWriter(file, self._compression)
+
+    def _finish(
+        self, temporary: Path, writer: SegmentWriter, name: str, owner: str, *, public: bool
+    ) -> Segment:
+        finished = writer.finish(owner, name)
         if name and self._keep:
             cache.keep(temporary, "segments", name, public=public)
         else:
             temporary.unlink()
+            finished.is_temporary = True
+        return finished

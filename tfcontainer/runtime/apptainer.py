@@ -62,6 +62,10 @@ def pinned_path() -> Path:
     return paths.cache() / f"apptainer-{_lock().pins[:12]}" / "bin" / "apptainer"
 
 
+def pinned_version() -> str:
+    return str(_lock().version("apptainer"))
+
+
 def provision() -> Path:
     """Returns the pinned Apptainer. Installs it in the cache on first use, and after a purge."""
     program = pinned_path()

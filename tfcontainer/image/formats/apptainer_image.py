@@ -1,65 +1,164 @@
 """Writes Apptainer's two formats: a SIF, and a folder, which it calls a sandbox.
 
-Apptainer builds singularity/tensorflow.def, an image with settings and no programs, and all the
-files are added to that.
+Neither needs Apptainer or any privilege, and the same files and labels give the same bytes.
 """
 
-import json
+import hashlib
 import os
-import re
-import shutil
-from collections.abc import Mapping
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
-from tfcontainer.host import parallel, paths, process, progress
-from tfcontainer.host.errors import UsageError
-from tfcontainer.image.formats import squashfs, table
+from tfcontainer.host import parallel, progress
+from tfcontainer.image.formats import apptainer_settings, squashfs, table
 from tfcontainer.image.formats.blocks import Compression
-from tfcontainer.image.formats.table import MTIME, Entry, FileTable
-from tfcontainer.runtime import apptainer, sif
+from tfcontainer.image.formats.segment import Segment, SegmentWriter
+from tfcontainer.image.formats.table import MTIME, Entry, FileTable, Packed
+from tfcontainer.runtime import parts, sif
 from tfcontainer.runtime.labels import PACKAGES
+from tfcontainer.runtime.parts import Part
+from tfcontainer.runtime.sif import DataObject, Kind
 
-_ROOT_OFFSET = 1 << 20  # where a SIF's squashfs starts
+_ALIGNMENT = 4096  # of the root file system, for loop devices
+_FAR_OFFSET = 10**12
+_FLUSH_EVERY = 1 << 28
 _BATCH = 200  # neighbours share fragments, so one thread writes them
 
 
+class _Plain(NamedTuple):
+    """Bytes of a SIF that are in no segment."""
+
+    owner: str
+    data: bytes
+
+
 def require_plain_path(path: Path) -> None:
-    """To read an image's labels, Apptainer pastes the folder's path into a shell script."""
-    if mark := re.search(r"""['"$`();&|<>:\n]""", str(path)):
-        raise UsageError(
-            f"Apptainer cannot build in {path}, because of its {mark[0]!r}.",
-            fix="set TFCONTAINER_CACHE to another folder.",
-        )
-
-
-def require_namespaces() -> None:
-    """Fails if Apptainer could not build, so that this shows before the downloads."""
-    if os.getuid() and shutil.which("unshare"):
-        process.run(["unshare", "--map-root-user", "true"]).require(
-            "you may not make user namespaces here, which a build needs. [userns-disabled]",
-            fix="build on a machine where 'unshare -Ur true' works, and copy the image.",
-        )
+    """No longer needed."""
 
 
 def write_sif(
-    image: Path, files: FileTable, labels: Mapping[str, str], compression: Compression, work: Path
+    image: Path,
+    files: FileTable,
+    labels: Mapping[str, str],
+    compression: Compression,
+    work: Path,
+    segments: Sequence[Segment] = (),
 ) -> None:
-    with progress.step("Writing the image") as report, image.open("w+b") as out:
-        head, settings = _build_definition(work, labels)
-        _add_list_of_packages(head, files[PACKAGES].read(), work)
-        assert head.stat().st_size <= _ROOT_OFFSET
-        out.write(head.read_bytes())
-        out.seek(_ROOT_OFFSET)
-        squashfs.write(out, settings | files, compression, report)
-        out.flush()
-        sif.Sif(out).move_root(_ROOT_OFFSET, labels["tfcontainer.arch"])
+    """Writes a SIF. `segments` are those that any of the files are packed in."""
+    with progress.step("Writing the image") as report, ExitStack() as cleanup:
+        settings = apptainer_settings.files(labels)
+        files, loose = _pack_loose(settings | files, compression, work, cleanup)
+        # By what they hold, and not by when they were made or found.
+        segments = sorted([*segments, *loose], key=lambda s: (not s.name, s.owner, s.checksum))
+        superblock, tables = squashfs.around(segments, files, compression)
+        root = [_Plain("file tables", superblock), *segments, _Plain("file tables", tables)]
+        small = {
+            "tensorflow.def": (Kind.DEFINITION, apptainer_settings.DEFINITION.read_bytes()),
+            "inspect-metadata.json": (Kind.JSON, apptainer_settings.metadata(settings)),
+            Path(PACKAGES).name: (Kind.GENERIC, files[PACKAGES].read()),
+        }
+        head, size = _head(small, root, labels["tfcontainer.arch"])
+        _write(image, _chunks([_Plain("", head), *root]), size, report)
+
+
+def _pack_loose(
+    files: FileTable, compression: Compression, work: Path, cleanup: ExitStack
+) -> tuple[FileTable, list[Segment]]:
+    """Packs the files that are in no segment, and returns the table with their places.
+
+    Each owner gets a segment, so that a base stays the same bytes when a package changes.
+    """
+    by_owner: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for path, entry in sorted(files.items()):
+        if entry.is_file and not isinstance(entry.data, Packed):
+            by_owner[entry.owner][entry.value].append(path)
+    files, segments = dict(files), []
+    for owner, by_contents in by_owner.items():
+        file = cleanup.enter_context(tempfile.TemporaryFile(dir=work))  # noqa: SIM115
+        writer = SegmentWriter(file, compression)
+        for first, *_ in by_contents.values():
+            data = files[first].data
+            assert not isinstance(data, Packed)
+            with table.unpacked(data) as stream:
+                writer.add_file(first, stream, executable=False)
+        segments.append(writer.finish(owner or "system files"))
+        for same in by_contents.values():
+            for path in same:
+                files[path] = files[path]._replace(data=writer.files[same[0]].data)
+    return files, segments
+
+
+def _head(
+    small: Mapping[str, tuple[Kind, bytes]], root: Sequence[_Plain | Segment], arch: str
+) -> tuple[bytes, int]:
+    """Returns all that comes before the root file system, and the size of the whole SIF."""
+    objects, end = [], sif.DATA_OFFSET
+    for name, (kind, data) in small.items():
+        objects.append(DataObject(kind, name, end, len(data)))
+        end += len(data)
+    before = _parts([_Plain(name, data) for name, (_, data) in small.items()], sif.DATA_OFFSET)
+
+    # The list's size decides the offsets that it holds, so leave room for larger ones.
+    start = end + len(parts.encode(before + _parts(root, _FAR_OFFSET)))
+    start += -start % _ALIGNMENT
+    listed = before + _parts(root, start)
+    encoded, size = parts.encode(listed).ljust(start - end), listed[-1].end
+    objects.append(DataObject(Kind.JSON, parts.NAME, end, len(encoded)))
+    objects.append(DataObject(Kind.PARTITION, "", start, size - start, is_root=True))
+    time = apptainer_settings.build_time()
+    head = sif.head(objects, arch=arch, image_id=parts.image_id(encoded), time=time)
+    return b"".join([head, *(data for _, data in small.values()), encoded]), size
+
+
+def _parts(contents: Sequence[_Plain | Segment], offset: int) -> list[Part]:
+    """Returns the parts of contents that follow one another from `offset`."""
+    listed = []
+    for each in contents:
+        if isinstance(each, Segment):
+            size, name, digests = each.size, each.name, each.digests
+        else:
+            size, name = len(each.data), ""
+            pieces = (each.data[at : at + parts.MAX_SIZE] for at in range(0, size, parts.MAX_SIZE))
+            digests = [hashlib.sha256(piece).hexdigest() for piece in pieces]
+        for at, digest in zip(range(0, size, parts.MAX_SIZE), digests, strict=True):
+            length = min(parts.MAX_SIZE, size - at)
+            listed.append(Part(offset + at, length, digest, each.owner, name, at))
+        offset += size
+    return listed
+
+
+def _chunks(contents: Iterable[_Plain | Segment]) -> Iterator[bytes]:
+    for each in contents:
+        if isinstance(each, _Plain):
+            yield each.data
+            continue
+        yield from each.chunks()
+        if each.is_temporary:
+            each.blocks.file.close()
+
+
+def _write(image: Path, chunks: Iterable[bytes], size: int, report: progress.Report) -> None:
+    # Flush while copying, since mounting the image has to wait for the disk.
+    with image.open("wb") as out, ThreadPoolExecutor(1) as flusher:
+        flushes, written = [], 0
+        for chunk in chunks:
+            written += out.write(chunk)
+            report(written, size)
+            if written > (len(flushes) + 1) * _FLUSH_EVERY:
+                flushes.append(flusher.submit(os.fdatasync, out))
+        for flush in flushes:
+            flush.result()
         out.flush()
         os.fdatasync(out)  # on NFS, a full quota shows only now
 
 
-def write_sandbox(image: Path, files: FileTable, labels: Mapping[str, str], work: Path) -> None:
+def write_sandbox(image: Path, files: FileTable, labels: Mapping[str, str]) -> None:
     with progress.step("Writing the image") as report:
-        _, settings = _build_definition(work, labels)
+        settings = apptainer_settings.files(labels)
         everything = {"": Entry("folder")} | table.with_folders(settings | files)
         for path, entry in everything.items():
             if entry.is_folder:
@@ -84,28 +183,3 @@ def write_file(path: Path, entry: Entry) -> None:
             file.write(chunk)
     os.utime(path, (MTIME, MTIME))  # bytecode is valid for this time only
     path.chmod(entry.mode)
-
-
-def _build_definition(work: Path, labels: Mapping[str, str]) -> tuple[Path, FileTable]:
-    """Returns the small SIF, and its files."""
-    shutil.copyfile(paths.SINGULARITY / "environment.sh", work / "environment.sh")
-    shutil.copyfile(paths.IMAGES / "rootfs/opt/tf/etc/tfcontainer/help.txt", work / "help.txt")
-    (work / "labels.json").write_text(json.dumps(labels, indent=2), encoding="utf-8")
-    # A plain user namespace is enough. Subordinate ids and fakeroot are often half set up.
-    options = ["--ignore-subuid", "--ignore-fakeroot-command"]
-    arguments = ["build", *options, "settings.sif", str(paths.SINGULARITY / "tensorflow.def")]
-    apptainer.call(apptainer.provision(), arguments, work=work).require(
-        "Apptainer cannot build here.", fix=f"check your quota and the free space in {work.parent}."
-    )
-    apptainer.unpack(work / "settings.sif", work / "settings")
-    return work / "settings.sif", table.scan(work / "settings")
-
-
-def _add_list_of_packages(head: Path, lock: bytes, work: Path) -> None:
-    """Puts it beside the file system too, where `inspect` reads it without mounting."""
-    file = work / Path(PACKAGES).name
-    file.write_bytes(lock)
-    add: process.Command = ["sif", "add", "--datatype=7", f"--filename={file.name}", head, file]
-    apptainer.call(apptainer.provision(), add, work=work).require(
-        "cannot add the list of packages.", fix=f"check the free space in {paths.cache()}."
-    )

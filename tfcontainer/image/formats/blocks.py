@@ -58,10 +58,10 @@ class Written(NamedTuple):
 
 
 class BlockWriter:
-    """Writes at the position of `out`, which counts as the offset `start`."""
+    """Writes into an empty file."""
 
-    def __init__(self, out: IO[bytes], compression: Compression, start: int = 0) -> None:
-        self.compression, self.end = compression, start
+    def __init__(self, out: IO[bytes], compression: Compression) -> None:
+        self.compression, self.end = compression, 0
         self.fragments: list[Block] = []
         self.checksum = 0
         """The CRC-32 of what `add` has written."""
@@ -91,11 +91,6 @@ class BlockWriter:
             sizes += self._write(batch)
         return Written(hashed.hexdigest(), size, Place(start, sizes))
 
-    def copy(self, data: bytes) -> None:
-        """Writes blocks that are compressed already."""
-        self._out.write(data)
-        self.end += len(data)
-
     def flush(self) -> None:
         if self._fragment:
             start = self.end
@@ -115,7 +110,8 @@ class BlockWriter:
     def _write(self, batch: "_Batch") -> list[int]:
         parallel.check_stopped()
         self.checksum = isal_zlib.crc32(batch.stored, self.checksum)
-        self.copy(batch.stored)
+        self._out.write(batch.stored)
+        self.end += len(batch.stored)
         return batch.sizes
 
 
@@ -160,16 +156,17 @@ def _deflate(data: memoryview) -> bytes:
 
 
 class BlockReader:
-    """Reads what a `BlockWriter` wrote at the start of a file. Any thread may use it."""
+    """Reads what a `BlockWriter` wrote, which lies at `base` in a file. Any thread may use it."""
 
-    def __init__(self, file: IO[bytes], compression: Compression, fragments: list[Block]) -> None:
+    def __init__(
+        self, file: IO[bytes], base: int, compression: Compression, fragments: list[Block]
+    ) -> None:
         self.file, self.compression, self.fragments = file, compression, fragments
-        self.is_temporary = False
-        """Whether the file has no name, so that closing it frees its space."""
+        self._base = base
         self._last_fragment = functools.lru_cache(maxsize=1)(self._read)
 
     def raw(self, start: int, length: int) -> bytes:
-        data = os.pread(self.file.fileno(), length, start)
+        data = os.pread(self.file.fileno(), length, self._base + start)
         if len(data) != length:
             raise OSError(f"{self.file.name} was cut short while it was in use")
         return data

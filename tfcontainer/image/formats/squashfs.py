@@ -1,29 +1,26 @@
 """Writes a table of files as squashfs 4.0, as Linux's fs/squashfs/squashfs_fs.h defines it.
 
 mksquashfs would need every file on disk, and would compress gigabytes again for each added package.
-Here the data are copied from segments, and only the inodes, folders and superblock are new.
-Everything belongs to root.
+Here the data are whole segments, so a package is the same bytes in every image. Only the superblock
+before them and the tables after them are new. Everything belongs to root.
 """
 
 import os
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from tfcontainer.host import parallel
-from tfcontainer.host.progress import Report
 from tfcontainer.image.formats.blocks import (
     BLOCK_SIZES,
     NO_FRAGMENT,
     Block,
     BlockReader,
-    BlockWriter,
     Compression,
     Place,
 )
-from tfcontainer.image.formats.table import MTIME, Entry, FileTable, Packed, unpacked, with_folders
+from tfcontainer.image.formats.segment import Segment
+from tfcontainer.image.formats.table import MTIME, Entry, FileTable, Packed, with_folders
 
 _SUPERBLOCK_SIZE = 96
 _FOLDER, _FILE, _LINK = 1, 2, 3
@@ -34,8 +31,6 @@ _NONE32, _NONE64 = 2**32 - 1, 2**64 - 1
 _METADATA_BLOCK = 8192
 _UNCOMPRESSED = 0x8000
 _MAX_RUN = 256
-_CHUNK = 1 << 21
-_FLUSH_EVERY = 1 << 28
 _PADDING = 4096  # loop devices need whole sectors
 
 
@@ -77,8 +72,8 @@ class _Inode(NamedTuple):
 
 
 class _Tree:
-    def __init__(self, files: FileTable, places: dict[str, Place]) -> None:
-        self._entries, self._places = with_folders(files), places
+    def __init__(self, files: FileTable, place_of: Callable[[Entry], Place]) -> None:
+        self._entries, self._place_of = with_folders(files), place_of
         self._children: dict[str, list[str]] = defaultdict(list)
         for path in sorted(self._entries, key=os.fsencode):
             self._children[path.rpartition("/")[0]].append(path)
@@ -93,7 +88,7 @@ class _Tree:
         if entry.is_folder:
             kind, body = _FOLDER, self._folder(path, parent)
         elif entry.is_file:
-            start, sizes, fragment, offset = self._places[entry.value]
+            start, sizes, fragment, offset = self._place_of(entry)
             fields = start, entry.size, 0, 1, fragment, offset, _NONE32, *sizes
             kind, body = _FILE, struct.pack(f"<3Q{4 + len(sizes)}I", *fields)
         else:
@@ -134,16 +129,35 @@ def _listing(run: list[_Inode]) -> bytes:
     )
 
 
-def write(out: BinaryIO, files: FileTable, compression: Compression, report: Report) -> None:
-    """Writes the file system at the position of `out`."""
-    base, block_size = out.tell(), BLOCK_SIZES[compression]
-    out.seek(base + _SUPERBLOCK_SIZE)
-    data = BlockWriter(out, compression, start=_SUPERBLOCK_SIZE)
-    places = _write_data(out, data, files, report)
+class _Data:
+    """Where the segments' blocks are, once the segments follow one another and the superblock."""
+
+    def __init__(self, segments: Sequence[Segment]) -> None:
+        self.end = _SUPERBLOCK_SIZE
+        self.fragments: list[Block] = []
+        self._firsts: dict[BlockReader, tuple[int, int]] = {}
+        for segment in segments:
+            self._firsts[segment.blocks] = self.end, len(self.fragments)
+            self.fragments += [Block(self.end + at, size) for at, size in segment.blocks.fragments]
+            self.end += segment.size
+
+    def place_of(self, entry: Entry) -> Place:
+        assert isinstance(entry.data, Packed)
+        place, (first_byte, first_fragment) = entry.data.place, self._firsts[entry.data.segment]
+        if place.fragment == NO_FRAGMENT:
+            return place._replace(start=first_byte + place.start)
+        return place._replace(fragment=first_fragment + place.fragment)
+
+
+def around(
+    segments: Sequence[Segment], files: FileTable, compression: Compression
+) -> tuple[bytes, bytes]:
+    """Returns the bytes before and after the segments, which must hold the data of all `files`."""
+    data, tables, block_size = _Data(segments), bytearray(), BLOCK_SIZES[compression]
 
     def append(table: bytes) -> int:
-        start = out.tell() - base
-        out.write(table)
+        start = data.end + len(tables)
+        tables.extend(table)
         return start
 
     def append_lookup(rows: bytes) -> int:
@@ -152,7 +166,7 @@ def write(out: BinaryIO, files: FileTable, compression: Compression, report: Rep
         start = append(table.finish())
         return append(b"".join(struct.pack("<Q", start + block) for block in table.starts))
 
-    tree = _Tree(files, places)
+    tree = _Tree(files, data.place_of)
     root = tree.add("", parent=len(tree.numbers) + 1)
     inodes, folders = append(tree.inodes.finish()), append(tree.folders.finish())
     fragments = append_lookup(b"".join(struct.pack("<QI4x", *row) for row in data.fragments))
@@ -167,74 +181,4 @@ def write(out: BinaryIO, files: FileTable, compression: Compression, report: Rep
         *(root_inode, size, owners, _NONE64, inodes, folders, fragments, _NONE64),
     )
     assert len(superblock) == _SUPERBLOCK_SIZE
-    out.seek(base)
-    out.write(superblock)
-
-
-def _write_data(
-    out: BinaryIO, writer: BlockWriter, files: FileTable, report: Report
-) -> dict[str, Place]:
-    """Writes each distinct file once, if it can by copying a segment's compressed blocks.
-
-    Returns the files' places, by SHA-256.
-    """
-    packed: dict[BlockReader, dict[str, Place]] = defaultdict(dict)
-    places: dict[str, Place] = {}
-    distinct = {files[p].value: p for p in sorted(files) if files[p].is_file}
-    for sha256, path in distinct.items():
-        data = files[path].data
-        if isinstance(data, Packed):
-            packed[data.segment][sha256] = data.place
-        else:
-            with unpacked(data) as stream:
-                places[sha256] = writer.add(path, stream).place
-    writer.flush()
-
-    total = writer.end + sum(os.fstat(segment.file.fileno()).st_size for segment in packed)
-    # Flush while copying, since mounting the image has to wait for the disk.
-    with ThreadPoolExecutor(1) as flusher:
-        flushes, flushed_at = [], 0
-        for segment, wanted in packed.items():
-            assert segment.compression == writer.compression
-            for chunk in _blocks_to_copy(segment, wanted, writer, places):
-                writer.copy(chunk)
-                report(writer.end, total)
-                if writer.end - flushed_at > _FLUSH_EVERY:
-                    flushes.append(flusher.submit(os.fdatasync, out))
-                    flushed_at = writer.end
-            if segment.is_temporary:
-                segment.file.close()
-        for flush in flushes:
-            flush.result()
-    return places
-
-
-def _blocks_to_copy(
-    segment: BlockReader, wanted: dict[str, Place], writer: BlockWriter, places: dict[str, Place]
-) -> Iterator[bytes]:
-    """Notes where the wanted files will be, and returns the bytes to write next for that."""
-    numbers = sorted({place.fragment for place in wanted.values()} - {NO_FRAGMENT})
-    fragments = [segment.fragments[number] for number in numbers]
-    lengths = {place.start: place.length for place in wanted.values() if place.sizes}
-    lengths |= {fragment.start: fragment.length for fragment in fragments}
-
-    new_starts, end = {}, writer.end
-    runs: list[list[int]] = []
-    for start, length in sorted(lengths.items()):
-        new_starts[start], end = end, end + length
-        if runs and runs[-1][1] == start:
-            runs[-1][1] += length
-        else:
-            runs.append([start, start + length])
-
-    new_numbers = {number: new for new, number in enumerate(numbers, len(writer.fragments))}
-    writer.fragments += [Block(new_starts[start], size) for start, size in fragments]
-    for sha256, place in wanted.items():
-        if place.sizes:
-            places[sha256] = place._replace(start=new_starts[place.start])
-        else:
-            places[sha256] = place._replace(fragment=new_numbers.get(place.fragment, NO_FRAGMENT))
-    chunks = (
-        (at, min(_CHUNK, stop - at)) for start, stop in runs for at in range(start, stop, _CHUNK)
-    )
-    return parallel.ahead(lambda chunk: segment.raw(*chunk), chunks)
+    return superblock, bytes(tables)
