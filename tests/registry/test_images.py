@@ -11,7 +11,7 @@ import tarfile
 
 import pytest
 
-from tests.support import servers
+from tests.support import servers, sifs
 from tests.support.commands import TFCONTAINER, need, refusal, run
 from tests.support.registries import OCI, Front, Reply, cut, digest
 from tfcontainer.host import paths
@@ -19,7 +19,7 @@ from tfcontainer.host.errors import Error
 from tfcontainer.image import base
 from tfcontainer.registry import retry
 from tfcontainer.registry.reference import Reference
-from tfcontainer.runtime import apptainer, labels, sif
+from tfcontainer.runtime import apptainer, labels
 
 DIGEST = "sha256:" + "a" * 64
 GLIBC = b"\x7fELF" + bytes(14) + b"\x3e\0GNU C Library (GNU libc) stable release version 2.34"
@@ -34,10 +34,8 @@ def on(architecture, entry, os="linux", **more):
 def arm(registry, small_sif, tmp_path_factory):
     """The descriptor of the small SIF's twin for aarch64."""
     twin = shutil.copy(small_sif, tmp_path_factory.mktemp("arm"))
-    with open(twin, "r+b") as file:
-        parts = sif.Sif(file)
-        parts.move_root(parts.root.offset, "aarch64")
-        file.seek(0)
+    sifs.set_arch(twin, "aarch64")
+    with open(twin, "rb") as file:
         return registry.put_sif("lab/tf:arm", file.read())
 
 

@@ -7,13 +7,15 @@ import pytest
 from tfcontainer.runtime import labels
 
 
-def test_a_third_partys_image_that_was_pulled_is_replaced_wherever_it_is(pull, user):
+def test_a_third_partys_image_that_was_pulled_is_replaced_wherever_it_is(
+    pull, registry, small_sif, user
+):
+    registry.put_sif("lab/tf:longer", longer := small_sif.read_bytes() + b"more")
     pull()
     (user.work / "tf.sif").rename(user.work / "moved.sif")
-    before = (user.work / "moved.sif").stat().st_ino
     pull()
-    pull("--output=moved.sif")
-    assert (user.work / "moved.sif").stat().st_ino != before
+    pull("--output=moved.sif", name="lab/tf:longer")
+    assert (user.work / "moved.sif").read_bytes() == longer
 
 
 def test_one_that_has_changed_since_takes_force(pull, user):

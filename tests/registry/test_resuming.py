@@ -34,7 +34,7 @@ def kept():
 def abandoned(pull, front):
     """The file that a pull has left, cut at 90% and then given up."""
     front.fail("^store", cut(0.9), *[Reply(503)] * retry.TRIES)
-    assert re.search(r"(89|90)% of 4 MB is kept", pull(status=1).err)
+    assert re.search(r"(89|90)% of 4\.\d MB is kept", pull(status=1).err)
     front.mend()
     return kept()[0]
 

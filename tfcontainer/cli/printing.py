@@ -1,5 +1,6 @@
 """Prints results, progress and warnings."""
 
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,10 @@ def status(message: str) -> None:
 
 def warn(message: object) -> None:
     status(f"warning: {message}")
+
+
+def json_report(**fields: object) -> None:
+    out(json.dumps({"schema": 1, **fields}, indent=2))
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:

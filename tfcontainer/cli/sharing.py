@@ -1,22 +1,32 @@
-"""Commands that share images: `push`, `pull` and `inspect`."""
+"""Commands that share images: `push` and `pull`."""
 
-import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from tfcontainer.cli import image_summary, printing
 from tfcontainer.cli.build import output_option, plain_http_option
-from tfcontainer.image import sbom
+from tfcontainer.cli.inspect import inspect  # noqa: F401
+from tfcontainer.diagnosis.findings import printable
+from tfcontainer.host.wording import file_size
 from tfcontainer.resolve import stack
 from tfcontainer.runtime import labels
+
+if TYPE_CHECKING:
+    from tfcontainer.image.publish import Pulled
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command()
 @click.argument("image")
 @click.argument("reference", metavar="REF")
 @plain_http_option
-def push(image: str, reference: str, plain_http: bool) -> None:
+@_json_option
+def push(image: str, reference: str, plain_http: bool, as_json: bool) -> None:
     """Send a SIF to oras://, or a Docker image to docker://.
 
     \b
@@ -26,7 +36,21 @@ def push(image: str, reference: str, plain_http: bool) -> None:
     from tfcontainer.image.publish import push  # slow to import
 
     pushed = push(image, reference, plain_http=plain_http)
-    click.echo(f"Pushed {reference}\nDigest: {pushed.version}")
+    replaced = None if pushed.earlier == pushed.digest else pushed.earlier
+    if as_json:
+        printing.json_report(
+            reference=reference,
+            digest=pushed.digest,
+            replaced=replaced,
+            sent_bytes=pushed.sent_bytes,
+        )
+        return
+    click.echo(f"Pushed {reference}")
+    if pushed.sent_bytes == 0:
+        click.echo("The registry had the image already, so it was not sent.")
+    if replaced:
+        click.echo(f"Replaced: {replaced}")
+    click.echo(f"Digest: {pushed.digest}")
 
 
 @click.command()
@@ -47,12 +71,20 @@ def push(image: str, reference: str, plain_http: bool) -> None:
 )
 @plain_http_option
 @click.option("--force", is_flag=True, help="Replace an image that tfcontainer did not put there.")
+@_json_option
 def pull(
-    reference: str, output: Path | None, form: str, arch: str | None, plain_http: bool, force: bool
+    reference: str,
+    output: Path | None,
+    form: str,
+    arch: str | None,
+    plain_http: bool,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Fetch an image from oras:// or docker://, by tag or digest, as a SIF or a folder.
 
-    A pull that is cut or killed goes on from where it stopped when you run it again.
+    Of a SIF, only the parts that this machine lacks are downloaded. A pull that is cut or killed
+    goes on from where it stopped when you run it again.
 
     \b
     Example:
@@ -63,46 +95,29 @@ def pull(
     output = output or Path(f"tf.{form}")
     folder = form == "sandbox"
     pulled = pull(reference, output, plain_http=plain_http, folder=folder, arch=arch, force=force)
+    # With --json, standard output holds nothing else.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        _print_pulled(pulled, output)
+    if as_json:
+        printing.json_report(
+            reference=reference,
+            image=str(output),
+            digest=pulled.digest,
+            changed=not pulled.was_current,
+            downloaded_bytes=pulled.downloaded_bytes,
+        )
+
+
+def _print_pulled(pulled: "Pulled", output: Path) -> None:
     description = labels.read(output)
-    click.echo(f"\nPulled {image_summary.describe(output, description.own)}")
-    click.echo(f"Digest: {pulled.reference.version}\n")
+    what = printable(image_summary.describe(output, description.own))
+    if pulled.was_current:
+        click.echo(f"\nUp to date: {what}\nDigest: {pulled.digest}")
+        return
+    click.echo(f"\nPulled {what}\nDownloaded {file_size(pulled.downloaded_bytes)}")
+    click.echo(f"Digest: {pulled.digest}\n")
     if pulled.verification:
         image_summary.verified(pulled.verification, gpu=description.has_gpu)
     else:
         click.echo("tfcontainer did not build it, so nothing in it has been verified.")
     image_summary.next_steps(output, pulled.verification, gpu=not description.is_cpu_only)
-
-
-@click.command()
-@click.argument("image", type=click.Path(path_type=Path))
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--sbom", "as_sbom", is_flag=True, help="Print a CycloneDX bill of materials.")
-def inspect(image: Path, as_json: bool, as_sbom: bool) -> None:
-    """Show what an image holds and needs: its labels, content digest and packages.
-
-    \b
-    Example:
-      tfcontainer inspect tf.sif
-    """
-    description = labels.read(image)
-    packages = sbom.packages(image, description)
-    if as_sbom:
-        click.echo(json.dumps(sbom.cyclonedx(image, description), indent=2))
-    elif as_json:
-        report = {
-            "schema": 1,
-            "image": str(image),
-            "labels": description.labels,
-            "packages": packages,
-        }
-        click.echo(json.dumps(report, indent=2))
-    else:
-        click.echo(f"{image_summary.describe(image, description.own)}\n")
-        printing.table(
-            [list(label) for label in description.labels.items()] or [["It has no labels."]]
-        )
-        if packages:
-            click.echo()
-        printing.table(
-            [[p["source"], p["name"], p["version"], p["sha256"] or p["origin"]] for p in packages]
-        )

@@ -9,3 +9,12 @@ def first_few(names: Sequence[str], limit: int) -> str:
     if len(names) <= limit:
         return listed
     return f"{listed}, and {len(names) - limit} more"
+
+
+def file_size(size: int) -> str:
+    """Returns a number of bytes as "86 kB", "4.6 MB", "769 MB" or "3.64 GB"."""
+    if size >= 1e9:
+        return f"{size / 1e9:.2f} GB"
+    if size >= 1e7:
+        return f"{size / 1e6:.0f} MB"
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

@@ -1,30 +1,33 @@
 """Carries out `tfcontainer push` and `tfcontainer pull`."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.image import output
+from tfcontainer.image import damage, local_parts, output
 from tfcontainer.image.formats import apptainer_image, table
 from tfcontainer.image.verify import Verification, verify_file
 from tfcontainer.registry import docker_push, sif_push
 from tfcontainer.registry.pull import RemoteImage, pulling
 from tfcontainer.registry.reference import Reference
+from tfcontainer.registry.sif_push import Pushed
 from tfcontainer.runtime import apptainer, engine, labels
 
 
 @dataclass(frozen=True)
 class Pulled:
-    reference: Reference
-    """The image's address, pinned to its digest."""
-    verification: Verification | None
-    """None for a third-party image."""
+    digest: str
+    verification: Verification | None = None
+    """None for a third-party image, and for one that was here already."""
+    downloaded_bytes: int = 0
+    was_current: bool = False
 
 
-def push(image: str, address: str, *, plain_http: bool) -> Reference:
-    """Pushes a SIF or a Docker image, and returns its address, pinned to its digest."""
+def push(image: str, address: str, *, plain_http: bool) -> Pushed:
+    """Pushes a SIF or a Docker image."""
     reference = Reference.parse(address)
     if reference.is_pinned:
         raise UsageError(
@@ -38,11 +41,14 @@ def push(image: str, address: str, *, plain_http: bool) -> Reference:
             )
         if not engine.has(image):
             raise Error(f"the engine has no image {image}.", fix="see what it has: docker images")
-        return reference.at(docker_push.push(image, reference))
+        earlier = docker_push.digest_now(reference, plain_http=plain_http)
+        return Pushed(docker_push.push(image, reference), earlier)
     if Path(image).is_dir():
         raise UsageError(f"{image} is a folder.", fix="push a SIF: tfcontainer build --format sif")
     labels.read(Path(image))
-    return reference.at(sif_push.push_sif(Path(image), reference, plain_http=plain_http))
+    if damaged := damage.find(Path(image)):
+        raise damage.error(image, damaged, fix="build it again, and push that.")
+    return sif_push.push_sif(Path(image), reference, plain_http=plain_http)
 
 
 def pull(
@@ -57,27 +63,47 @@ def pull(
     """Downloads an image as a SIF or a folder, and verifies it if tfcontainer built it."""
     reference, target = Reference.parse(address), Path(os.path.realpath(target))
     output.require_replaceable(target, folder=folder, force=force)
-    apptainer_image.require_plain_path(paths.cache())
     with (
         pulling(reference, plain_http=plain_http, arch=arch) as source,
-        output.replacing(target, folder=folder, force=force) as image,
         paths.temporary("pull") as work,
     ):
-        _warn_of_space(source, target, folder=folder)
-        packed = work / "image.sif" if folder else image
-        if source.image.sif:
-            source.download_sif(packed, link=folder)
-        else:
-            source.unpack(work / "root", work=work)
-            _pack(work / "root", packed, work)
-        if folder:
-            with progress.step("Unpacking the image"):
-                apptainer.unpack(packed, image)
-        verification = None
-        if labels.read(image).is_ours:
-            verification = verify_file(image, work=work, force=force)
-        output.remember_pulled(image)
-        return Pulled(reference.at(source.digest), verification)
+        if _is_current(target, source):
+            return Pulled(source.digest, was_current=True)
+        with output.replacing(target, folder=folder, force=force) as image:
+            _warn_of_space(source, target, folder=folder)
+            packed = work / "image.sif" if folder else image
+            if source.image.sif:
+                _download_sif(source, packed, earlier=target, link=folder)
+            else:
+                source.unpack(work / "root", work=work)
+                _pack(work / "root", packed, work)
+            if folder:
+                with progress.step("Unpacking the image"):
+                    apptainer.unpack(packed, image)
+            verification = None
+            if labels.read(image).is_ours:
+                verification = verify_file(image, work=work, force=force)
+            output.remember_pulled(image)
+        return Pulled(source.digest, verification, source.client.downloaded_bytes)
+
+
+def _is_current(target: Path, source: RemoteImage) -> bool:
+    """Whether the file is the registry's SIF, byte for byte."""
+    layer = source.image.sif
+    if not (layer and target.is_file() and target.stat().st_size == layer.size):
+        return False
+    with progress.step(f"Comparing {target.name} with the registry's image"):
+        return paths.sha256(target) == layer.hex
+
+
+def _download_sif(source: RemoteImage, image: Path, *, earlier: Path, link: bool) -> None:
+    """Downloads the parts that are neither in the earlier image nor in the cache."""
+    with earlier.open("rb") if earlier.is_file() else nullcontext() as file:
+        source.download_sif(image, link=link, pieces=local_parts.find(source, file))
+    if damaged := damage.find(image):
+        source.forget()
+        fix = "it arrived as it was pushed, so have it built and pushed again."
+        raise damage.error(source.reference.name, damaged, fix=fix)
 
 
 def _warn_of_space(source: RemoteImage, target: Path, *, folder: bool) -> None:

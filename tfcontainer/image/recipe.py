@@ -14,9 +14,8 @@ from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock, digest
 from tfcontainer.resolve.resolve import Resolution
 from tfcontainer.resolve.stack import ARCHES, Stack
-from tfcontainer.runtime.labels import WATCHER_VERSION
+from tfcontainer.runtime.labels import IMAGE_FORMAT, WATCHER_VERSION
 
-IMAGE_FORMAT = 1
 SHIPPED = ("__init__.py", "env.py", "training.py", "diagnosis", "node")
 """The parts of this package that go into images."""
 

@@ -1,35 +1,27 @@
 """Lists an image's packages, as a table and as a CycloneDX bill of materials."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import tomli
-
 from tfcontainer import __version__
 from tfcontainer.host.errors import Error
+from tfcontainer.image.inspection import Inspected
 from tfcontainer.packages.lock import Lock
-from tfcontainer.runtime.labels import Description
 
 
-def packages(image: Path, description: Description) -> list[dict[str, str]]:
-    """Returns a row for each of the image's packages, or none if it does not list them."""
-    if not description.packages:
-        return []
-    try:
-        lock = Lock.parse(tomli.loads(description.packages), image)
-    except tomli.TOMLDecodeError as error:
-        raise Error(f"{image} has a damaged list of packages.", fix="build it again.") from error
-    sources = {"conda": lock.conda, "pypi": lock.pypi}
+def packages(lock: Lock | None) -> list[dict[str, str]]:
+    """Returns a row for each of an image's packages."""
+    sources = {"conda": lock.conda, "pypi": lock.pypi} if lock else {}
     return [{"source": source, **asdict(p)} for source, listed in sources.items() for p in listed]
 
 
-def cyclonedx(image: Path, description: Description) -> dict[str, Any]:
+def cyclonedx(image: Inspected) -> dict[str, Any]:
     """Returns the image's bill of materials, ready to be written as JSON."""
-    if not description.packages:
+    description = image.description
+    if not image.lock:
         raise Error(
-            f"{image} does not list its packages.",
+            f"{image.name} does not list its packages.",
             fix="use an image from 'tfcontainer build' or 'tfcontainer pull'.",
         )
     subject = {
@@ -46,7 +38,7 @@ def cyclonedx(image: Path, description: Description) -> dict[str, Any]:
         "specVersion": "1.6",
         "version": 1,
         "metadata": {"tools": {"components": [tool]}, "component": subject},
-        "components": [_component(package) for package in packages(image, description)],
+        "components": [_component(package) for package in packages(image.lock)],
     }
 
 

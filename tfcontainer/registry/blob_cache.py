@@ -5,24 +5,32 @@ own offsets, so two pulls do each other no harm even where the file system has n
 """
 
 import os
-import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import requests
-
 from tfcontainer.host import cache, paths, progress
 from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
-from tfcontainer.registry import failures
+from tfcontainer.registry import failures, ranges
 from tfcontainer.registry.client import BLOCK_BYTES, Client
 from tfcontainer.registry.manifest import Descriptor, digest_of_file
-from tfcontainer.registry.retry import FEW_TRIES, TemporaryError, with_retries
+from tfcontainer.registry.retry import with_retries
 
 MAX_AGE_DAYS = 14
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Bytes of a blob that this machine has already."""
+
+    offset: int
+    end: int
+    read: Callable[[], bytes | None]
+    """Gives None if they have gone since."""
 
 
 def download(
@@ -32,13 +40,15 @@ def download(
     report: Callable[[int], None],
     *,
     link: bool = False,
+    pieces: Sequence[Piece] = (),
 ) -> None:
     """Puts a blob at `destination`, with its digest checked. It stays cached until `remove`.
 
-    `link` allows a hard link, for a destination that is private and never changed.
+    `link` allows a hard link, for a destination that is private and never changed. `pieces`
+    are in order, and are copied instead of downloaded.
     """
     with _reporting_full_disk(paths.cache()), _locked(_path(blob)) as file:
-        _download_and_verify(client, blob, file, report)
+        _download_and_verify(client, blob, file, report, pieces)
         if link:
             with suppress(OSError):
                 os.link(_path(blob), destination)
@@ -85,13 +95,26 @@ def _locked(path: Path) -> Iterator[BinaryIO]:
 
 
 def _download_and_verify(
-    client: Client, blob: Descriptor, file: BinaryIO, report: Callable[[int], None]
+    client: Client,
+    blob: Descriptor,
+    file: BinaryIO,
+    report: Callable[[int], None],
+    pieces: Sequence[Piece],
 ) -> None:
-    """Downloads what the file lacks. If its digest is then wrong, downloads it all once more."""
-    for is_last in (False, True):
+    """Fills the file from its end on. If its digest is then wrong, downloads it all once more."""
+
+    def fetch_until(stop: int) -> None:
         with_retries(
-            lambda: _fetch_rest(client, blob, file, report), bytes_done=lambda: _size(file)
+            lambda: _fetch(client, blob, file, stop, report), bytes_done=lambda: _size(file)
         )
+
+    for is_last in (False, True):
+        for piece in () if is_last else pieces:
+            fetch_until(piece.offset)
+            if _size(file) < piece.end and (data := piece.read()):
+                file.seek(piece.offset)
+                _append(file, data, blob, report)
+        fetch_until(blob.size)
         if (digest := digest_of_file(file)) == blob.digest:
             return
         file.truncate(0)
@@ -104,22 +127,17 @@ def _download_and_verify(
     )
 
 
-def _fetch_rest(
-    client: Client, blob: Descriptor, file: BinaryIO, report: Callable[[int], None]
+def _fetch(
+    client: Client, blob: Descriptor, file: BinaryIO, stop: int, report: Callable[[int], None]
 ) -> None:
-    """Tries once to download what the file lacks.
+    """Tries once to download what the file lacks before `stop`. It keeps all that it is sent.
 
     It asks the registry again each time, since a link to its blob store soon expires.
     """
-    if (downloaded := _size(file)) >= blob.size:
+    if (downloaded := _size(file)) >= stop:
         return
-    headers = {"Accept-Encoding": "identity"}
-    if downloaded:
-        headers["Range"] = f"bytes={downloaded}-"
-    with client.request(
-        "GET", f"blobs/{blob.digest}", headers=headers, stream=True, expect=(200, 206, 416)
-    ) as response:
-        host, start = failures.host_of(response.url), _body_offset(response, blob)
+    with ranges.request(client, blob, downloaded, stop) as (response, start):
+        host = failures.host_of(response.url)
         if start is None or start > downloaded:
             file.truncate(0)
             raise failures.connection_lost(
@@ -129,29 +147,17 @@ def _fetch_rest(
             progress.note(f"{host} cannot resume a download, so it starts again.")
         file.seek(start)
         for block in client.blocks(response):
-            file.write(block)
-            file.flush()
-            report(min(file.tell(), blob.size))
+            _append(file, block, blob, report)
             if file.tell() > blob.size:  # the digest will not match
                 break
-    if file.tell() < blob.size:
+    if file.tell() < stop:
         raise failures.connection_lost(host, f"It ended after {file.tell()} of {blob.size} bytes.")
 
 
-def _body_offset(response: requests.Response, blob: Descriptor) -> int | None:
-    """Returns where in the blob the response's body starts, or None if the range is refused."""
-    if response.status_code != 200:
-        span = re.match(r"bytes (\d{1,18})-", response.headers.get("Content-Range", ""))
-        return int(span[1]) if span else None
-    if (length := response.headers.get("Content-Length", str(blob.size))) != str(blob.size):
-        # This may be a proxy's error page, which must not overwrite what has been downloaded.
-        raise TemporaryError(
-            f"{failures.host_of(response.url)} sends something other than the image's data.",
-            evidence=f"It has {length!r} bytes, where the manifest says {blob.size}.",
-            fix="tell those who run the registry or the proxy.",
-            tries=FEW_TRIES,
-        )
-    return 0
+def _append(file: BinaryIO, block: bytes, blob: Descriptor, report: Callable[[int], None]) -> None:
+    file.write(block)
+    file.flush()
+    report(min(file.tell(), blob.size))
 
 
 def _size(file: BinaryIO) -> int:

@@ -40,6 +40,8 @@ class Client:
         find_login: Callable[[str], Login | None] = credentials.find,
     ) -> None:
         self.reference = reference
+        self.downloaded_bytes = 0
+        """Of blobs."""
         host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
         self._url = f"{'http' if plain_http else 'https'}://{host}/v2/{reference.repository}/"
         self._scope = f"repository:{reference.repository}:{'pull,push' if push else 'pull'}"
@@ -75,7 +77,9 @@ class Client:
     def blocks(self, response: requests.Response) -> Iterator[bytes]:
         """Yields the body of a streamed response, exactly as it was sent."""
         with self._reporting_failures(response.url, STALL_SECONDS):
-            yield from response.raw.stream(BLOCK_BYTES, decode_content=False)
+            for block in response.raw.stream(BLOCK_BYTES, decode_content=False):
+                self.downloaded_bytes += len(block)
+                yield block
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         timeout = (_CONNECT_SECONDS, STALL_SECONDS)

@@ -7,13 +7,14 @@ import logging
 import re
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error
 from tfcontainer.node.labels import own_labels
-from tfcontainer.registry import credentials, failures
+from tfcontainer.registry import credentials, failures, manifest
+from tfcontainer.registry.client import Client
 from tfcontainer.registry.credentials import Login
 from tfcontainer.registry.reference import Reference
 from tfcontainer.registry.retry import with_retries
@@ -39,6 +40,17 @@ def push(image: str, reference: Reference) -> str:
             return digest
 
         return with_retries(attempt)
+
+
+def digest_now(reference: Reference, *, plain_http: bool) -> str | None:
+    """Returns the digest that the tag names. The engine may reach a registry that we cannot."""
+    is_local = reference.host.partition(":")[0] in ("localhost", "127.0.0.1")
+    # On loopback, the engine does without TLS where it finds none.
+    for is_plain in (True, False) if is_local else (plain_http,):
+        with closing(Client(reference, plain_http=is_plain)) as client, suppress(Error):
+            return manifest.digest_now(client)
+    progress.note(f"Cannot see whether {reference.name} is in use.")
+    return None
 
 
 @contextmanager

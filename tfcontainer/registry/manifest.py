@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+import requests
+
 from tfcontainer.host import paths
 from tfcontainer.host.errors import Error
-from tfcontainer.registry import failures
+from tfcontainer.registry import failures, ranges
 from tfcontainer.registry.client import Client
 from tfcontainer.registry.retry import with_retries
 from tfcontainer.runtime import engine, sif
@@ -25,6 +28,7 @@ _ACCEPTED = (
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
+_SIF_HEADER_BYTES = 128
 _ARCHES = {go_name: arch for arch, go_name in engine.ARCHES.items()}
 
 
@@ -55,8 +59,8 @@ class Descriptor:
         if int(fields["size"]) < 0:
             raise ValueError(f"{fields['size']} is not a size")
         title = str((fields.get("annotations") or {}).get(_TITLE, ""))
-        platform = _platform(fields.get("platform") or {})
-        return cls(str(fields["mediaType"]), int(fields["size"]), fields["digest"], title, platform)
+        system = _platform(fields.get("platform") or {})
+        return cls(str(fields["mediaType"]), int(fields["size"]), fields["digest"], title, system)
 
     @property
     def hex(self) -> str:
@@ -110,15 +114,12 @@ class Index:
 
 def fetch(client: Client, version: str) -> Image | Index:
     """Downloads the manifest that a tag or a digest names."""
-    reference, headers = client.reference.at(version), {"Accept": ", ".join(_ACCEPTED)}
-    response = with_retries(
-        lambda: client.request("GET", f"manifests/{version}", headers=headers, expect=(200, 404))
-    )
+    reference, response = client.reference.at(version), with_retries(lambda: _get(client, version))
     if response.status_code == 404:
         name = reference.name.removeprefix(f"{reference.host}/")
         raise Error(f"{reference.host} has no {name}.", fix="check the name and the tag.")
     digest = digest_of(response.content)
-    with _reporting_malformed(client):
+    with reporting_malformed(client):
         fields = json.loads(response.content)
         if fields["schemaVersion"] == 1:
             fix = "pull it with Docker and push it again, which converts it."
@@ -135,21 +136,49 @@ def fetch(client: Client, version: str) -> Image | Index:
         return Image(response.content, fields.get("mediaType", OCI_MANIFEST), config, layers)
 
 
-def choose(client: Client, root: Image | Index, arch: str) -> Image:
+def find(client: Client, arch: str | None) -> tuple[str, Image]:
+    """Returns the digest that the client's address names, which may be an index's, and the image.
+
+    With no `arch`, an index gives this machine's image, and a lone image is taken as it is.
+    """
+    root = fetch(client, client.reference.version)
+    if isinstance(root, Image) and not arch:
+        return root.digest, root
+    return root.digest, _choose(client, root, arch or platform.machine())
+
+
+def digest_now(client: Client) -> str | None:
+    """Returns the digest that the client's tag names, or None if the tag is free. Tries once."""
+    response = _get(client, client.reference.version)
+    return digest_of(response.content) if response.ok else None
+
+
+def config_of(client: Client, image: Image) -> dict[str, Any]:
+    response = with_retries(lambda: client.request("GET", f"blobs/{image.config.digest}"))
+    with reporting_malformed(client):
+        return dict(response.json())
+
+
+def _get(client: Client, version: str) -> requests.Response:
+    headers = {"Accept": ", ".join(_ACCEPTED)}
+    return client.request("GET", f"manifests/{version}", headers=headers, expect=(200, 404))
+
+
+def _choose(client: Client, root: Image | Index, arch: str) -> Image:
     """Returns the image for this architecture, or raises an Error that lists the others."""
     others = set()
-    for platform, candidate in _candidates(client, root):
-        if platform.split("/")[:2] == ["linux", arch]:
+    for system, candidate in _candidates(client, root):
+        if system.split("/")[:2] == ["linux", arch]:
             if isinstance(candidate, Image):
                 return candidate
             chosen = fetch(client, candidate.digest)
-            return chosen if isinstance(chosen, Image) else choose(client, chosen, arch)
-        others.add(platform.removeprefix("linux/"))
+            return chosen if isinstance(chosen, Image) else _choose(client, chosen, arch)
+        others.add(system.removeprefix("linux/"))
     others -= {"", "unknown/unknown"}  # signatures and attestations
     raise Error(
         f"{client.reference.name} has no image for {arch}.",
         evidence=f"It has: {', '.join(sorted(others)) or 'none for a known architecture'}.",
-        fix="choose another image, or pull one of those with --arch.",
+        fix="choose another image, or name one of those with --arch.",
     )
 
 
@@ -167,21 +196,13 @@ def _candidates(client: Client, root: Image | Index) -> Iterator[tuple[str, Imag
 
 def _platform_of_image(client: Client, image: Image) -> str:
     """Reads the platform from a SIF's header, or from a Docker image's config."""
-    if layer := image.sif:
-        arch = sif.arch_of(with_retries(lambda: _first_block(client, layer)))
+    if image.sif:
+        with ranges.open_blob(client, image.sif, read_ahead=_SIF_HEADER_BYTES) as file:
+            arch = sif.arch_of(file.read(_SIF_HEADER_BYTES))
         return f"linux/{arch}" if arch else ""
-    config = with_retries(lambda: client.request("GET", f"blobs/{image.config.digest}"))
-    with _reporting_malformed(client):
-        return _platform(config.json())
-
-
-def _first_block(client: Client, blob: Descriptor) -> bytes:
-    """Downloads only the start of a blob."""
-    headers = {"Range": "bytes=0-4095", "Accept-Encoding": "identity"}
-    with client.request(
-        "GET", f"blobs/{blob.digest}", headers=headers, stream=True, expect=(200, 206)
-    ) as response:
-        return next(client.blocks(response), b"")
+    config = config_of(client, image)
+    with reporting_malformed(client):
+        return _platform(config)
 
 
 def _platform(fields: dict[str, str]) -> str:
@@ -193,7 +214,7 @@ def _platform(fields: dict[str, str]) -> str:
 
 
 @contextmanager
-def _reporting_malformed(client: Client) -> Iterator[None]:
+def reporting_malformed(client: Client) -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -1,15 +1,16 @@
 """Pulls an image: finds it, downloads its blobs, and has Apptainer unpack a Docker image's."""
 
 import json
-import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error
+from tfcontainer.host.wording import file_size
 from tfcontainer.registry import blob_cache, credentials, manifest, mirrors
+from tfcontainer.registry.blob_cache import Piece
 from tfcontainer.registry.client import Client
 from tfcontainer.registry.manifest import Descriptor, Image
 from tfcontainer.registry.reference import Reference
@@ -30,20 +31,27 @@ class RemoteImage:
     def missing_bytes(self) -> int:
         return self.image.size - blob_cache.cached_bytes(self.image.blobs)
 
-    def download_sif(self, destination: Path, *, link: bool) -> None:
-        """Downloads the SIF, and checks that it is one.
+    def download_sif(self, destination: Path, *, link: bool, pieces: Sequence[Piece] = ()) -> None:
+        """Downloads the SIF but for `pieces`, and checks that it is one.
 
         `link` allows a hard link into the cache, for a file that is private and temporary.
         """
-        self._download(lambda _: destination, link=link)
+        self._download(lambda _: destination, link=link, pieces=pieces)
         try:
             labels.read(destination)
+        except labels.LaterFormatError as error:
+            summary = error.summary.replace(str(destination), self.reference.name)
+            raise Error(summary, fix=error.fix) from error
         except Error as error:
-            blob_cache.remove(self.image.blobs)
+            self.forget()
             raise Error(
                 f"{self.reference.name} arrived as it was pushed, but is not a sound SIF.",
                 fix="check the name and the tag, or have it pushed again.",
             ) from error
+
+    def forget(self) -> None:
+        """Deletes what the cache has of the image."""
+        blob_cache.remove(self.image.blobs)
 
     def unpack(self, folder: Path, *, work: Path) -> None:
         """Makes `folder`, with the files of a SIF or a Docker image."""
@@ -66,7 +74,9 @@ class RemoteImage:
             )
         paths.remove(layout)
 
-    def _download(self, destination: Callable[[Descriptor], Path], *, link: bool) -> None:
+    def _download(
+        self, destination: Callable[[Descriptor], Path], *, link: bool, pieces: Sequence[Piece] = ()
+    ) -> None:
         """Downloads each blob to the path that `destination` gives for it."""
         total, done = self.image.size, 0
         if cached := blob_cache.cached_bytes(self.image.blobs):
@@ -79,7 +89,7 @@ class RemoteImage:
 
                 for blob in self.image.blobs:
                     blob_cache.download(
-                        self.client, blob, destination(blob), report_blob, link=link
+                        self.client, blob, destination(blob), report_blob, link=link, pieces=pieces
                     )
                     done += blob.size
         except Error as error:
@@ -94,21 +104,14 @@ class RemoteImage:
 def pulling(
     reference: Reference, *, plain_http: bool, arch: str | None = None
 ) -> Iterator[RemoteImage]:
-    """Finds an image. What is downloaded of it stays in the cache unless the block succeeds.
-
-    With no `arch`, an index gives this machine's image, and a lone image is taken as it is.
-    """
+    """Finds an image. What is downloaded of it stays in the cache unless the block succeeds."""
     with ExitStack() as cleanup:
         client = cleanup.enter_context(closing(Client(reference, plain_http=plain_http)))
-        root = manifest.fetch(client, reference.version)
-        if isinstance(root, Image) and not arch:
-            image = root
-        else:
-            image = manifest.choose(client, root, arch or platform.machine())
+        digest, image = manifest.find(client, arch)
         if not image.sif:
             _require_docker_layers(reference, image)
             client = _mirror_with(image, reference, cleanup) or client
-        yield RemoteImage(reference, root.digest, image, client)
+        yield RemoteImage(reference, digest, image, client)
         blob_cache.remove(image.blobs)
 
 
@@ -159,5 +162,4 @@ def _start_layout(layout: Path, image: Image) -> Path:
 
 
 def _percent_of(part: int, whole: int) -> str:
-    size = f"{whole / 1e9:.2f} GB" if whole >= 1e9 else f"{whole / 1e6:.0f} MB"
-    return f"{100 * part // whole}% of {size}"
+    return f"{100 * part // whole}% of {file_size(whole)}"

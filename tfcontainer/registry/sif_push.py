@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,10 +23,24 @@ from tfcontainer.registry.retry import FEW_TRIES, TemporaryError, with_retries
 
 _CONFIG = b"{}"
 _BINARY = {"Content-Type": "application/octet-stream"}
+_GHCR = "ghcr.io"
+# From GitHub's "Working with the Container registry".
+_GHCR_MOST_SECONDS = 600
+_GHCR_MOST_BYTES = 10 << 30
 
 
-def push_sif(image: Path, reference: Reference, *, plain_http: bool) -> str:
-    """Pushes the SIF and returns its manifest's digest.
+@dataclass(frozen=True)
+class Pushed:
+    digest: str
+    """Of the manifest."""
+    earlier: str | None
+    """The digest that the tag named before, if it is known to have named one."""
+    sent_bytes: int | None = None
+    """Of a SIF. The engine does not tell it of a Docker image."""
+
+
+def push_sif(image: Path, reference: Reference, *, plain_http: bool) -> Pushed:
+    """Sends the SIF, unless the repository has it.
 
     The tag moves last, so a failed push changes nothing.
     """
@@ -35,12 +50,16 @@ def push_sif(image: Path, reference: Reference, *, plain_http: bool) -> str:
         image.open("rb") as file,
         progress.step(f"Pushing {image.name}") as report,
     ):
+        size = file.seek(0, io.SEEK_END)
+        if reference.host == _GHCR and size > _GHCR_MOST_BYTES:
+            raise Error(f"{_GHCR} takes no file of over 10 GB.", fix="use another registry.")
         # First, so that a wrong login or address shows before gigabytes are read.
         _Upload(client, config, io.BytesIO(_CONFIG), lambda position: None).run()
-        size, digest = file.seek(0, io.SEEK_END), manifest.digest_of_file(file)
-        layer = Descriptor(manifest.SIF_LAYER, size, digest, title=image.name)
-        _Upload(client, layer, file, lambda position: report(position, size)).run()
-        return _put_manifest(client, config, layer)
+        layer = Descriptor(manifest.SIF_LAYER, size, manifest.digest_of_file(file), image.name)
+        upload = _Upload(client, layer, file, lambda position: report(position, size))
+        upload.run()
+        earlier = with_retries(lambda: manifest.digest_now(client))
+        return Pushed(_put_manifest(client, config, layer), earlier, upload.stored)
 
 
 def _put_manifest(client: Client, config: Descriptor, layer: Descriptor) -> str:
@@ -76,7 +95,24 @@ class _Upload:
     fruitless_resumes: int = 0
 
     def run(self) -> None:
-        with_retries(self._attempt, bytes_done=lambda: self.stored)
+        with_retries(self._attempt_within_limit, bytes_done=lambda: self.stored)
+
+    def _attempt_within_limit(self) -> None:
+        """GHCR ends a long upload as a failing network would, and every retry would end so."""
+        started = time.monotonic()
+        try:
+            self._attempt()
+        except Error as error:
+            seconds = time.monotonic() - started
+            if self.client.reference.host != _GHCR or seconds < _GHCR_MOST_SECONDS:
+                raise
+            rate = self.blob.size / _GHCR_MOST_SECONDS / 1e6
+            raise Error(
+                f"{_GHCR} ends any upload after 10 minutes, and this one took longer.",
+                evidence=error.summary,
+                fix=f"push from a machine that sends over {rate:.1f} MB/s, such as your cluster's "
+                "transfer node; or use another registry.",
+            ) from error
 
     def _attempt(self) -> None:
         # Let a refusal pass here: the answer to HEAD has no body, but the next one will say why.

@@ -5,15 +5,26 @@ import struct
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from typing import BinaryIO
+
+import tomli
 
 from tfcontainer.host.errors import Error
 from tfcontainer.node.labels import own_labels
+from tfcontainer.packages.lock import Lock
 from tfcontainer.runtime import sif
 
 PACKAGES = "opt/tf/etc/tfcontainer/packages.lock"
 """In the image's files. A SIF has a copy beside them, under the same file name."""
-WATCHER_VERSION = "3"
+IMAGE_FORMAT = 1
+WATCHER_VERSION = "4"
 """The label `watcher` of an image that has all that job scripts ask of it."""
+DAMAGE = (ValueError, KeyError, TypeError, struct.error)
+"""What reading a damaged image may raise."""
+
+
+class LaterFormatError(Error):
+    """The image is sound, for all that is known, but a later tfcontainer built it."""
 
 
 class ImageKind(Enum):
@@ -58,6 +69,16 @@ class Description:
         """Whether it is known to have no CUDA. Of a third-party image, nothing is known."""
         return self.is_ours and not self.has_gpu
 
+    def lock(self, image: object) -> Lock | None:
+        """Returns its packages, if it lists them. `image` names it in an error."""
+        if not self.packages:
+            return None
+        try:
+            return Lock.parse(tomli.loads(self.packages), Path(PACKAGES))
+        except (tomli.TOMLDecodeError, Error) as error:
+            summary = f"{image} has a list of packages that this tfcontainer cannot read."
+            raise Error(summary, fix="upgrade tfcontainer, or build the image again.") from error
+
     @property
     def kind(self) -> ImageKind:
         if self.own.get("watcher") == WATCHER_VERSION:
@@ -83,30 +104,44 @@ def read(image: Path) -> Description:
             fix="name the image first, as in: tfcontainer run tf.sif -- python train.py",
         )
     try:
-        return _read_folder(image) if image.is_dir() else _read_sif(image)
-    except (ValueError, KeyError, TypeError, struct.error) as error:
+        if image.is_dir():
+            description = _read_folder(image)
+        else:
+            with image.open("rb") as file:
+                description = of_sif(file)
+    except DAMAGE as error:
         raise Error(
             f"{image} is damaged: {error}. [sif-truncated]",
             fix="copy or build it again; check your disk quota.",
         ) from error
+    require_known_format(description, image)
+    return description
+
+
+def require_known_format(description: Description, image: object) -> None:
+    written = description.own.get("format", str(IMAGE_FORMAT))
+    if written != str(IMAGE_FORMAT):
+        raise LaterFormatError(
+            f"{image} has format {written!r}, and this tfcontainer reads format {IMAGE_FORMAT}.",
+            fix="upgrade tfcontainer.",
+        )
 
 
 def _read_folder(image: Path) -> Description:
     stored, packages = image / ".singularity.d" / "labels.json", image / PACKAGES
-    labels = _texts(json.loads(stored.read_bytes())) if stored.exists() else {}
+    labels = texts(json.loads(stored.read_bytes())) if stored.exists() else {}
     lock = packages.read_text(encoding="utf-8") if packages.exists() else None
     return Description(labels, lock, own_labels(labels).get("arch"))
 
 
-def _read_sif(image: Path) -> Description:
-    with image.open("rb") as file:
-        parts = sif.Sif(file)
-        metadata, lock = parts.read("inspect-metadata.json"), parts.read(Path(PACKAGES).name)
-        labels = dict(json.loads(metadata)["data"]["attributes"]).get("labels") if metadata else {}
-        text = lock.decode() if lock else None
-        has_overlay = any(part.is_partition and not part.is_root for part in parts.parts)
-        return Description(_texts(labels), text, parts.arch, parts.compression, has_overlay)
+def of_sif(file: BinaryIO) -> Description:
+    """Returns the description of an open SIF, or raises one of DAMAGE."""
+    parts = sif.Sif(file)
+    metadata, lock = parts.read("inspect-metadata.json"), parts.read(Path(PACKAGES).name)
+    labels = dict(json.loads(metadata)["data"]["attributes"]).get("labels") if metadata else {}
+    text = lock.decode() if lock else None
+    return Description(texts(labels), text, parts.arch, parts.compression, parts.has_overlay)
 
 
-def _texts(labels: dict[str, object] | None) -> dict[str, str]:
+def texts(labels: dict[str, object] | None) -> dict[str, str]:
     return {name: str(value) for name, value in dict(labels or {}).items()}

@@ -14,7 +14,6 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host import process, shell, textfile
 from tfcontainer.host.errors import Error
-from tfcontainer.image import sbom
 from tfcontainer.launch import binds as job_binds
 from tfcontainer.launch import sites
 from tfcontainer.launch.convert import Contents, Conversion, Target, convert
@@ -57,10 +56,10 @@ def convert_file(
 
 def _contents(image: Path, description: labels.Description) -> Contents:
     """Returns what the image has. Only tfcontainer's images list their packages."""
-    if not description.packages:
+    lock = description.lock(image)
+    if not lock:
         return Contents(description.own.get("tensorflow", ""))
-    rows = sbom.packages(image, description)
-    packages = {str(canonicalize_name(row["name"])): row["version"] for row in rows}
+    packages = {str(canonicalize_name(each.name)): each.version for each in lock.packages}
     programs, tools = set(), set()
     for name, is_python in _programs(image):
         if is_python:
