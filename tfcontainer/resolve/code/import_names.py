@@ -1,0 +1,55 @@
+"""Tells which package gives a module, from the table in import_names.txt.
+
+The tables on PyPI will not do. pipreqs's lists only renamed modules and takes any other name for a
+package's, and pigar's lists every upload. Both lead from a lab's own module to a stranger's code.
+"""
+
+import functools
+import re
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+# The host's Python may lack these: they are of Python 2, were removed since, or came later.
+_OF_OTHER_PYTHONS = """
+    __builtin__ __main__ commands ConfigParser cPickle cStringIO exceptions HTMLParser httplib Queue
+    sets StringIO thread Tkinter urllib2 urlparse aifc asynchat asyncore audioop cgi cgitb chunk
+    crypt distutils imghdr imp lib2to3 pipes sndhdr sunau telnetlib uu xdrlib tomllib
+"""
+STANDARD = frozenset([*sys.stdlib_module_names, *_OF_OTHER_PYTHONS.split()])
+"""The modules that some Python has of its own."""
+_VARIANT = re.compile(r"-(headless|gpu|cpu|nightly)$")
+
+
+def packages_for(module: str) -> tuple[str, ...]:
+    """Returns the packages that give a module such as `sklearn.svm`, the usual one first."""
+    while module and module not in _table():
+        module = module.rpartition(".")[0]
+    return _table().get(module, ())
+
+
+def provider(module: str, installed: Collection[str]) -> str | None:
+    """Returns the one of these packages that the table, or its own name, says gives the module."""
+    names = packages_for(module) or (canonicalize_name(module.partition(".")[0]),)
+    for package in installed:
+        if package in names or _VARIANT.sub("", package) in names:
+            return package
+    return None
+
+
+def is_named_after(package: str, module: str) -> bool:
+    """Whether a package that the author named looks like the module's: `amber-automl`, `pydoe`."""
+    name = re.escape(canonicalize_name(module.partition(".")[0]))
+    return bool(re.search(rf"(^|-|^py){name}($|-|py$)", package))
+
+
+@functools.cache
+def _table() -> dict[str, tuple[str, ...]]:
+    text = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
+    table: dict[str, tuple[str, ...]] = {}
+    for entry in re.sub(r"#.*", "", text).split():
+        module, _, packages = entry.partition("=")
+        table[module] = tuple(map(canonicalize_name, (packages or module).split(",")))
+    return table
