@@ -103,8 +103,8 @@ def test_an_old_setuptools_does_not_pack_a_deleted_module_either(downloads, scra
         tools.python_for(stack.find("1.15").lock()) as python,
         closing(Downloader(scratch)) as downloader,
     ):
-        wheel = source_builds.build_wheel(package, downloader, python, scratch / "work")
-    with zipfile.ZipFile(wheel) as archive:
+        built = source_builds.build_wheel(package, downloader, python, scratch / "work")
+    with zipfile.ZipFile(built.wheel) as archive:
         assert [name for name in archive.namelist() if name.endswith(".py")] == ["old/__init__.py"]
 
 

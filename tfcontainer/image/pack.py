@@ -4,8 +4,9 @@ A package's bytecode is a second segment, so that the first serves every Python.
 """
 
 import io
+import json
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -19,15 +20,25 @@ from tfcontainer.image.layout import locales, system
 from tfcontainer.image.layout.tree import OWN, PREFIX
 from tfcontainer.image.recipe import SHIPPED, Recipe, digest_of_files, source_files
 from tfcontainer.image.store import SegmentStore
-from tfcontainer.packages import conda_archive, core, downloads, source_builds, wheel_archive
-from tfcontainer.packages.destination import SITE_PACKAGES, Destination, omitting
-from tfcontainer.packages.downloads import Download, Downloader
+from tfcontainer.node import built_modules
+from tfcontainer.packages import (
+    addresses,
+    conda_archive,
+    core,
+    downloads,
+    source_builds,
+    wheel_archive,
+)
+from tfcontainer.packages.destination import SITE_PACKAGES, Destination, for_python, omitting
+from tfcontainer.packages.downloads import Downloader
 from tfcontainer.packages.lock import SOURCE, Package
 from tfcontainer.packages.tools import python_for
 
 _WAITING_THREADS = 2  # beyond one for each core, since some are always waiting for the network
 _DEPENDS = "info/depends"
 """In a conda package's segment, the names that it depends on. It is not part of the image."""
+_WARNINGS = "info/warnings"
+"""Likewise, in the segment of a package that was built here: a warning on each line."""
 _ROOTFS = paths.IMAGES / "rootfs" / PREFIX.relative_to("/")
 
 
@@ -42,6 +53,8 @@ class Part:
     bytecode_segment: str | None
     is_public: bool
     omit: tuple[str, ...] = ()
+    numpy: str | None = None
+    """For a package that is built here, the version to build it against."""
     files: FileTable | None = None
     compiled: FileTable | None = None
 
@@ -114,8 +127,27 @@ def files_of(parts: list[Part], added: set[str]) -> Iterator[FileTable]:
     ordered += sorted((pypi[name] for name in pip_order), key=lambda part: part.owner in added)
     ordered += [part for part in parts if not part.package]
     for part in ordered:
-        yield {path: entry for path, entry in (part.files or {}).items() if path != _DEPENDS}
+        files = (part.files or {}).items()
+        yield {path: entry for path, entry in files if path not in (_DEPENDS, _WARNINGS)}
         yield part.compiled or {}
+
+
+def warnings(parts: list[Part], added: set[str]) -> list[str]:
+    """Returns how the user's packages, once packed, differ from what pip and conda would give."""
+    found, with_scripts = [], []
+    for part in parts:
+        if not (part.package and part.files and part.owner in added):
+            continue
+        if _WARNINGS in part.files:
+            found += part.files[_WARNINGS].read().decode().splitlines()
+        if f"bin/.{part.package.name}-post-link.sh" in part.files:
+            with_scripts.append(part.package.name)
+    if with_scripts:
+        found.append(
+            "conda would run a post-link script of each of these, and the build runs none, so the "
+            f"caches or data that those make are missing: {', '.join(with_scripts)}"
+        )
+    return found
 
 
 def with_built_versions(recipe: Recipe, parts: list[Part]) -> Recipe:
@@ -145,13 +177,14 @@ def _parts(recipe: Recipe, store: SegmentStore, share: bool) -> Iterator[Part]:
     for source, package in listed:
         omit = (*recipe.stack.omit, *system.omitted(package, recipe.lock))
         inputs: list[object] = [package.sha256 or package.origin, omit]
+        is_added = f"{source}:{package.name}" in recipe.resolution.added
+        numpy = recipe.lock.version("numpy") if is_added else None
         if package.build == SOURCE:
-            inputs += [package.origin, recipe.python]
+            inputs += [package.origin, recipe.python, *([numpy] if numpy else [])]
         is_folder = not package.sha256 and not package.origin.startswith("git+")
         segment, compiled = (None, None) if is_folder else segment_names(package.name, *inputs)
-        is_added = f"{source}:{package.name}" in recipe.resolution.added
         is_public = share or not (is_added or recipe.stack.is_users_own)
-        yield Part(source, package, segment, compiled, is_public, omit)
+        yield Part(source, package, segment, compiled, is_public, omit, numpy)
     own = digest_of_files([_ROOTFS, *(paths.PACKAGE / name for name in SHIPPED)])
     yield Part("tfcontainer", None, *segment_names(OWN, own), is_public=True)
 
@@ -201,22 +234,43 @@ class _Packer:
                 metadata = conda_archive.unpack(
                     file, name, segment, prefix=PREFIX, is_omitted=is_omitted
                 )
-            depends = io.BytesIO(" ".join(metadata.depends).encode())
-            segment.add_file(_DEPENDS, depends, executable=False)
+            _add_text(segment, _DEPENDS, " ".join(metadata.depends))
+        elif package.build == SOURCE:
+            self._build(package, part, segment)
         else:
-            with self._wheel(package) as (file, name):
+            with self.downloader.pypi(package) as (file, name):
                 wheel_archive.unpack(file, name, segment, prefix=PREFIX, is_omitted=is_omitted)
 
-    @contextmanager
-    def _wheel(self, package: Package) -> Iterator[Download]:
-        if package.build != SOURCE:
-            with self.downloader.pypi(package) as download:
-                yield download
-            return
+    def _build(self, package: Package, part: Part, segment: Destination) -> None:
+        project = None if part.segment else addresses.local_path(package.origin)
+        editable = project in self.recipe.resolution.requirements.editable
         with paths.temporary_with_locks("source") as folder:
-            wheel = source_builds.build_wheel(package, self.downloader, self.python, folder)
-            with wheel.open("rb") as file, downloads.reading(package):
-                yield Download(file, wheel.name)
+            built = source_builds.build_wheel(
+                package, self.downloader, self.python, folder, numpy=part.numpy, editable=editable
+            )
+            # This file tells pip, and the verification, where an editable package is.
+            address = {"url": package.origin, "dir_info": {"editable": True}}
+            metadata = {"direct_url.json": json.dumps(address).encode()}
+            with built.wheel.open("rb") as file, downloads.reading(package):
+                wheel_archive.unpack(
+                    file,
+                    built.wheel.name,
+                    segment,
+                    prefix=PREFIX,
+                    is_omitted=omitting(part.omit),
+                    metadata=metadata if built.is_editable else {},
+                )
+            if project and (modules := source_builds.modules_made_by_build(built.wheel, project)):
+                folder_in_image = PREFIX / for_python(SITE_PACKAGES, self.recipe.python)
+                hook = built_modules.__name__
+                line = f"import {hook}; {hook}.lend({modules!a}, '{folder_in_image}')\n"
+                _add_text(segment, f"{SITE_PACKAGES}/{package.name}-built-modules.pth", line)
+        if built.warnings:
+            _add_text(segment, _WARNINGS, "\n".join(built.warnings))
+
+
+def _add_text(segment: Destination, path: str, text: str) -> None:
+    segment.add_file(path, io.BytesIO(text.encode()), executable=False)
 
 
 def _add_own_files(segment: Destination) -> None:

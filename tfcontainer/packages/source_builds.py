@@ -4,7 +4,7 @@ import os
 import shutil
 import tarfile
 import zipfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tomli
@@ -18,32 +18,86 @@ from tfcontainer.packages.lock import Package
 
 _OUT_OF_TREE_SETUPTOOLS = (65, 4)
 """The first release that reads DIST_EXTRA_CONFIG."""
+# Many projects build against this package's NumPy, 1.x, whose extensions do not load on NumPy 2.
+_ANY_NUMPY = '[[dependency-metadata]]\nname = "oldest-supported-numpy"\nrequires-dist = ["numpy"]\n'
 
 
-def build_wheel(package: Package, downloader: Downloader, python: Path, folder: Path) -> Path:
-    """Builds the package with `python`, and returns its wheel. It writes only inside `folder`."""
+@dataclass(frozen=True)
+class Built:
+    wheel: Path
+    is_editable: bool
+    warnings: list[str]
+
+
+def build_wheel(
+    package: Package,
+    downloader: Downloader,
+    python: Path,
+    folder: Path,
+    *,
+    numpy: str | None = None,
+    editable: bool = False,
+) -> Built:
+    """Builds the package with `python`, and against that version of NumPy if it uses NumPy.
+
+    It writes only inside `folder`. But like pip, an editable build leaves its compiled modules in
+    the package's own folder.
+    """
     address, _, subdirectory = downloader.address(package).partition("#subdirectory=")
-    variables = {}
+    variables, warnings = {}, []
     if package.sha256:
         with downloader.pypi(package) as download:
             source = _extract(download, folder / "source")
     elif not (local := addresses.local_path(address)):
         source = _clone(address.removeprefix("git+"), folder / "source")
-    elif _needs_old_setuptools(local / subdirectory):
+    elif not editable and _needs_old_setuptools(local / subdirectory):
         source = _copy_without_leftovers(local, folder / "source")
     else:  # it is not copied, since it may hold data sets or read files beside it
         source, variables = local, uv_command.out_of_tree(folder, local / subdirectory)
 
-    arguments = ["build", "--wheel", f"--python={python}", "--out-dir=wheel"]
-    result = uv_command.run(
-        [*arguments, source / subdirectory], folder, downloader.indexes, variables
-    )
-    _without_values(result).require(
+    def build(constraint: str) -> process.Result:
+        (folder / "constraints.txt").write_text(constraint, encoding="utf-8")
+        command: list[str | Path] = ["build", "--wheel", "--out-dir=wheel"]
+        if editable:  # only this command of uv's builds such a wheel, which it leaves in its cache
+            command = ["pip", "install", "--no-deps", "--target=unused", "--editable"]
+        command += [source / subdirectory, f"--python={python}"]
+        command.append("--build-constraints=constraints.txt")
+        return _without_values(uv_command.run(command, folder, downloader.indexes, variables))
+
+    (folder / "uv.toml").write_text(_ANY_NUMPY, encoding="utf-8")
+    result = build(f"numpy=={numpy}" if numpy else "")
+    if numpy and result.status and "No solution found" in result.output:
+        result = build("")
+        if numbers(numpy) >= (2,):
+            warnings.append(
+                f"{package.name} asks to be built with another NumPy than the image's {numpy}. "
+                "If its compiled parts do not import, build with --with 'numpy<2'."
+            )
+    if editable and result.status and "build_editable" in result.output:
+        copy = build_wheel(package, downloader, python, folder, numpy=numpy)
+        warning = f"{package.name}'s build backend lacks -e, so an edit to it needs a new build."
+        return replace(copy, warnings=[*copy.warnings, warning])
+    result.require(
         f"{package.name} has no wheel for this Python, and its source does not build here.",
         fix="choose a version that has a wheel, or take it from conda-forge in an environment.yml; "
         "or load the compiler or library that is named above.",
     )
-    return next(folder.glob("wheel/*.whl"))
+    wheels = folder.glob("uv/sdists-*/editable/*/*/*.whl" if editable else "wheel/*.whl")
+    return Built(next(wheels), editable, warnings)
+
+
+def modules_made_by_build(wheel: Path, project: Path) -> list[str]:
+    """Returns the modules in the wheel's packages that are compiled, or not in the project."""
+    modules = []
+    with zipfile.ZipFile(wheel) as archive:
+        for path in archive.namelist():
+            parts = path.partition(".")[0].removesuffix("/__init__").split("/")
+            if len(parts) < 2 or not all(map(str.isidentifier, parts)):
+                continue
+            is_source = any((root / path).is_file() for root in (project, project / "src"))
+            if path.endswith(".so") or (path.endswith(".py") and not is_source):
+                modules.append(".".join(parts))
+    return modules
 
 
 def _without_values(result: process.Result) -> process.Result:

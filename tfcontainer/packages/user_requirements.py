@@ -69,6 +69,8 @@ class UserRequirements:
     channels: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     """Environment variables to set in the image, as from a Dockerfile's ENV."""
+    editable: list[Path] = field(default_factory=list)
+    """The local packages, named with -e, that the image imports from their folders on the host."""
     files: list[str] = field(default_factory=list)
     """Those that were given or found, without the ones that they include."""
     notes: list[str] = field(default_factory=list)
@@ -89,6 +91,7 @@ class UserRequirements:
         self.conda += other.conda
         self.channels += [name for name in other.channels if name not in self.channels]
         self.variables |= other.variables
+        self.editable += other.editable
         self.notes += other.notes
         self.warnings += other.warnings
 

@@ -1,13 +1,14 @@
 """Reads a wheel, and gives its files the places and the scripts that pip would."""
 
 import base64
+import configparser
 import io
 import os
 import posixpath
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import IO, BinaryIO, Literal, cast
 
@@ -38,13 +39,17 @@ def unpack(
     *,
     prefix: PurePath,
     is_omitted: Callable[[str], bool],
+    metadata: Mapping[str, bytes] = {},
 ) -> None:
-    """Gives `destination` the wheel's files, made to work at `prefix`. `name` is its file name."""
+    """Gives `destination` the wheel's files, made to work at `prefix`.
+
+    `name` is its file name, and `metadata` has more files for its .dist-info folder.
+    """
     with zipfile.ZipFile(file) as archive:
         archive.filename = name
         wheel = _Wheel(archive, file.fileno(), is_omitted)
         target = _Target(destination, canonicalize_name(wheel.distribution), f"{prefix}/bin/python")
-        installer.install(wheel, target, {"INSTALLER": b"tfcontainer\n"})
+        installer.install(wheel, target, {"INSTALLER": b"tfcontainer\n", **metadata})
 
 
 class _Wheel(WheelFile):
@@ -65,6 +70,10 @@ class _Wheel(WheelFile):
         names = (name for name in self._archive.namelist() if name.startswith(folder))
         return [name.removeprefix(folder) for name in names]
 
+    def read_dist_info(self, filename: str) -> str:
+        text = super().read_dist_info(filename)
+        return _last_scripts(text) if filename == "entry_points.txt" else text
+
     def get_contents(self) -> Iterator[WheelContentElement]:
         for member in self._archive.infolist():
             # pip takes any NAME.data for the data folder, however it spells the name and version.
@@ -81,6 +90,18 @@ class _Wheel(WheelFile):
             executable = bool(member.external_attr >> 16 & 0o111)
             with stream:
                 yield (name, "", ""), cast(BinaryIO, stream), executable
+
+
+def _last_scripts(entry_points: str) -> str:
+    """Returns the entry points that are scripts. As with pip, the last of each name counts."""
+    parser = configparser.ConfigParser(delimiters="=", strict=False, interpolation=None)
+    parser.optionxform = str  # type: ignore[assignment, method-assign]  # names keep their case
+    parser.read_string("\n".join(map(str.strip, entry_points.splitlines())))
+    scripts: dict[str, str] = {}
+    for section in ("console_scripts", "gui_scripts"):  # on Linux the two are alike
+        if parser.has_section(section):
+            scripts.update(parser[section])
+    return "\n".join(["[console_scripts]", *map(" = ".join, scripts.items())])
 
 
 class _Inflater(io.BufferedIOBase):
