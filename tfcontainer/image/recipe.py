@@ -1,8 +1,8 @@
 """What an image is made of, whatever its format."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfcontainer import __version__
@@ -14,7 +14,7 @@ from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock, digest
 from tfcontainer.resolve.resolve import Resolution
 from tfcontainer.resolve.stack import ARCHES, Stack
-from tfcontainer.runtime.labels import IMAGE_FORMAT, WATCHER_VERSION
+from tfcontainer.runtime.labels import IMAGE_FORMAT, OCI_PREFIX, WATCHER_VERSION
 
 SHIPPED = ("__init__.py", "env.py", "training.py", "diagnosis", "node")
 """The parts of this package that go into images."""
@@ -24,6 +24,8 @@ SHIPPED = ("__init__.py", "env.py", "training.py", "diagnosis", "node")
 class Recipe:
     resolution: Resolution
     base: Base | None = None
+    more_labels: Mapping[str, str] = field(default_factory=dict)
+    """The project's, and those of --label."""
 
     @property
     def stack(self) -> Stack:
@@ -74,10 +76,11 @@ class Recipe:
         ours |= {"content-digest": content_digest, "version": __version__}
         ours |= {"format": str(IMAGE_FORMAT), "watcher": WATCHER_VERSION}
         return {
-            "org.opencontainers.image.title": "TensorFlow",
-            "org.opencontainers.image.description": "TensorFlow, built and verified by tfcontainer",
-            "org.opencontainers.image.version": ours["tensorflow"],
+            f"{OCI_PREFIX}title": "TensorFlow",
+            f"{OCI_PREFIX}description": "TensorFlow, built and verified by tfcontainer",
+            f"{OCI_PREFIX}version": ours["tensorflow"],
             **{LABEL_PREFIX + name: value for name, value in ours.items()},
+            **self.more_labels,
         }
 
 

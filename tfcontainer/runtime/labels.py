@@ -16,6 +16,7 @@ from tfcontainer.runtime import sif
 
 PACKAGES = "opt/tf/etc/tfcontainer/packages.lock"
 """In the image's files. A SIF has a copy beside them, under the same file name."""
+OCI_PREFIX = "org.opencontainers.image."
 IMAGE_FORMAT = 1
 WATCHER_VERSION = "4"
 """The label `watcher` of an image that has all that job scripts ask of it."""
