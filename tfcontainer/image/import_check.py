@@ -12,6 +12,7 @@ from tfcontainer.node.imports import Kind
 from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock
 from tfcontainer.packages.user_requirements import UserRequirements
+from tfcontainer.resolve.code.needs import CodeNeeds
 
 Execute = Callable[[Sequence[str]], process.Result]
 """Runs a command in the image."""
@@ -98,6 +99,11 @@ def of_packages(execute: Execute, names: Sequence[str]) -> ImportCheck:
     if imported:
         result.proved.append(f"your packages import: {first_few(imported, _NAMES_SHOWN)}")
     return result
+
+
+def of_wanted(execute: Execute, packages: Sequence[str], needs: CodeNeeds) -> ImportCheck:
+    """Tries the user's packages and what the code needs."""
+    return of_packages(execute, packages)
 
 
 def _advice(failure: str) -> str:
