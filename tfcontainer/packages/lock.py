@@ -105,6 +105,8 @@ class Lock:
     """The names of the conda packages that are here only for the pins' tools."""
     stack: str = ""
     """In the lock of a user's image: the stack that it was resolved from."""
+    variables: tuple[str, ...] = ()
+    """In the lock of a user's image: each NAME=VALUE that their files set in it."""
 
     @classmethod
     def read(cls, path: Path, pins: Pins | None = None) -> "Lock":
@@ -121,7 +123,8 @@ class Lock:
             rows = (table[key] for key in ("conda", "pypi"))
             conda, pypi = (tuple(Package(**row) for row in part) for part in rows)
             tools, stack = tuple(table.get("tools", ())), str(table.get("stack", ""))
-            return cls(str(table["pins"]), conda, pypi, tools, stack)
+            variables = tuple(map(str, table.get("variables", ())))
+            return cls(str(table["pins"]), conda, pypi, tools, stack, variables)
         except (KeyError, TypeError, ValueError) as error:
             raise Error(f"the lock {path} is damaged.", evidence=repr(error), fix=RENEW) from error
 
@@ -132,6 +135,9 @@ class Lock:
             lines.append(f"stack = {json.dumps(self.stack, ensure_ascii=False)}")
         if self.tools:
             lines.append(f"tools = {json.dumps(self.tools)}")
+        if self.variables:
+            listed = json.dumps(self.variables, ensure_ascii=False)
+            lines.append("variables = " + listed.replace("\x7f", "\\u007f"))  # as TOML asks
         for source, packages in (("conda", self.conda), ("pypi", self.pypi)):
             lines += ["", f"{source} = ["]
             for package in packages:
