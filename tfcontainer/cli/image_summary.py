@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tfcontainer.diagnosis.findings import printable
+from tfcontainer.diagnosis.logs.rank import certain_cause
 from tfcontainer.packages import core
 from tfcontainer.runtime import apptainer
+from tfcontainer.slurm import client
 
 if TYPE_CHECKING:
     from tfcontainer.image.build import Built, Options
-    from tfcontainer.image.verify import Verification
+    from tfcontainer.image.verify import Launcher, Verification
     from tfcontainer.resolve.resolve import Resolution
 
 
@@ -34,16 +37,17 @@ def built(options: "Options", result: "Built") -> None:
     for lack in stack.lacks:
         click.echo(f"This stack lacks {lack}")
     click.echo()
-    verified(result.verification, gpu=bool(stack.gpu))
+    verification, gpu = result.verification, bool(stack.gpu)
     if is_docker:
-        gpus = "--gpus all " if stack.gpu else ""
-        click.echo(f"\nNext:\n  docker run --rm {gpus}{tag} check")
+        verified(verification, gpu=gpu)
+        click.echo(f"\nNext:\n  docker run --rm {'--gpus all ' if gpu else ''}{tag} check")
         return
-    next_steps(options.output, result.verification, gpu=bool(stack.gpu))
-    site = apptainer.site_runtime()
-    is_gzip_sif = options.form == "sif" and options.compression == "gzip"
-    if is_gzip_sif and site and apptainer.mounts_zstd(site):
-        click.echo("\nThis site's Apptainer also runs --compression zstd, which starts faster.")
+    outcome(verification, options.output, options.launcher, gpu=gpu)
+    if verification.proved:
+        next_steps(options.output, gpu=gpu)
+        is_gzip_sif = options.form == "sif" and options.compression == "gzip"
+        if is_gzip_sif and not result.was_current and options.launcher.mounts_zstd():
+            click.echo("\nThis site's runtime also mounts --compression zstd, which starts faster.")
 
 
 def locked(resolution: "Resolution") -> None:
@@ -78,47 +82,58 @@ def describe(image: Path | str, versions_by_key: Mapping[str, str]) -> str:
     return f"{image}{size}: {versions}" if versions else f"{image}{size}"
 
 
-def verified(verification: "Verification", *, gpu: bool) -> None:
-    """Prints what the verification proved, and what it could not."""
-    if not verification.proved:
-        click.echo(
-            "Not verified: its programs do not run on this machine. Run its check on a node."
-        )
+def outcome(verification: "Verification", image: Path, launcher: "Launcher", *, gpu: bool) -> None:
+    """Prints what was proved of a SIF or a folder image; or else how to verify it on a node."""
+    from tfcontainer.image import unverified  # slow to import
+
+    verified(verification, gpu=gpu)
+    if verification.proved:
         return
-    click.echo("Verified in its unpacked tree:" if verification.mount_error else "Verified:")
+    cause = certain_cause(verification.obstacle.splitlines())
+    if cause:
+        click.echo(f"{cause.summary} [{cause}]\nIf the nodes are the same: {cause.fix}")
+    words = ["verify", *launcher.job_options(), str(image)]
+    if verification.is_foreign and client.is_installed():  # this tfcontainer cannot run there
+        words = ["submit", "--wait", *words[1:], "--", "check"]
+    click.echo(f"\nTo verify it on a node:\n  {shlex.join([_program(), *words])}")
+    kept = unverified.kept(Path(os.path.realpath(image)))
+    if kept and kept.exists():
+        until = "that passes" if words[0] == "verify" else "you delete it"
+        click.echo(f"The image that it replaced is kept until {until}: {kept}")
+
+
+def verified(verification: "Verification", *, gpu: bool) -> None:
+    if not verification.proved:
+        click.echo("Not verified: it cannot be run on this machine.")
+        for line in verification.obstacle.splitlines():
+            click.echo(f"  {printable(click.unstyle(line))}")
+        return
+    click.echo("Verified:")
     for line in verification.proved:
         click.echo(f"  {line}")
     if gpu:
         click.echo("Nothing has computed on a GPU yet.")
     for warning in verification.warnings:
         click.echo(f"warning: {warning}", err=True)
-    if verification.mount_error:
-        click.echo(
-            f"\nYou cannot mount a SIF on this machine:\n  {verification.mount_error}\n"
-            "Compute nodes may differ. A folder image needs no mount: --format sandbox makes one."
-        )
 
 
-def next_steps(output: Path, verification: "Verification | None", *, gpu: bool) -> None:
+def next_steps(output: Path, _: object = None, *, gpu: bool) -> None:
     """Prints the commands with which to try the image."""
     # ./inv does not put its environment on PATH, and the site may have no runtime.
-    launcher = shlex.quote(_launcher())
+    program = shlex.quote(_program())
     site, image = apptainer.site_runtime(), shlex.quote(str(output))
     click.echo("\nNext:")
-    if verification and verification.mount_error:
-        unpack, image = apptainer.unpack_command(output)
-        click.echo(f"  {unpack}    # makes a folder of it")
     if gpu:
-        click.echo(f"  {launcher} submit --gpus 1 --time 10 {image} -- check")
-        click.echo(f"  {launcher} submit --gpus 1 {image} -- python train.py")
+        click.echo(f"  {program} submit --gpus 1 --time 10 {image} -- check")
+        click.echo(f"  {program} submit --gpus 1 {image} -- python train.py")
         if site:
             click.echo(f"  {site.name} run --nv {image} check    # on a GPU node")
     else:
-        click.echo(f"  {launcher} run {image} -- check")
-        click.echo(f"  {launcher} submit {image} -- python train.py")
+        click.echo(f"  {program} run {image} -- check")
+        click.echo(f"  {program} submit {image} -- python train.py")
 
 
-def _launcher() -> str:
+def _program() -> str:
     """Returns how to type tfcontainer in this shell."""
     installed = Path(sysconfig.get_path("scripts"), "tfcontainer")
     if shutil.which("tfcontainer") or not installed.exists():

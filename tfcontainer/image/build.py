@@ -4,26 +4,27 @@ import functools
 import json
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from tfcontainer.host import cache, paths
+from tfcontainer.host import cache, paths, progress
 from tfcontainer.host.errors import Error
-from tfcontainer.image import import_check, output, pack
+from tfcontainer.image import import_check, output, pack, verify
 from tfcontainer.image.base import Base
 from tfcontainer.image.formats import apptainer_image, apptainer_settings, docker
 from tfcontainer.image.formats.blocks import Compression
 from tfcontainer.image.layout.assemble import Layout, lay_out
 from tfcontainer.image.recipe import Recipe
 from tfcontainer.image.store import SegmentStore
-from tfcontainer.image.verify import Verification, verify, verify_file
+from tfcontainer.image.unverified import Wanted
+from tfcontainer.image.verify import Launcher, Verification
 from tfcontainer.packages.lock import digest
 from tfcontainer.resolve.resolve import Resolution
 from tfcontainer.resolve.stack import Stack
-from tfcontainer.runtime import apptainer, engine
+from tfcontainer.runtime import apptainer, engine, sif
 from tfcontainer.runtime.labels import Description
 
 Format = Literal["sif", "sandbox", "docker"]
@@ -41,6 +42,9 @@ class Options:
     """Of a Docker image. If it is empty, the image is named after its stack."""
     keep_cache: bool
     force: bool
+    launcher: Launcher = field(default_factory=lambda: _default_launcher())
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The project's, and those of --label."""
     reuse: Path | None = None
     """A SIF that lends the packages which the cache lacks."""
 
@@ -60,11 +64,18 @@ class Built:
     was_current: bool = False
 
 
+class _Stamp(NamedTuple):
+    """What was tried and proved in a SIF."""
+
+    wanted: Wanted
+    verification: Verification
+
+
 def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
     """Builds and verifies an image. Whatever fails, an earlier image of that name stays intact."""
-    recipe = Recipe(resolution, base)
-    if earlier := _read_stamp(options, recipe):
-        return Built(recipe, earlier, was_current=True)
+    recipe = Recipe(resolution, base, options.labels)
+    if stamp := _read_stamp(options, recipe):
+        return Built(recipe, _verify_again(options, recipe, stamp), was_current=True)
     binutils = apptainer.provision().parent
     with (
         paths.temporary("build") as work,
@@ -84,7 +95,7 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
 
         # 3. Write, and 4. verify, before the image takes its name.
         with _written(options, recipe, layout, store, work) as image:
-            verification = _verify(image, recipe, layout, work, force=options.force)
+            verification = _verify(image, options, recipe, layout)
 
     _write_stamp(options, recipe, verification)
     return Built(recipe, verification)
@@ -109,6 +120,7 @@ def require_possible(options: Options) -> None:
             f"images are built on x86-64 Linux, not on {platform.machine()} {platform.system()}.",
             fix="build on such a machine, with --arch if need be, and copy the image.",
         )
+    apptainer.require_plain_cache()
     if options.form == "docker":
         engine.client()
         if options.tag and not options.force:
@@ -143,18 +155,49 @@ def _written(
                 image, layout.files, layout.labels, options.compression, work, store.segments()
             )
         yield image
+        if _is_signed(options.target):
+            progress.note(f"{options.output} was signed. Sign the new image too.")
 
 
-def _verify(
-    image: Path | str, recipe: Recipe, layout: Layout, work: Path, *, force: bool
-) -> Verification:
-    asked = import_check.asked_for(recipe.resolution.requirements, recipe.lock)
+def _is_signed(image: Path) -> bool:
+    try:
+        with image.open("rb") as file:
+            return sif.Sif(file).is_signed
+    except (OSError, ValueError):
+        return False
+
+
+def _default_launcher() -> Launcher:
+    from tfcontainer.launch.trial import SiteLauncher
+
+    return SiteLauncher.of(None)
+
+
+def _wanted(recipe: Recipe) -> Wanted:
+    resolution = recipe.resolution
+    packages = import_check.asked_for(resolution.requirements, recipe.lock)
+    return Wanted(tuple(packages), resolution.needs)
+
+
+def _verify(image: Path | str, options: Options, recipe: Recipe, layout: Layout) -> Verification:
+    wanted, force = _wanted(recipe), options.force
     if isinstance(image, Path):
-        return verify_file(image, work=work, imports=asked, force=force)
+        return verify.verify_new(image, options.target, options.launcher, wanted, force=force)
     if not recipe.is_native:
-        return Verification([])
+        return verify.of_foreign(recipe.arch)
     execute = functools.partial(engine.execute, image)
-    return verify(execute, Description(layout.labels), asked, force=force)
+    return verify.verify(execute, Description(layout.labels), wanted, force=force)
+
+
+def _verify_again(options: Options, recipe: Recipe, stamp: _Stamp) -> Verification:
+    """Verifies a SIF that is up to date. The code may have changed since, and so may the site."""
+    earlier, wanted = stamp.verification, _wanted(recipe)
+    still_holds = earlier.proved and not earlier.forced and stamp.wanted == wanted
+    if still_holds and verify.starts(options.target, options.launcher):
+        return earlier
+    now = verify.verify_in_place(options.target, options.launcher, wanted, force=options.force)
+    _write_stamp(options, recipe, now)
+    return now
 
 
 def _warn_of_space(options: Options, recipe: Recipe, parts: list[pack.Part]) -> None:
@@ -167,22 +210,24 @@ def _warn_of_space(options: Options, recipe: Recipe, parts: list[pack.Part]) -> 
     output.warn_of_space({paths.cache(): in_cache, options.target: in_output})
 
 
-def _read_stamp(options: Options, recipe: Recipe) -> Verification | None:
-    """Returns what was proved of the output, if it is a SIF that this recipe would give again."""
+def _read_stamp(options: Options, recipe: Recipe) -> _Stamp | None:
+    """Returns the output's stamp, if it is a SIF that this recipe would give again."""
     if options.form != "sif" or recipe.resolution.requirements.local_paths:
         return None
     try:
-        fingerprint, fields = json.loads(_stamp_file(options.target).read_bytes())
-        return Verification(**fields) if fingerprint == _fingerprint(options, recipe) else None
-    except (OSError, ValueError, TypeError):
+        fingerprint, wanted, verification = json.loads(_stamp_file(options.target).read_bytes())
+        if fingerprint != _fingerprint(options, recipe):
+            return None
+        return _Stamp(Wanted.parse(wanted), Verification(**verification))
+    except (OSError, ValueError, TypeError, KeyError):
         return None
 
 
 def _write_stamp(options: Options, recipe: Recipe, verification: Verification) -> None:
     """Records which recipe gave the SIF, so that an unchanged one is not built again."""
-    if options.form == "sif" and not verification.forced:
-        text = json.dumps([_fingerprint(options, recipe), asdict(verification)])
-        _stamp_file(options.target).write_text(text, encoding="utf-8")
+    if options.form == "sif":
+        fields = [_fingerprint(options, recipe), asdict(_wanted(recipe)), asdict(verification)]
+        _stamp_file(options.target).write_text(json.dumps(fields), encoding="utf-8")
 
 
 def _stamp_file(image: Path) -> Path:

@@ -1,102 +1,243 @@
-"""Proves, without a GPU, as much of a finished image as can be proved."""
+"""Proves, without a GPU, as much of a finished image as can be proved.
+
+An image is started as a job would start it. Where this machine cannot do that, the image is left
+unverified, and is never run in some other way.
+"""
 
 import functools
 import json
-import os
-import shutil
+import platform
+import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+from tfcontainer.diagnosis.causes import Cause, Kind
 from tfcontainer.diagnosis.versions import numbers
-from tfcontainer.host import paths, process, progress
+from tfcontainer.host import bash, paths, process, progress
 from tfcontainer.host.errors import Error
-from tfcontainer.image import import_check
+from tfcontainer.image import import_check, output, trial_image, unverified
+from tfcontainer.image.formats.blocks import Compression
 from tfcontainer.image.import_check import Execute
 from tfcontainer.image.layout.tree import PREFIX
+from tfcontainer.image.unverified import Note, Wanted
 from tfcontainer.runtime import apptainer, labels
 from tfcontainer.runtime.labels import Description
 
 _FIX = "if you added packages, leave out the one named above. If not, report it as a bug."
-# Two thirds of an image's files, and no import needs one. These are unsquashfs's patterns.
-_NOT_NEEDED_TO_RUN = (
-    *(f"... *.{ending}" for ending in ("h", "hpp", "cuh", "inc", "a", "pyi")),
-    "... __pycache__",
-    "opt/tf/lib/python*/site-packages/tensorflow*/include",
-    *(f"opt/tf/share/{name}" for name in ("doc", "info", "locale", "man", "terminfo")),
-    "opt/tf/man",
-)
-_UNPACKED_PER_BYTE = 2.5
+_LINES_SHOWN = 20
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+_OF_THE_MACHINE = [Cause.CPU_NO_AVX, *(each for each in Cause if each.entry.kind is Kind.RUNS_OUT)]
+
+
+class Launcher(Protocol):
+    """Starts images as the site's jobs do. launch/trial.py has it."""
+
+    @property
+    def has_runtime(self) -> bool:
+        """Whether the site has a runtime of its own."""
+
+    def mounts_zstd(self) -> bool:
+        """Whether that runtime has been seen to mount zstd here."""
+
+    def job_options(self) -> list[str]:
+        """Returns the options that a command needs to verify an image on one of the nodes."""
+
+    def execute(self, image: Path, command: Sequence[str]) -> process.Result: ...
 
 
 @dataclass(frozen=True)
 class Verification:
-    proved: list[str]
-    """Empty for an image whose programs cannot run on this machine."""
-    mount_error: str | None = None
-    """Why the SIF could not be mounted, if its unpacked tree had to stand in for it."""
+    proved: list[str] = field(default_factory=list)
+    """Empty for an image that this machine cannot run."""
     warnings: list[str] = field(default_factory=list)
-    """About the user's packages that do not import."""
+    """About the user's packages and code."""
     forced: bool = False
     """Whether only `force` let the image pass."""
+    obstacle: str = ""
+    """Why this machine cannot run it, in the words of the runtime or the check."""
+    is_foreign: bool = False
+    """Whether it is for another CPU architecture."""
 
 
-def verify_file(
-    image: Path, *, work: Path, imports: Sequence[str] = (), force: bool = False
+class _UnsoundError(Error):
+    """The image is at fault."""
+
+    def __init__(self, reason: str, evidence: Sequence[str], fix: str = _FIX) -> None:
+        summary = f"the new image was discarded, because {reason}."
+        super().__init__(summary, evidence="\n".join(evidence), fix=fix)
+        self.reason = reason
+
+
+class _ObstacleError(Exception):
+    """This machine is at fault. The arguments are lines that say how."""
+
+
+def verify_new(
+    image: Path, target: Path, launcher: Launcher, wanted: Wanted, *, force: bool
 ) -> Verification:
-    """Verifies a SIF or a folder image."""
-    description = labels.read(image)
-    if not description.is_ours:
-        raise _failure("it has lost its labels", [])
-    if description.own["arch"] != "x86_64":
-        return Verification([])
-    with _startable(image, work) as (runtime, root, mount_error):
-        execute = functools.partial(apptainer.execute, runtime, root, work=work)
-        verification = verify(execute, description, imports, force=force)
-    return replace(verification, mount_error=mount_error)
+    """Verifies a SIF or a folder image that `output.replacing` is about to give the name `target`.
+
+    If that cannot be done here, the image that has the name is kept.
+    """
+    verification = _verify_file(image, launcher, wanted, force=force)
+    if verification.proved:
+        unverified.remove(target)
+        return verification
+    kept = unverified.kept(target)
+    # After several such builds, the one to keep is still the last that was verified.
+    if not (kept and kept.exists()):
+        kept = output.aside_path(target) if target.exists() else None
+    unverified.write(target, Note(_content_digest(image), wanted, kept.name if kept else ""))
+    return verification
+
+
+def verify_in_place(
+    image: Path, launcher: Launcher, wanted: Wanted | None = None, *, force: bool
+) -> Verification:
+    """Verifies an image that has its name, and if it passes, lets the earlier one go.
+
+    By default, it tries what was wanted of the image when it was left unverified.
+    """
+    note, kept, digest = unverified.read(image), unverified.kept(image), _content_digest(image)
+    if note and note.content_digest != digest:
+        note = None
+    with _sparing(image, kept):
+        tried = wanted or (note.wanted if note else Wanted())
+        verification = _verify_file(image, launcher, tried, force=force)
+    if verification.proved and note:
+        unverified.remove(image)
+        output.sweep(image)
+    elif wanted and not verification.proved:
+        unverified.write(image, Note(digest, wanted, kept.name if kept else ""))
+    return verification
+
+
+def verify_file(image: Path, *, work: Path, force: bool = False) -> Verification:
+    from tfcontainer.launch.trial import SiteLauncher
+
+    return _verify_file(image, SiteLauncher.of(None), Wanted(), force=force)
+
+
+def of_foreign(arch: str) -> Verification:
+    return Verification(obstacle=f"It is for {arch} CPUs.", is_foreign=True)
+
+
+def starts(image: Path, launcher: Launcher) -> bool:
+    return launcher.execute(image, ["true"]).status == 0
 
 
 def verify(
-    execute: Execute, image: Description, imports: Sequence[str] = (), *, force: bool = False
+    execute: Execute, image: Description, wanted: Wanted, *, force: bool = False
 ) -> Verification:
     """Verifies the image in which `execute` runs commands.
 
-    `imports` are the user's packages. With `force`, one that does not import is only a warning.
+    With `force`, a failure of the user's packages or code is only a warning.
     """
-    with progress.step("Verifying the image"), ThreadPoolExecutor(1) as pool:
-        compiled = pool.submit(import_check.of_python, execute)
-        # This check fails for want of a GPU, but its facts about the image hold.
-        quick = pool.submit(_check, execute, "--quick") if image.has_gpu else None
-        proved = [_require_computation(_check(execute, "--cpu"))]
-        if quick:
-            facts = quick.result()["facts"]
-            proved.append(_require_libraries(facts))
-            proved.append(_require_toolkit(facts["toolkit"], image.own["cuda"]))
-    python, packages = compiled.result(), import_check.of_packages(execute, imports)
-    failures = python.failures + packages.failures
+    try:
+        with progress.step("Verifying the image"), ThreadPoolExecutor(1) as pool:
+            compiled = pool.submit(import_check.of_python, execute)
+            # This check fails for want of a GPU, but its facts about the image hold.
+            quick = pool.submit(_check, execute, "--quick") if image.has_gpu else None
+            proved = [_require_computation(_check(execute, "--cpu"))]
+            if quick:
+                facts = quick.result()["facts"]
+                proved.append(_require_libraries(facts))
+                proved.append(_require_toolkit(facts["toolkit"], image.own["cuda"]))
+    except _ObstacleError as obstacle:
+        return Verification(obstacle="\n".join(obstacle.args))
+    python = compiled.result()
+    users = import_check.of_wanted(execute, wanted.packages, wanted.needs)
+    failures = python.failures + users.failures
     if failures and not force:
         fix = "do as it says above; or add --force, to have the image as it is."
-        raise _failure("an import fails in it", failures, fix)
-    proved += python.proved + packages.proved
-    return Verification(proved, warnings=failures + packages.warnings, forced=bool(failures))
+        raise _UnsoundError("your code or packages fail in it", failures, fix)
+    proved += python.proved + users.proved
+    return Verification(proved, warnings=failures + users.warnings, forced=bool(failures))
+
+
+def _verify_file(image: Path, launcher: Launcher, wanted: Wanted, *, force: bool) -> Verification:
+    description = labels.read(image)
+    if not description.is_ours:
+        raise _UnsoundError("it has lost its labels", [])
+    if (arch := description.own["arch"]) != platform.machine():
+        return of_foreign(arch)
+    if (start := launcher.execute(image, ["true"])).status:
+        _require_start_in_isolation(image, description)
+        return Verification(obstacle="\n".join(_last_lines(start)))
+    execute = functools.partial(launcher.execute, image)
+    verification = verify(execute, description, wanted, force=force)
+    if not verification.proved:
+        return verification
+    started = "it starts as a job does"
+    if not launcher.has_runtime:
+        started += ", in tfcontainer's own Apptainer, since this machine has no other"
+    return replace(verification, proved=[started, *verification.proved])
+
+
+def _require_start_in_isolation(image: Path, description: Description) -> None:
+    """Fails if the image is at fault: our Apptainer starts a sound SIF here, but not this one."""
+    pinned = apptainer.pinned_path()
+    if not pinned.exists():
+        return
+    with paths.temporary("verify") as work:
+        result = apptainer.execute(pinned, image, ["true"], work=work)
+    compression: Compression = "zstd" if description.compression == "zstd" else "gzip"
+    if result.status and trial_image.starts(pinned, compression):
+        fix = "build again. If it fails again, report it as a bug."
+        raise _UnsoundError("it does not start", _last_lines(result), fix)
+
+
+@contextmanager
+def _sparing(image: Path, kept: Path | None) -> Iterator[None]:
+    """Words a failure for an image that is not discarded."""
+    try:
+        yield
+    except _UnsoundError as error:
+        error.summary = f"{image} fails verification, because {error.reason}."
+        if kept and kept.exists():
+            move = bash.join(["mv", "-T", str(kept), str(image)])
+            remove = f"{bash.join(['rm', '-r', str(image)])} && " if image.is_dir() else ""
+            error.fix += f" To have the earlier image back: {remove}{move}"
+        raise
+
+
+def _content_digest(image: Path) -> str:
+    return labels.read(image).own.get("content-digest", "")
+
+
+def _last_lines(result: process.Result) -> list[str]:
+    return result.output.strip().splitlines()[-_LINES_SHOWN:] or [f"exit status {result.status}"]
 
 
 def _check(execute: Execute, option: str) -> dict[str, Any]:
     """Runs the image's `check`, and returns its report from among the other output."""
-    output = execute(["check", "--json", option]).output
+    result = execute(["check", "--json", option])
+    if result.status in _KILLED:
+        raise _ObstacleError("Its check was killed, as by a limit on memory.")
     try:
-        return dict(json.JSONDecoder().raw_decode(output, output.index('{\n  "schema"'))[0])
+        start = result.output.index('{\n  "schema"')
+        report = dict(json.JSONDecoder().raw_decode(result.output, start)[0])
     except ValueError as error:
-        raise _failure("its check does not run", output.splitlines()[-20:]) from error
+        raise _UnsoundError("its check does not run", _last_lines(result)) from error
+    for failure in report["facts"]["failures"]:
+        if "SIGKILL" in failure["outcome"]:
+            raise _ObstacleError(
+                f"While {failure['step']}, it was killed, as by a limit on memory."
+            )
+    for finding in report["findings"]:
+        if finding["severity"] == "error" and finding["cause"] in _OF_THE_MACHINE:
+            raise _ObstacleError(finding["summary"], *finding["evidence"])
+    return report
 
 
 def _require_computation(report: dict[str, Any]) -> str:
     if not report["ok"]:
         lines = [line for f in report["findings"] for line in (f["summary"], *f["evidence"])]
-        raise _failure("TensorFlow does not compute on the CPU", lines)
+        raise _UnsoundError("TensorFlow does not compute on the CPU", lines)
     names = ", ".join(computation["name"] for computation in report["facts"]["run"]["computations"])
     return f"TensorFlow computes correctly on the CPU: {names}"
 
@@ -107,7 +248,7 @@ def _require_libraries(facts: dict[str, Any]) -> str:
     # A library that crashes its probe leaves those after it untried.
     errors += [f"{f['step']} {f['outcome']}" for f in facts["failures"]]
     if errors or not libraries:
-        raise _failure("its GPU libraries do not all load", errors)
+        raise _UnsoundError("its GPU libraries do not all load", errors)
     return f"all {len(libraries)} GPU libraries load"
 
 
@@ -121,61 +262,6 @@ def _require_toolkit(toolkit: dict[str, Any] | None, version: str) -> str:
         and (toolkit["ptxas_version"] or not has_ptxas)
         and all((toolkit[tool] or "").startswith(cuda) for tool in tools)
     ):
-        raise _failure(f"XLA does not find {' and '.join(tools)} in {cuda}", [str(toolkit)])
+        raise _UnsoundError(f"XLA does not find {' and '.join(tools)} in {cuda}", [str(toolkit)])
     ptxas = f"ptxas {toolkit['ptxas_version']} runs, and " if has_ptxas else ""
     return f"{ptxas}libdevice is where XLA_FLAGS points"
-
-
-def _failure(reason: str, evidence: list[str], fix: str = _FIX) -> Error:
-    summary = f"the new image was discarded, because {reason}."
-    return Error(summary, evidence="\n".join(evidence), fix=fix)
-
-
-@contextmanager
-def _startable(image: Path, work: Path) -> Iterator[tuple[Path, Path, str | None]]:
-    """Yields a runtime, the image or its unpacked copy, and why it did not mount, if it did not.
-
-    Fails if the image itself is at fault.
-    """
-    pinned = apptainer.provision()
-    if image.is_dir():
-        yield pinned, image, None
-        return
-    # A site's setuid runtime may mount a SIF that the pinned one, which needs FUSE, cannot.
-    for runtime in filter(None, (apptainer.site_runtime(), pinned)):
-        result = apptainer.execute(runtime, image, ["true"], work=work)
-        if result.status == 0:
-            yield runtime, image, None
-            return
-    lines = result.output.strip().splitlines() or [f"exit status {result.status}"]
-    with paths.scratch(_scratch_disk(image, work), "tfcontainer-verify") as folder:
-        with progress.step("Unpacking the image, which does not start as a SIF"):
-            apptainer.unpack(image, folder / "root", without=_NOT_NEEDED_TO_RUN)
-        if _can_mount(pinned, folder / "root", work):
-            fix = "build again. If it fails again, report it as a bug."
-            raise _failure("it does not start", lines[-20:], fix)
-        reason = next((line for line in lines if "/dev/fuse" in line), lines[-1])
-        yield pinned, folder / "root", reason
-
-
-def _can_mount(runtime: Path, root: Path, work: Path) -> bool:
-    """Whether this machine can mount a sound squashfs, tried in a container of `root`."""
-    sound = work / "sound.squashfs"
-    command: process.Command = [runtime.with_name("mksquashfs"), root / "etc", sound, "-noappend"]
-    process.run(command).require("cannot try a mount.", fix=f"check the free space in {work}.")
-    bind = f"--bind={sound.name}:/tmp:image-src=/"
-    arguments: process.Command = ["exec", "--contain", apptainer.NO_PRIVILEGES, bind, root, "true"]
-    return apptainer.call(runtime, arguments, work=work).status == 0
-
-
-def _scratch_disk(image: Path, work: Path) -> Path:
-    """Returns the machine's own temporary disk, which no quota counts; or failing that, `work`."""
-    needed = image.stat().st_size * _UNPACKED_PER_BYTE
-    for folder in map(Path, filter(None, [os.getenv("TMPDIR"), "/tmp", "/var/tmp"])):
-        if not os.access(folder, os.W_OK) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
-            continue
-        # Files in memory would count against a login node's limit for each user.
-        kind = process.run(["stat", "--file-system", "--format=%T", folder]).output
-        if kind != "tmpfs\n" and shutil.disk_usage(folder).free > needed:
-            return folder
-    return work

@@ -4,11 +4,13 @@ import os
 import re
 import shlex
 import shutil
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import cache, paths, process, progress
+from tfcontainer.host.errors import UsageError
 from tfcontainer.packages.lock import Lock, Pins
 from tfcontainer.runtime import sif
 
@@ -25,17 +27,18 @@ _UNUSED = (
     "lib/cmake/*",
     "lib/pkgconfig/*",
 )
+_EMPTY_FILES = (".keep", ".mkdir", "capability.json", "global-pgp-public")
 
 # By default root asks for every capability, and fails where one is withheld ("Requesting
 # capability set"). For other users this flag changes nothing.
 NO_PRIVILEGES = "--no-privs"
 
 
-def site_runtime() -> Path | None:
-    """Returns the Apptainer or Singularity on PATH, if there is one."""
-    for name in NAMES:
+def site_runtime(named: str | None = None) -> Path | None:
+    """Returns the runtime that a site profile names, or else the one on PATH, if it is there."""
+    for name in [named] if named else NAMES:
         if program := shutil.which(name):
-            return Path(program)
+            return Path(program).absolute()
     return None
 
 
@@ -66,8 +69,18 @@ def pinned_version() -> str:
     return str(_lock().version("apptainer"))
 
 
+def require_plain_cache() -> None:
+    """Apptainer splits its own path at commas and colons, and pastes others into shell scripts."""
+    if mark := re.search(r"""[,:\\'"$`();&|<>\n]""", str(paths.cache())):
+        raise UsageError(
+            f"Apptainer cannot work in the cache {paths.cache()}, because of its {mark[0]!r}.",
+            fix="set TFCONTAINER_CACHE to a folder whose path has none.",
+        )
+
+
 def provision() -> Path:
     """Returns the pinned Apptainer. Installs it in the cache on first use, and after a purge."""
+    require_plain_cache()
     program = pinned_path()
     prefix = program.parent.parent
     if _is_whole(prefix):
@@ -102,8 +115,16 @@ def _move_each(names: Sequence[str], staged: Path, prefix: Path) -> None:
 
 
 def _is_whole(prefix: Path) -> bool:
+    """A purge deletes files. A crash, a full quota and some purges leave them empty."""
     listed = cache.installed(prefix)
-    return bool(listed) and all(map(os.path.lexists, listed))
+    for path in listed:
+        try:
+            status = path.lstat()
+        except OSError:
+            return False
+        if stat.S_ISREG(status.st_mode) and not status.st_size and path.name not in _EMPTY_FILES:
+            return False
+    return bool(listed)
 
 
 def call(runtime: Path, arguments: process.Command, *, work: Path) -> process.Result:

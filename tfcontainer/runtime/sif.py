@@ -114,7 +114,6 @@ class Sif:
                 is_root = kind == Kind.PARTITION and role == _PRIMARY
                 name = os.fsdecode(name.rstrip(b"\0"))
                 self.objects.append(DataObject(kind, name, offset, size, is_root))
-        self.parts = self.objects
 
     @property
     def root(self) -> DataObject:

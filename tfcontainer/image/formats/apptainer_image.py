@@ -36,10 +36,6 @@ class _Plain(NamedTuple):
     data: bytes
 
 
-def require_plain_path(path: Path) -> None:
-    """No longer needed."""
-
-
 def write_sif(
     image: Path,
     files: FileTable,
@@ -51,18 +47,33 @@ def write_sif(
     """Writes a SIF. `segments` are those that any of the files are packed in."""
     with progress.step("Writing the image") as report, ExitStack() as cleanup:
         settings = apptainer_settings.files(labels)
-        files, loose = _pack_loose(settings | files, compression, work, cleanup)
-        # By what they hold, and not by when they were made or found.
-        segments = sorted([*segments, *loose], key=lambda s: (not s.name, s.owner, s.checksum))
-        superblock, tables = squashfs.around(segments, files, compression)
-        root = [_Plain("file tables", superblock), *segments, _Plain("file tables", tables)]
         small = {
             "tensorflow.def": (Kind.DEFINITION, apptainer_settings.DEFINITION.read_bytes()),
             "inspect-metadata.json": (Kind.JSON, apptainer_settings.metadata(settings)),
             Path(PACKAGES).name: (Kind.GENERIC, files[PACKAGES].read()),
         }
+        files, loose = _pack_loose(settings | files, compression, work, cleanup)
+        root = _root(files, [*segments, *loose], compression)
         head, size = _head(small, root, labels["tfcontainer.arch"])
-        _write(image, _chunks([_Plain("", head), *root]), size, report)
+        _write(image, _chunks([head, *root]), size, report)
+
+
+def write_bare_sif(image: Path, files: FileTable, compression: Compression, work: Path) -> None:
+    """Writes a small SIF for x86-64 that has only these files, and no settings."""
+    with ExitStack() as cleanup:
+        root = _root(*_pack_loose(files, compression, work, cleanup), compression)
+        head, _ = _head({}, root, "x86_64")
+        image.write_bytes(b"".join(_chunks([head, *root])))
+
+
+def _root(
+    files: FileTable, segments: Sequence[Segment], compression: Compression
+) -> list[_Plain | Segment]:
+    """Returns the root file system."""
+    # By what they hold, and not by when they were made or found.
+    segments = sorted(segments, key=lambda each: (not each.name, each.owner, each.checksum))
+    superblock, tables = squashfs.around(segments, files, compression)
+    return [_Plain("file tables", superblock), *segments, _Plain("file tables", tables)]
 
 
 def _pack_loose(
@@ -94,7 +105,7 @@ def _pack_loose(
 
 def _head(
     small: Mapping[str, tuple[Kind, bytes]], root: Sequence[_Plain | Segment], arch: str
-) -> tuple[bytes, int]:
+) -> tuple[_Plain, int]:
     """Returns all that comes before the root file system, and the size of the whole SIF."""
     objects, end = [], sif.DATA_OFFSET
     for name, (kind, data) in small.items():
@@ -110,8 +121,8 @@ def _head(
     objects.append(DataObject(Kind.JSON, parts.NAME, end, len(encoded)))
     objects.append(DataObject(Kind.PARTITION, "", start, size - start, is_root=True))
     time = apptainer_settings.build_time()
-    head = sif.head(objects, arch=arch, image_id=parts.image_id(encoded), time=time)
-    return b"".join([head, *(data for _, data in small.values()), encoded]), size
+    header = sif.head(objects, arch=arch, image_id=parts.image_id(encoded), time=time)
+    return _Plain("", b"".join([header, *(data for _, data in small.values()), encoded])), size
 
 
 def _parts(contents: Sequence[_Plain | Segment], offset: int) -> list[Part]:

@@ -1,11 +1,11 @@
-"""Reads the little that a build needs of an x86-64 library, and writes a stub for one."""
+"""Reads the little that a build needs of an x86-64 library, and writes stand-ins."""
 
 import struct
 
 from tfcontainer.image.formats.table import Entry
 
 _IDENTITY = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian
-_LIBRARY, _X86_64 = 3, 62  # ET_DYN and EM_X86_64
+_PROGRAM, _LIBRARY, _X86_64 = 2, 3, 62  # ET_EXEC, ET_DYN and EM_X86_64
 _LOAD, _DYNAMIC = 1, 2  # kinds of program header
 _STRINGS, _STRINGS_SIZE, _SONAME = 5, 10, 14  # tags in the dynamic section
 _DYNAMIC_SYMBOLS, _FUNCTION = 11, 2  # SHT_DYNSYM and STT_FUNC
@@ -51,6 +51,18 @@ def stub(name: str) -> bytes:
         + _PROGRAM_HEADER.pack(_LOAD, 4, 0, 0, 0, size, size, 4096)
         + _PROGRAM_HEADER.pack(_DYNAMIC, 4, dynamic, dynamic, dynamic, tags, tags, 8)
         + body
+    )
+
+
+def true() -> bytes:
+    """Returns a program that needs no library, and exits with 0."""
+    code = bytes.fromhex("b83c000000 31ff 0f05")  # mov $60, %eax; xor %edi, %edi; syscall
+    address, start = 0x400000, _HEADER.size + _PROGRAM_HEADER.size
+    size, sizes = start + len(code), (_HEADER.size, _PROGRAM_HEADER.size, 1, 0, 0, 0)
+    return (
+        _HEADER.pack(_IDENTITY, _PROGRAM, _X86_64, 1, address + start, _HEADER.size, 0, 0, *sizes)
+        + _PROGRAM_HEADER.pack(_LOAD, 5, 0, address, address, size, size, 4096)
+        + code
     )
 
 
