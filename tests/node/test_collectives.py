@@ -11,6 +11,7 @@ from tests.node.test_explain import explain
 from tests.support import ports
 from tfcontainer.diagnosis.findings import passed
 from tfcontainer.node.collectives import rehearsal, rendezvous
+from tfcontainer.node.collectives.cluster import host_and_port
 from tfcontainer.node.collectives.rehearsal import SOCKETS, Result, choose
 from tfcontainer.node.collectives.rendezvous import Workers
 
@@ -96,7 +97,7 @@ def visit(address, message):
     def connect():
         while True:
             with socket.socket() as client:
-                if not client.connect_ex(rendezvous._host_and_port(address)):
+                if not client.connect_ex(host_and_port(address)):
                     return client.sendall(message)
 
     thread = threading.Thread(target=connect, daemon=True)
@@ -112,7 +113,7 @@ def test_a_worker_that_has_gone_on_to_tensorflow_is_not_waited_for(addresses):
 
 def test_nor_is_a_first_worker_that_has(addresses):
     with (
-        socket.create_server(rendezvous._host_and_port(addresses[0])) as server,
+        socket.create_server(host_and_port(addresses[0])) as server,
         ThreadPoolExecutor() as pool,
     ):
         choosing = pool.submit(all_choose, addresses, never, ranks=[1])

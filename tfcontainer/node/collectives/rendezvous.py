@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import socket
 import time
 from typing import Any, Iterator, NamedTuple
+
+from tfcontainer.node.collectives.cluster import Cluster, host_and_port
 
 _LONGEST_MESSAGE = 1 << 24
 _GREETING_SECONDS = 5
@@ -32,20 +33,14 @@ class Workers(NamedTuple):
     @classmethod
     def from_environment(cls) -> Workers | None:
         """Reads TF_CONFIG. Returns None unless it makes this process one of several workers."""
-        try:
-            config = json.loads(os.environ["TF_CONFIG"])
-            chiefs, others = (list(config["cluster"].get(job, ())) for job in ("chief", "worker"))
-            first = {"chief": 0, "worker": len(chiefs)}[config["task"]["type"]]
-            workers = cls(chiefs + others, first + int(config["task"]["index"]))
-            ports = [_host_and_port(address)[1] for address in workers.addresses]
-        except (LookupError, ValueError, TypeError, AttributeError):
-            return None  # TensorFlow will complain of it clearly
-        is_sound = 0 <= workers.rank < len(ports) and all(0 < port < 65536 for port in ports)
-        return workers if is_sound and len(ports) > 1 else None
+        cluster = Cluster.from_environment()
+        if not cluster or cluster.rank is None or len(cluster.workers) < 2:
+            return None
+        return cls(cluster.workers, cluster.rank)
 
     @property
     def are_on_several_nodes(self) -> bool:
-        return len({_host_and_port(address)[0] for address in self.addresses}) > 1
+        return len({host_and_port(address)[0] for address in self.addresses}) > 1
 
 
 class _Peer:
@@ -109,7 +104,7 @@ class Rendezvous:
     def _accept_others(self, deadline: float) -> None:
         addresses = self._workers.addresses
         expected = range(1, len(addresses))
-        with _listener(_host_and_port(addresses[0])[1]) as listener:
+        with _listener(host_and_port(addresses[0])[1]) as listener:
             while len(self._peers) < len(expected):
                 listener.settimeout(max(deadline - time.monotonic(), 0.001))
                 try:
@@ -128,7 +123,7 @@ class Rendezvous:
         first = self._workers.addresses[0]
         while not self._peers:
             try:
-                connection = socket.create_connection(_host_and_port(first), _GREETING_SECONDS)
+                connection = socket.create_connection(host_and_port(first), _GREETING_SECONDS)
                 self._peers[0] = _Peer(connection)
             except OSError as error:
                 if time.monotonic() > deadline:
@@ -163,8 +158,3 @@ def _as_rendezvous_error() -> Iterator[None]:
         yield
     except (OSError, ValueError, TypeError) as error:
         raise RendezvousError(str(error)) from error
-
-
-def _host_and_port(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)
