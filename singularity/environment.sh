@@ -3,23 +3,31 @@
 # By then they have hidden the host's variables in __exported_env__, one a line, to restore them
 # later. Those that adapt.sh merges are taken from there, unless --env has set them.
 
+if [ ! -e /opt/tf/etc/tfcontainer/adapt.sh ]; then
+    echo "error: A folder of the host is bound over /opt, and hides the image's programs. [image-hidden]" >&2
+    echo "  Fix: Bind the folders in /opt, and not /opt itself. If the site's settings bind it, give the" \
+        "runtime --no-mount /opt. Job scripts do, but that takes Apptainer 1.1 or SingularityCE 3.10." >&2
+    exit 255
+fi
+
 tfc_take_from_host() {
-    local IFS=$'\n' entry
+    # The loop's variable is global: up to Singularity 3.8.0, a loop cannot set a local one.
+    local IFS=$'\n'
     set -o noglob
-    for entry in ${__exported_env__-}; do
-        case $entry in
+    for tfc_entry in ${__exported_env__-}; do
+        case $tfc_entry in
         CUDA_HOME=* | CUDA_CACHE_MAXSIZE=* | XLA_FLAGS=* | \
             SSL_CERT_FILE=* | CURL_CA_BUNDLE=* | REQUESTS_CA_BUNDLE=*)
             # Each runtime escapes a newline in its own way. To XLA, a space is the same.
-            entry=${entry//'\u000A'/ }
-            test -v "${entry%%=*}" || export "${entry//'\n'/ }"
+            tfc_entry=${tfc_entry//'\u000A'/ }
+            test -v "${tfc_entry%%=*}" || export "${tfc_entry//'\n'/ }"
             ;;
         PYTHONPATH=/.tfcontainer-pythonpath:*) ;; # a script has done what follows
         PYTHONPATH=?*)
             # The first folder has Python put the host's behind the image's packages.
-            test -v PYTHONPATH || export PYTHONPATH="/opt/tf/etc/tfcontainer/pythonpath:${entry#*=}"
+            test -v PYTHONPATH || export PYTHONPATH="/opt/tf/etc/tfcontainer/pythonpath:${tfc_entry#*=}"
             ;;
-        NCCL_IB_DISABLE=* | NCCL_NET=*) test -v "${entry%%=*}" || export "${entry?}" ;;
+        NCCL_IB_DISABLE=* | NCCL_NET=*) test -v "${tfc_entry%%=*}" || export "${tfc_entry?}" ;;
         esac
     done
     set +o noglob

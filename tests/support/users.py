@@ -13,8 +13,6 @@ from tests.support.commands import ROOT, need, run
 from tests.support.slurm import USER, USER_ID
 from tfcontainer.runtime import apptainer
 
-pytest_plugins = ["tests.support.sites"]
-
 _FOR_MIRRORS = re.compile(r"(?i)_proxy$|^(UV|PIP|CONDA|SSL)_|_CA_BUNDLE$")
 
 BASHRC = """\
@@ -57,7 +55,7 @@ def furnish(home):
 
 
 class User:
-    """The user, logged in. `runtime` is the one on their PATH, and `settings` are more variables."""
+    """The user, logged in. `runtime` is on their PATH, and `settings` are more variables."""
 
     def __init__(self, cluster, installation, runtime, **settings):
         self.cluster, self.home = cluster, furnish(cluster.folder / "home")

@@ -695,15 +695,22 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "'tfcontainer inspect IMAGE' says whether it is whole.",
         tfcheck="Check that your disk quota has room for the image, and copy or build it again.",
     )
+    IMAGE_HIDDEN = _no_start(
+        "A folder of the host is bound over /opt, and hides the image's programs.",
+        "Bind the folders in /opt, and not /opt itself. If the site's settings bind it, give the "
+        "runtime --no-mount /opt. Job scripts do, but that takes Apptainer 1.1 or SingularityCE "
+        "3.10.",
+        leads_to=lambda: {Cause.COMMAND_NOT_FOUND, Cause.FILE_NOT_FOUND},
+    )
     IMAGE_WRONG_ARCH = _no_start(
         "The image is for another type of CPU.",
         "Use an image built for the node's type of CPU, which 'uname -m' prints there.",
     )
     USERNS_DISABLED = _no_start(
-        "This machine does not let you make user namespaces, which this way of running or "
-        "building needs.",
-        "To run, use the site's own Apptainer or Singularity (often a module). To build, use a "
-        "machine where 'unshare -Ur true' works.",
+        "This machine does not let you make user namespaces, which a runtime needs unless it is "
+        "setuid.",
+        "Use the site's own Apptainer or Singularity (often a module), without --userns or "
+        "--fakeroot.",
     )
     SIF_NOT_MOUNTABLE = _no_start(
         "This machine does not let you mount an image file (.sif).",

@@ -34,7 +34,7 @@ from tfcontainer.diagnosis.logs.ending import Ending, Outcome
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.scan import Hits, Log, all_lines, scan_lines, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
-from tfcontainer.diagnosis.logs.signatures.cluster import NO_NV_FILES
+from tfcontainer.diagnosis.logs.signatures.cluster import HIDDEN_IMAGE, NO_NV_FILES
 from tfcontainer.diagnosis.logs.signatures.cuda import NO_KERNEL_DRIVER, ON_IMPORT, SAYS_NO_DRIVER
 from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Effect, Signature
 from tfcontainer.diagnosis.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
@@ -212,6 +212,8 @@ class _Run:
         # What `check` warned of, it did not rule out.
         checked = CHECKED if Clue.CHECK_PASSED in self.clues else set()
         self.ruled_out = checked - {found.cause for found in self.reported}
+        if HIDDEN_IMAGE in self.hits:  # no command can be found then
+            self.ruled_out |= Cause.IMAGE_HIDDEN.entry.leads_to()
 
     def failure(self) -> list[Finding]:
         """Returns why the program stopped, if it did."""

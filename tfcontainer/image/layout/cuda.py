@@ -17,6 +17,7 @@ from tfcontainer.node import fatbin, fit
 from tfcontainer.node.probes import gpu_code
 
 TOOLKIT = f"{IN_PREFIX}cuda"
+_USUAL_TOOLKIT = "usr/local/cuda"
 _NOT_FROM_NVIDIAS_WHEELS = ("conda:cudatoolkit", "conda:cudnn", "pypi:tensorrt")
 _PAGE = 1 << 17
 _READER = [paths.PACKAGE / "node" / name for name in ("fatbin.py", "fit.py", "probes/gpu_code.py")]
@@ -39,6 +40,11 @@ def lay_out(tree: Tree) -> None:
     # `cc -lcudart` looks for libcudart.so, which wheels leave out.
     for path in tree.glob(f"{TOOLKIT}/lib64/lib*.so.*"):
         tree.link(path.partition(".so.")[0] + ".so", path)
+    # XLA looks here after a script has replaced XLA_FLAGS. It is a folder of links: were it a link,
+    # a bind of the host's toolkit at this path would cover the image's own.
+    if not tree.has(_USUAL_TOOLKIT):  # a base may have one
+        for path in tree.glob(f"{TOOLKIT}/*"):
+            tree.link(f"{_USUAL_TOOLKIT}/{basename(path)}", path)
 
 
 def record_gpu_code(tree: Tree, store: SegmentStore) -> None:

@@ -12,6 +12,9 @@ from tfcontainer.packages.variables import why_not_settable
 
 # Apptainer reads this after defaults.sh, and before it applies --env and reads adapt.sh.
 _SCRIPT = f"{IN_PREFIX}etc/tfcontainer/variables.sh"
+# Under --nv, Apptainer 1.5 puts the image's libraries on an LD_LIBRARY_PATH that nobody has set.
+# They would then outrank those that a venv's TensorFlow brings with it.
+_KEEP_LIBRARY_PATH = 'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-/.singularity.d/libs}"\n'
 
 
 def lay_out(tree: Tree, users: Mapping[str, str]) -> dict[str, str]:
@@ -20,6 +23,7 @@ def lay_out(tree: Tree, users: Mapping[str, str]) -> dict[str, str]:
     lines = [f"export {name}={_quote(value)}\n" for name, value in variables.items()]
     if tree.has(f"{IN_PREFIX}etc/conda/activate.d"):
         lines.append(f'eval "$({PREFIX}/bin/bash {PREFIX}/etc/tfcontainer/activate.bash)"\n')
+    lines.append(_KEEP_LIBRARY_PATH)
     tree.add(_SCRIPT, Entry.of("".join(lines).encode(), owner=OWN))
     return variables
 

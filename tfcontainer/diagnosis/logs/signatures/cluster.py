@@ -183,7 +183,10 @@ NO_NV_FILES = suggests(
     weight=6,
     effect=LOSES_GPU,
 )
+# The runtime reads this file at each start of an image of ours, of any release.
+HIDDEN_IMAGE = shows(Cause.IMAGE_HIDDEN, "open /opt/tf/etc/tfcontainer/defaults.sh: no such file")
 CONTAINERS = [
+    HIDDEN_IMAGE,
     shows(
         Cause.BIND_SOURCE_MISSING,
         "mount source * doesn't exist",

@@ -5,6 +5,7 @@
 
 # --nv puts the driver's libraries here, and a user's own LD_LIBRARY_PATH must not hide them.
 case :${LD_LIBRARY_PATH-}: in
+:/.singularity.d/libs:/.singularity.d/libs:) LD_LIBRARY_PATH=/.singularity.d/libs ;;
 *:/.singularity.d/libs:*) ;;
 *) export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs" ;;
 esac
@@ -15,8 +16,10 @@ tfc_unsound_ptxas=
 # Whether XLA may compile with this ptxas, by the rule that `check` has. If not, the log says why.
 # One start reads this file up to three times, so an answer is kept.
 tfc_is_sound_ptxas() {
+    # shellcheck disable=SC3013  # every sh in use has -ef
+    if [ "$1" -ef "$tfc_own_ptxas" ]; then return 0; fi
     case $1 in
-    "$tfc_own_ptxas" | "${TFCONTAINER_SOUND_PTXAS-}") return 0 ;;
+    "${TFCONTAINER_SOUND_PTXAS-}") return 0 ;;
     "$tfc_unsound_ptxas") return 1 ;;
     esac
     # The answer is a word, as SingularityCE's shell loses the exit status of a substitution.
