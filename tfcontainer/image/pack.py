@@ -150,6 +150,15 @@ def warnings(parts: list[Part], added: set[str]) -> list[str]:
     return found
 
 
+def with_copies(recipe: Recipe) -> Recipe:
+    """Returns the recipe with copies for editable packages. Docker hides the host's files."""
+    requirements = recipe.resolution.requirements
+    for folder in dict.fromkeys(requirements.editable):
+        progress.note(f"A Docker image gets a copy of {folder}, so an edit needs a new build.")
+    resolution = replace(recipe.resolution, requirements=replace(requirements, editable=[]))
+    return replace(recipe, resolution=resolution)
+
+
 def with_built_versions(recipe: Recipe, parts: list[Part]) -> Recipe:
     """Returns the recipe with the versions of folders and git commits, which only a build tells."""
     versions = {}
