@@ -1,5 +1,6 @@
 """The options that the commands which launch jobs share, and how they become `plan.Options`."""
 
+import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from tfcontainer.launch import plan, sites
 from tfcontainer.node.watch.settings import IDLE_MINUTES
 from tfcontainer.slurm import options
 from tfcontainer.slurm.request import MAX_REQUEUES, REQUEUE_MARGIN, Requeue
+
+_UNFIT_SIGNALS = ("KILL", "STOP", "TSTP", "TTIN", "TTOU", "CONT", "CHLD")
 
 SITE = click.Option(
     ["--site"],
@@ -71,6 +74,12 @@ _BATCH = [
         ["--requeue"], is_flag=True, help="Near the time limit, have the program save, and requeue."
     ),
     click.Option(
+        ["--requeue-signal"],
+        metavar="NAME",
+        help="Near the time limit, send the program this signal, and requeue the job when it has "
+        "exited. For a program that has its own checkpoints.",
+    ),
+    click.Option(
         ["--requeue-margin"],
         type=click.IntRange(1, 65535),
         metavar="SECONDS",
@@ -122,6 +131,7 @@ def parse(
     site: str | None,
     extra: Sequence[str] = (),
     requeue: bool = False,
+    requeue_signal: str | None = None,
     requeue_margin: int | None = None,
     max_requeues: int | None = None,
     **values: Any,
@@ -134,14 +144,27 @@ def parse(
     for name, value in map(options.parse, extra):
         if scheduling.setdefault(name, value) != value:
             raise UsageError(f"--{name} is given twice.", fix="give it once.")
-    if requeue:
+    if requeue or requeue_signal is not None:
         limit = MAX_REQUEUES if max_requeues is None else max_requeues
-        values["requeue"] = Requeue(requeue_margin, limit)
+        sent = None if requeue_signal is None else _signal_name(requeue_signal)
+        values["requeue"] = Requeue(requeue_margin, limit, sent)
     elif requeue_margin is not None or max_requeues is not None:
         raise UsageError(
             "--requeue-margin and --max-requeues work only with --requeue.", fix="add --requeue."
         )
     return plan.Options(site=sites.find(site), scheduling=scheduling, **values)
+
+
+def _signal_name(text: str) -> str:
+    """Returns USR1 for usr1, SIGUSR1 or 10."""
+    names = {str(each.value): each.name.removeprefix("SIG") for each in signal.Signals}
+    name = names.get(text, text.upper().removeprefix("SIG"))
+    if name not in names.values() or name in _UNFIT_SIGNALS:
+        raise UsageError(
+            f"--requeue-signal cannot be {text!r}.",
+            fix="name the signal on which your program saves, such as USR1, TERM or INT.",
+        )
+    return name
 
 
 def _option(directive: options.Directive) -> click.Option:

@@ -35,6 +35,8 @@ class Requeue:
     margin: int | None = None
     """How many seconds before the time limit the program is asked to stop. None: as fits --time."""
     limit: int = MAX_REQUEUES
+    signal: str | None = None
+    """What the program is sent, such as USR1. None for one that watches the stop file."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def for_the_queue(
     shape, chosen = _with_defaults(given, rules, gpu=gpu)
     directives = {"job-name": name, **chosen}
     if requeue:
-        requeue = Requeue(_margin(requeue, directives), requeue.limit)
+        requeue = replace(requeue, margin=_margin(requeue, directives))
         # B: only the script is signalled. A signal to all would end the SIF's FUSE mount too.
         directives |= {"requeue": "", "signal": f"B:USR1@{requeue.margin}"}
 

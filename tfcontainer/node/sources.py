@@ -1,0 +1,295 @@
+"""Finds and hashes the sources and settings files that a command may use.
+
+They are searched for in the git checkouts, or else the folders, of the working folder, of each
+script that the command names, and of PYTHONPATH. Left out are hidden folders, environments,
+folders of data or of outputs, and what git ignores. A file that git tracks, or that the command
+names, is never taken for data or output.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import stat
+import subprocess
+from enum import IntEnum
+from itertools import islice
+from typing import Iterable, Iterator, NamedTuple, Sequence
+
+MOST_FILES = 5000
+MOST_BYTES = 50_000_000
+PLACEHOLDER = b"# tfcontainer's placeholder"
+"""Starts a file that is only a mount point, for a frozen job's source that has been deleted."""
+
+_MOST_ENTRIES = 100_000  # that one search reads in all
+_SAMPLE = 300  # a folder is data if it has more entries, and no code is among the first so many
+_SHELL = (".sh", ".bash", ".sbatch", ".slurm")
+_SOURCES = (".py", *_SHELL)
+_SETTINGS = (
+    ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".config", ".gin", ".jsonnet", ".pbtxt",
+    ".prototxt",
+)  # fmt: skip
+_ONLY_IF_NAMED = (".ipynb", ".txt", ".flags", ".args")
+_SETTINGS_WORDS = re.compile(r"conf|cfg|param|setting|option|hyper|args", re.IGNORECASE)
+_OUTPUT_FOLDER = re.compile(
+    r"(results?|outputs?|out|runs|logs?|checkpoints?|ckpts?|wandb|mlruns|multirun)([-_\d].*)?",
+    re.IGNORECASE,
+)
+_OUTPUT_WORDS = re.compile(
+    r"(?<![a-z])(results?|metrics?|history|logs?|out|outputs?|predictions?|scores?|stats|summary"
+    r"|save|dump|report)(?![a-z])",
+    re.IGNORECASE,
+)
+_NOT_CODE = ("__pycache__", "node_modules", "site-packages", "dist-packages")
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta", ".singularity.d"}
+_INSTALLED = re.compile(r"/(site-packages|dist-packages|lib(64)?/python[\d.]*)(/|$)|^/opt/tf/|^/\.")
+
+
+class Kind(IntEnum):
+    """What a file is to a program. Where a limit is reached, the first kinds are kept."""
+
+    SOURCE = 0
+    """Python or shell."""
+    SETTINGS = 1
+    """A file that people write and programs read."""
+    OTHER = 2
+    """A small file that may be either settings or a program's output, as JSON may."""
+
+
+_LARGEST = {Kind.SOURCE: MOST_BYTES, Kind.SETTINGS: 1_000_000, Kind.OTHER: 100_000}
+
+
+class Found(NamedTuple):
+    files: dict[str, Kind]
+    """By absolute path."""
+    named: set[str]
+    """Those that the command names."""
+    is_complete: bool
+    """False if a limit has left sources out."""
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def read(path: str) -> bytes | None:
+    """Returns the content of a file that was found, or None if it is gone or cannot be read."""
+    try:
+        if not os.path.isfile(path):
+            return None
+        with open(path, "rb") as file:
+            content = file.read(MOST_BYTES)
+    except OSError:
+        return None
+    return None if content.startswith(PLACEHOLDER) else content
+
+
+def find(folder: str, command: Sequence[str], python_path: str = "") -> Found:
+    """Returns the files of a command that runs in `folder`, which is an absolute path."""
+    named = _named_files(folder, command)
+    search = _Search()
+    for root in _roots(folder, named, python_path):
+        search.add(root)
+    candidates = {**search.files, **named}
+    files: dict[str, Kind] = {}
+    room, is_complete = MOST_BYTES, search.is_complete
+    for path in sorted(candidates, key=lambda path: (path not in named, candidates[path], path)):
+        kind = candidates[path]
+        size = _size(path) if len(files) < MOST_FILES else MOST_BYTES + 1
+        if size is None:
+            continue
+        if size <= min(room, _LARGEST[kind]):
+            files[path], room = kind, room - size
+        elif kind is Kind.SOURCE:
+            is_complete = False
+    return Found(files, set(named) & set(files), is_complete)
+
+
+def _size(path: str) -> int | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _kind(path: str, *, is_tracked: bool = False) -> Kind | None:
+    """Returns the kind that a file's path, from its project's root, gives it."""
+    if path.endswith(_SOURCES):
+        return Kind.SOURCE
+    if not path.endswith((*_SETTINGS, ".json")):
+        return None
+    if _SETTINGS_WORDS.search(path):
+        return Kind.SETTINGS
+    if _OUTPUT_WORDS.search(os.path.basename(path)):
+        return Kind.OTHER if is_tracked else None
+    return Kind.OTHER if path.endswith(".json") and not is_tracked else Kind.SETTINGS
+
+
+def _named_files(folder: str, command: Sequence[str]) -> dict[str, Kind]:
+    """Returns the files that the command names, or that a shell script which it names does."""
+    named = dict(_files_among(command, folder))
+    for script in [path for path in named if path.endswith(_SHELL)]:
+        lines = os.fsdecode(read(script) or b"").splitlines()
+        named.update(_files_among([re.sub(r"(^|\s)#.*", "", line) for line in lines], folder))
+    return named
+
+
+def _files_among(arguments: Iterable[str], folder: str) -> Iterator[tuple[str, Kind]]:
+    """Yields the files in arguments, or in lines of shell, but for those that look like output."""
+    words = []
+    for argument in arguments:
+        words += dict.fromkeys([argument, *re.findall(r">|[^\s;&|<>()'\"=@,]+", argument)])
+    for before, word in zip(["", *words], words):
+        path = os.path.normpath(os.path.join(folder, word))
+        if _INSTALLED.search(path) or not os.path.isfile(path):
+            continue
+        is_output = before == ">" or (before.startswith("-") and _OUTPUT_WORDS.search(before))
+        if path.endswith(_SOURCES) or _is_own_script(path, folder):
+            yield path, Kind.SOURCE
+        elif is_output or not path.endswith((*_SETTINGS, ".json", *_ONLY_IF_NAMED)):
+            continue
+        elif path.endswith(".txt") or _kind(os.path.basename(path), is_tracked=True) is Kind.OTHER:
+            yield path, Kind.OTHER
+        else:
+            yield path, Kind.SETTINGS
+
+
+def _is_own_script(path: str, folder: str) -> bool:
+    """Whether it is a script with no suffix, such as ./run, that is not an environment's."""
+    if "." in os.path.basename(path) or not path.startswith(folder + os.sep):
+        return False
+    if not os.access(path, os.X_OK | os.R_OK) or os.path.exists(f"{os.path.dirname(path)}/python"):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
+
+
+def _roots(folder: str, named: dict[str, Kind], python_path: str) -> list[str]:
+    """Returns the folders to search."""
+    places = [os.path.dirname(path) for path, kind in named.items() if kind is Kind.SOURCE]
+    # A home folder holds every project, so it counts only if nothing else tells which is meant.
+    if folder != os.path.realpath(os.path.expanduser("~")) or not places:
+        places.insert(0, folder)
+    for entry in filter(None, python_path.split(":")):
+        places.append(os.path.normpath(os.path.join(folder, entry)))
+    roots = []
+    for place in dict.fromkeys(places):
+        if not os.path.isdir(place) or _INSTALLED.search(place):
+            continue
+        if place == folder or not os.stat(place).st_mode & stat.S_ISVTX:  # not all of /tmp
+            roots += [_checkout(place) or place, place]
+    return list(dict.fromkeys(roots))
+
+
+def _checkout(folder: str) -> str | None:
+    """Returns the root of the git checkout that the folder is part of. A home folder is none."""
+    root, home = folder, os.path.realpath(os.path.expanduser("~"))
+    while not os.path.lexists(os.path.join(root, ".git")):
+        if root == os.path.dirname(root):
+            return None
+        root = os.path.dirname(root)
+    return None if root == home or (root != folder and ignored(root, [folder])) else root
+
+
+def ignored(checkout: str, paths: Sequence[str]) -> set[str]:
+    """Returns those of a checkout's paths that git ignores."""
+    if not paths:
+        return set()
+    # With ./ before it, a name that starts with a colon is not taken for a pattern.
+    relative = {os.path.join(".", os.path.relpath(path, checkout)): path for path in paths}
+    return {relative[name] for name in _git(checkout, "check-ignore", "--stdin", paths=[*relative])}
+
+
+def _git(checkout: str, *arguments: str, paths: Sequence[str] = ()) -> list[str]:
+    """Returns the paths that git prints, or none if there is no git or it refuses the checkout."""
+    try:
+        printed = subprocess.run(
+            ["git", *arguments, "-z"],
+            cwd=checkout,
+            env={name: value for name, value in os.environ.items() if name[:4] != "GIT_"},
+            input=os.fsencode("\0".join(paths)),
+            capture_output=True,
+            timeout=60,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return os.fsdecode(printed).split("\0")[:-1]
+
+
+class _Search:
+    """Reads folders level by level, so that git is asked once a level, and a limit hits last."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, Kind] = {}
+        self.is_complete = True
+        self._seen: set[str] = set()
+        self._entries_left = _MOST_ENTRIES
+
+    def add(self, root: str) -> None:
+        if os.path.realpath(root) in self._seen:
+            return
+        checkout = _checkout(root)
+        if checkout == root:
+            for name in _git(root, "ls-files"):
+                kind = _kind(name, is_tracked=True)
+                if kind is not None and not re.search(r"(^|/)\.", name):
+                    self.files[os.path.join(root, name)] = kind
+        level = [root]
+        while level:
+            entries = [entry for folder in level for entry in self._candidates(folder, root)]
+            skipped = ignored(checkout, [entry.path for entry in entries]) if checkout else set()
+            level = []
+            for entry in entries:
+                kind = _kind(os.path.relpath(entry.path, root))
+                if entry.path in skipped:
+                    continue
+                if not os.path.isdir(entry.path):
+                    if kind is not None:
+                        self.files.setdefault(entry.path, kind)
+                elif entry.is_symlink() or os.path.lexists(os.path.join(entry.path, ".git")):
+                    self.add(entry.path)
+                else:
+                    level.append(entry.path)
+
+    def _candidates(self, folder: str, root: str) -> list[os.DirEntry[str]]:
+        """Returns a folder's entries that may be, or hold, sources and settings."""
+        if os.path.realpath(folder) in self._seen:
+            return []
+        if self._entries_left <= 0:
+            self.is_complete = False
+            return []
+        self._seen.add(os.path.realpath(folder))
+        try:
+            with os.scandir(folder) as listing:
+                entries = list(islice(listing, _SAMPLE))
+                names = {entry.name for entry in entries}
+                self._entries_left -= len(entries)
+                if not _may_hold_code(folder, names, is_root=folder == root):
+                    return []
+                entries += islice(listing, _MOST_ENTRIES)
+            self._entries_left -= len(entries) - len(names)
+            return [entry for entry in entries if _is_candidate(entry)]
+        except OSError:
+            return []
+
+
+def _may_hold_code(folder: str, names: set[str], *, is_root: bool) -> bool:
+    """Judges a folder by the names of its first entries."""
+    has_sources = any(name.endswith(_SOURCES) for name in names)
+    if os.path.islink(folder):
+        return has_sources and not names & _ENVIRONMENT_MARKS
+    if is_root or os.path.exists(os.path.join(folder, "__init__.py")):
+        return True
+    if names & _ENVIRONMENT_MARKS or _OUTPUT_FOLDER.fullmatch(os.path.basename(folder)):
+        return False
+    return len(names) < _SAMPLE or has_sources or any(name.endswith(_SETTINGS) for name in names)
+
+
+def _is_candidate(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith(".") or entry.name in _NOT_CODE:
+        return False
+    if entry.name.endswith((*_SOURCES, *_SETTINGS, ".json")):
+        return True
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
