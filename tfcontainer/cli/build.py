@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -96,6 +97,13 @@ plain_http_option = click.option("--plain-http", is_flag=True, help="The registr
 )
 @click.option("--gpu", metavar="MODEL", help="Choose only a stack for this GPU, such as A100.")
 @click.option("--tf1-compat", is_flag=True, help="Run TensorFlow 1 code on a current stack.")
+@click.option(
+    "--label",
+    "label_texts",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Give the image this label. Repeatable.",
+)
 @click.option("--lock-only", is_flag=True, help="Resolve, write the lock, and build nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stack and every package as JSON.")
 @click.option("--base", metavar="REF", help="Build on this image: docker://..., a SIF or a folder.")
@@ -139,6 +147,7 @@ def build(
     entries: tuple[str, ...],
     gpu: str | None,
     tf1_compat: bool,
+    label_texts: tuple[str, ...],
     lock_only: bool,
     as_json: bool,
     base: str | None,
@@ -157,7 +166,8 @@ def build(
       tfcontainer build --project .
       tfcontainer build --stack 2.18 --requirements requirements.txt --output mine.sif
     """
-    from tfcontainer.image.build import Options  # slow to import
+    from tfcontainer.image import provenance  # slow to import
+    from tfcontainer.image.build import Options
     from tfcontainer.registry.reference import require_tag
     from tfcontainer.resolve import saved_lock
 
@@ -182,6 +192,7 @@ def build(
         form=form,
         compression=compression,
         tag=(tag or "").removeprefix("docker://"),
+        labels=provenance.parse_labels(label_texts),
         keep_cache=keep_cache,
         force=force,
     )
@@ -217,6 +228,7 @@ def _require_image_name(output: Path, *, lock_only: bool) -> None:
 def _resolve_and_build(inputs: Inputs, options: "Options", *, lock_only: bool) -> "Resolution":
     """Passes the inputs through resolve/, and the resolution through image/. Saves the lock."""
     from tfcontainer.image import base as bases  # slow to import
+    from tfcontainer.image import provenance
     from tfcontainer.image.build import build, require_possible
     from tfcontainer.resolve.resolve import resolve
 
@@ -233,7 +245,8 @@ def _resolve_and_build(inputs: Inputs, options: "Options", *, lock_only: bool) -
             resolution.save()
             image_summary.locked(resolution)
         else:
-            result = build(resolution, base, options)
+            image_labels = {**provenance.labels(inputs, resolution), **options.labels}
+            result = build(resolution, base, replace(options, labels=image_labels))
             resolution = result.recipe.resolution  # with the versions that only a build tells
             resolution.save()
             image_summary.built(options, result)

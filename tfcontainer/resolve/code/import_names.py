@@ -30,6 +30,11 @@ def packages_for(module: str) -> tuple[str, ...]:
     return _table().get(module, ())
 
 
+@functools.cache
+def known_packages() -> frozenset[str]:
+    return frozenset(package for packages in _table().values() for package in packages)
+
+
 def provider(module: str, installed: Collection[str]) -> str | None:
     """Returns the one of these packages that the table, or its own name, says gives the module."""
     names = packages_for(module) or (canonicalize_name(module.partition(".")[0]),)

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from tfcontainer.resolve.behaviours import Behaviour
+
 LIBRARIES = ("tensorflow", "keras", "tf_keras", "numpy")
 """The modules whose names are looked up, and not only imported."""
+_SHORT_NAMES = {"tensorflow": "tf", "numpy": "np"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,8 @@ class Use:
     cell: int = 0
     """Counted from 1. It is 0 outside a notebook."""
     keyword: str = ""
+    behaviour: Behaviour | None = None
+    """A way of calling that only some releases take. With one, `name` only tells the library."""
     is_guarded: bool = False
     """Whether the code does without it: by `try`, a test of a version, or never calling it."""
     is_at_start: bool = True
@@ -43,7 +48,11 @@ class Use:
         return f"{self.file}{cell} line {self.line}"
 
     def __str__(self) -> str:
-        return f"{self.name}({self.keyword}=)" if self.keyword else self.name
+        if self.behaviour:
+            return self.behaviour.value
+        package, dot, rest = self.name.partition(".")
+        name = _SHORT_NAMES.get(package, package) + dot + rest if rest else package
+        return f"{name}({self.keyword}=)" if self.keyword else name
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host import process
 from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
-from tfcontainer.packages import addresses, core, indexes, ptxas, settings, uv_command
+from tfcontainer.packages import addresses, core, indexes, ptxas, settings, uv_command, weak_hashes
 from tfcontainer.packages.lock import Package, Platform
 from tfcontainer.packages.unsolvable import (
     PYPI_SUMMARY,
@@ -232,6 +232,7 @@ class PypiResolver:
             log = addresses.without_values(result.output)
             self._build_logs.setdefault(failed[1].partition("==")[0], log)
         entries = uv_result.read(self._folder / "pylock.toml")
+        weak_hashes.complete(entries, self._users)
         return [entry for entry in entries if entry.name not in request.provided]
 
     def _with_preferred_restored(
