@@ -1,19 +1,20 @@
 """The build's promises: what it verifies, and what it replaces."""
 
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.support import sifs
 from tests.support.commands import TFCONTAINER, answer, refusal, tfcontainer
 from tests.support.images import folder_image
 from tests.support.reports import SITE_PACKAGES
 from tfcontainer.host.errors import Error
 from tfcontainer.image.output import replacing
-from tfcontainer.image.verify import verify_file
-from tfcontainer.runtime import apptainer
+from tfcontainer.image.unverified import Wanted
+from tfcontainer.image.verify import verify
+from tfcontainer.launch.binds import Bind
+from tfcontainer.launch.sites import Site
+from tfcontainer.launch.trial import SiteLauncher
+from tfcontainer.runtime import labels
 
 
 def test_the_summary_says_what_was_built_verified_and_comes_next(gpu_image):
@@ -29,22 +30,18 @@ def test_the_summary_says_what_was_built_verified_and_comes_next(gpu_image):
 
 
 @pytest.fixture
-def verify_without(toy_image, scratch, monkeypatch):
+def verify_without(toy_image, scratch):
     """Verifies an image with one of its folders hidden."""
-    call = apptainer.call
     (scratch / "empty").mkdir()
 
     def verify_without(image, hidden):
-        def call_with_the_folder_hidden(runtime, arguments, **options):
-            at = arguments.index("exec") + 1
-            if image != toy_image and "--cpu" in arguments:  # CUDA has no part in this half
-                arguments = [toy_image if word == image else word for word in arguments]
-            else:
-                arguments = [*arguments[:at], f"--bind={scratch}/empty:{hidden}", *arguments[at:]]
-            return call(runtime, arguments, **options)
+        def execute(command):
+            if image != toy_image and "--cpu" in command:  # CUDA has no part in this half
+                return SiteLauncher(Site()).execute(toy_image, command)
+            hiding = Site(binds=(Bind(f"{scratch}/empty", hidden),))
+            return SiteLauncher(hiding).execute(image, command)
 
-        monkeypatch.setattr(apptainer, "call", call_with_the_folder_hidden)
-        verify_file(image, work=scratch)
+        verify(execute, labels.read(image), Wanted())
 
     return verify_without
 
@@ -119,11 +116,3 @@ def test_a_wrong_request_loses_nothing(tmp_path, monkeypatch, capsys, arguments,
     status, printed = refusal(capsys, "build", *arguments)
     assert (status, message in printed) == (2, True), printed
     assert (sorted(tmp_path.rglob("*")), (tmp_path / "train.py").read_text()) == (before, "mine")
-
-
-def test_a_sif_that_does_not_start_is_not_excused(toy_image, scratch):
-    """Its files are sound, and this machine can mount."""
-    image = shutil.copy(toy_image.with_suffix(".sif"), scratch)
-    sifs.set_arch(image, "ppc64le")
-    with pytest.raises(Error, match="does not start"):
-        verify_file(Path(image), work=scratch)

@@ -101,13 +101,19 @@ def test_a_purged_and_damaged_cache_is_mended(site, toy_stack, toy_image, scratc
     assert content_digest(scratch / "tf.sif") == content_digest(toy_image)
 
 
-def test_a_purged_apptainer_is_mended_in_place_with_no_network(site, monkeypatch):
+@pytest.mark.parametrize("purge", [os.unlink, lambda path: os.truncate(path, 0)])
+def test_a_purged_apptainer_is_mended_in_place_with_no_network(site, monkeypatch, purge):
     monkeypatch.setenv("TFCONTAINER_CACHE", str(site))
     helper = apptainer.pinned_path().with_name("squashfuse")
-    helper.unlink()
+    purge(helper)
     mend = "from tfcontainer.runtime import apptainer; apptainer.provision()"
     run(*OFFLINE, TFCONTAINER[0], "-c", mend)
-    assert helper.exists()
+    assert helper.stat().st_size > 0
+
+
+def test_a_whole_apptainer_is_left_alone(runtime):
+    before = runtime.stat().st_ino
+    assert apptainer.provision().stat().st_ino == before
 
 
 def test_no_keep_cache_keeps_no_package(toy_stack, toy_image, scratch):

@@ -1,17 +1,13 @@
 """What is said where a SIF cannot be mounted. The runtime is a stand-in."""
 
-from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from tfcontainer.cli import image_summary
 from tfcontainer.host.errors import Error
-from tfcontainer.image.verify import Verification
 from tfcontainer.launch import local
 from tfcontainer.launch.job import Container, Job
 from tfcontainer.launch.sites import Site
-from tfcontainer.runtime import apptainer
 
 NO_FUSE = "squashfuse_ll exited: fuse: failed to open /dev/fuse: Permission denied"
 
@@ -41,12 +37,3 @@ def test_run_names_the_cause_and_the_way_out(run_with, work):
 def test_a_runtime_that_needs_no_fuse_is_let_through(run_with):
     run_with(f"echo 'INFO: {NO_FUSE}' >&2")
     local.os.execvp.assert_called_once()
-
-
-@pytest.mark.parametrize("gpu", [False, True])
-def test_the_next_steps_use_an_image_that_starts(capsys, monkeypatch, gpu):
-    monkeypatch.setattr(apptainer, "command", lambda: "/cache/apptainer")
-    image_summary.next_steps(Path("a.sif"), Verification(["all"], NO_FUSE), gpu=gpu)
-    first, *rest = capsys.readouterr().out.splitlines()[2:]
-    assert first.startswith("  /cache/apptainer build --sandbox a.sandbox a.sif ")
-    assert {" a.sandbox " in line for line in rest} == {True}

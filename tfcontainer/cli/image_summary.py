@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tfcontainer.cli import printing
 from tfcontainer.diagnosis.findings import printable
 from tfcontainer.diagnosis.logs.rank import certain_cause
 from tfcontainer.packages import core
@@ -36,6 +37,8 @@ def built(options: "Options", result: "Built") -> None:
         )
     for lack in stack.lacks:
         click.echo(f"This stack lacks {lack}")
+    for warning in result.warnings:
+        printing.warn(warning)
     click.echo()
     verification, gpu = result.verification, bool(stack.gpu)
     if is_docker:
@@ -57,15 +60,20 @@ def locked(resolution: "Resolution") -> None:
     click.echo(f"{len(lock.packages)} packages, in {resolution.lock_path}")
 
 
-def as_json(resolution: "Resolution") -> str:
+def as_json(resolution: "Resolution", result: "Built | None" = None) -> str:
     """Returns what `build --json` prints."""
     lock, versions = resolution.lock, core.versions(resolution.lock)
+    warnings = list(resolution.warnings)
+    if result:
+        warnings += result.warnings + result.verification.warnings
     fields = {
         "schema": 1,
         "stack": resolution.stack.name,
         "tensorflow": versions["tensorflow"],
         "python": versions["python"],
         "packages": [{"name": p.name, "version": p.version} for p in lock.packages],
+        "warnings": warnings,
+        "verified": bool(result and result.verification.proved),
     }
     return json.dumps(fields, indent=2)
 
@@ -114,7 +122,7 @@ def verified(verification: "Verification", *, gpu: bool) -> None:
     if gpu:
         click.echo("Nothing has computed on a GPU yet.")
     for warning in verification.warnings:
-        click.echo(f"warning: {warning}", err=True)
+        printing.warn(warning)
 
 
 def next_steps(output: Path, _: object = None, *, gpu: bool) -> None:

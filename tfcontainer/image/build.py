@@ -61,6 +61,8 @@ class Options:
 class Built:
     recipe: Recipe
     verification: Verification
+    warnings: list[str]
+    """How the user's packages differ from what pip and conda would install."""
     was_current: bool = False
 
 
@@ -69,13 +71,16 @@ class _Stamp(NamedTuple):
 
     wanted: Wanted
     verification: Verification
+    warnings: list[str]
 
 
 def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
     """Builds and verifies an image. Whatever fails, an earlier image of that name stays intact."""
     recipe = Recipe(resolution, base, options.labels)
     if stamp := _read_stamp(options, recipe):
-        return Built(recipe, _verify_again(options, recipe, stamp), was_current=True)
+        return _verify_again(options, recipe, stamp)
+    if options.form == "docker":
+        recipe = pack.with_copies(recipe)
     binutils = apptainer.provision().parent
     with (
         paths.temporary("build") as work,
@@ -97,8 +102,9 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
         with _written(options, recipe, layout, store, work) as image:
             verification = _verify(image, options, recipe, layout)
 
-    _write_stamp(options, recipe, verification)
-    return Built(recipe, verification)
+    built = Built(recipe, verification, pack.warnings(parts, resolution.added))
+    _write_stamp(options, built)
+    return built
 
 
 def fill_cache(resolution: Resolution, compression: Compression) -> None:
@@ -189,15 +195,16 @@ def _verify(image: Path | str, options: Options, recipe: Recipe, layout: Layout)
     return verify.verify(execute, Description(layout.labels), wanted, force=force)
 
 
-def _verify_again(options: Options, recipe: Recipe, stamp: _Stamp) -> Verification:
+def _verify_again(options: Options, recipe: Recipe, stamp: _Stamp) -> Built:
     """Verifies a SIF that is up to date. The code may have changed since, and so may the site."""
     earlier, wanted = stamp.verification, _wanted(recipe)
     still_holds = earlier.proved and not earlier.forced and stamp.wanted == wanted
     if still_holds and verify.starts(options.target, options.launcher):
-        return earlier
+        return Built(recipe, earlier, stamp.warnings, was_current=True)
     now = verify.verify_in_place(options.target, options.launcher, wanted, force=options.force)
-    _write_stamp(options, recipe, now)
-    return now
+    built = Built(recipe, now, stamp.warnings, was_current=True)
+    _write_stamp(options, built)
+    return built
 
 
 def _warn_of_space(options: Options, recipe: Recipe, parts: list[pack.Part]) -> None:
@@ -215,18 +222,24 @@ def _read_stamp(options: Options, recipe: Recipe) -> _Stamp | None:
     if options.form != "sif" or recipe.resolution.requirements.local_paths:
         return None
     try:
-        fingerprint, wanted, verification = json.loads(_stamp_file(options.target).read_bytes())
-        if fingerprint != _fingerprint(options, recipe):
+        fields = json.loads(_stamp_file(options.target).read_bytes())
+        if fields["fingerprint"] != _fingerprint(options, recipe):
             return None
-        return _Stamp(Wanted.parse(wanted), Verification(**verification))
+        verification = Verification(**fields["verification"])
+        return _Stamp(Wanted.parse(fields["wanted"]), verification, fields["warnings"])
     except (OSError, ValueError, TypeError, KeyError):
         return None
 
 
-def _write_stamp(options: Options, recipe: Recipe, verification: Verification) -> None:
+def _write_stamp(options: Options, built: Built) -> None:
     """Records which recipe gave the SIF, so that an unchanged one is not built again."""
     if options.form == "sif":
-        fields = [_fingerprint(options, recipe), asdict(_wanted(recipe)), asdict(verification)]
+        fields = {
+            "fingerprint": _fingerprint(options, built.recipe),
+            "wanted": asdict(_wanted(built.recipe)),
+            "verification": asdict(built.verification),
+            "warnings": built.warnings,
+        }
         _stamp_file(options.target).write_text(json.dumps(fields), encoding="utf-8")
 
 
