@@ -22,6 +22,10 @@ from tfcontainer.runtime import apptainer
 
 HERE = SiteLauncher(sites.Site())
 ELSEWHERE = SiteLauncher(sites.Site(runtime="only-on-the-nodes"))
+ONLY_IN_JOBS = """#!/bin/sh
+[ "$SLURM_JOB_ID" ] || { echo "Not on a login node." >&2; exit 1; }
+exec apptainer "$@"
+"""
 
 
 @pytest.fixture
@@ -54,19 +58,20 @@ def suggested(printed):
     return shlex.split(re.search(r"To verify it on a node:\n(.*)", printed)[1])
 
 
-def test_a_login_node_that_cannot_mount_leaves_it_to_one_command(
-    at_site, toy_stack, toy_sif, scratch
-):
-    node_only = Site(fuse=False, node_setup="mount --bind /dev/fuse.nodes /dev/fuse")
-    with at_site(node_only) as user:
-        work = user.folder()
+def test_a_login_node_that_runs_no_container_leaves_it_to_one_command(at_site, toy_stack, toy_sif):
+    with at_site(Site(setuid=True)) as user:
+        work, wrapper = user.folder(), user.home / "bin/only-in-jobs"
+        wrapper.write_text(ONLY_IN_JOBS)
+        wrapper.chmod(0o755)
+        (user.home / "site.toml").write_text(f'runtime = "{wrapper}"')
         before = give(shutil.copy(toy_sif, work / "tf.sif"))
         sifs.set_list(before, b'{"format": 2}')
         digest = paths.sha256(before)
-        built = user.run("tfcontainer", "build", f"--stack={toy_stack}", cwd=work, online=True)
+        command = ["tfcontainer", "build", f"--stack={toy_stack}", f"--site={user.home}/site.toml"]
+        built = user.run(*command, cwd=work, online=True)
         assert "Not verified" in built.stdout
         assert "Verified" not in built.stdout
-        assert "/dev/fuse" in built.stdout
+        assert "Not on a login node." in built.stdout
         kept = unverified.kept(work / "tf.sif")
         assert str(kept) in built.stdout
         assert paths.sha256(kept) == digest
@@ -76,11 +81,20 @@ def test_a_login_node_that_cannot_mount_leaves_it_to_one_command(
         assert [path.name for path in work.iterdir()] == ["tf.sif"]
 
 
-def test_a_runtime_that_refuses_the_image_is_quoted(at_site, toy_sif):
-    with at_site(Site(setuid=True, settings="limit container paths = /approved")) as user:
+@pytest.mark.parametrize(
+    ("site", "words"),
+    [
+        (Site(setuid=True, settings="limit container paths = /approved"), "allowed configured path"),
+        (Site(fuse=False), "[sif-not-mountable]"),
+        (Site(runtime=None, user_namespaces=False), "[userns-disabled]"),
+    ],
+    ids=["refused", "no FUSE", "no runtime or namespaces"],
+)
+def test_a_site_that_cannot_start_the_image_is_quoted(at_site, toy_sif, site, words):
+    with at_site(site) as user:
         printed = user.run("tfcontainer", "verify", toy_sif, status=1).stdout
     assert printed.startswith("Not verified")
-    assert "not in an allowed configured path" in printed
+    assert words in printed
 
 
 def test_ours_never_stands_in_for_the_runtime_that_the_profile_names(install):
