@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from tfcontainer.cli import image_summary
+from tfcontainer.cli.verify import site_option
 from tfcontainer.host import parallel
 from tfcontainer.host.errors import UsageError
+from tfcontainer.launch.trial import SiteLauncher
 from tfcontainer.packages.lock import Platform
 from tfcontainer.resolve import stack
 from tfcontainer.resolve.inputs import Inputs
@@ -18,7 +20,7 @@ from tfcontainer.runtime import labels
 from tfcontainer.slurm.client import is_login_node
 
 if TYPE_CHECKING:
-    from tfcontainer.image.build import Format, Options
+    from tfcontainer.image.build import Built, Format, Options
     from tfcontainer.image.formats.blocks import Compression
     from tfcontainer.resolve.resolve import Resolution
 
@@ -120,6 +122,7 @@ plain_http_option = click.option("--plain-http", is_flag=True, help="The registr
     type=click.Choice(stack.ARCHES),
     help=f"The nodes' CPU architecture.  [default: {stack.ARCHES[0]}]",
 )
+@site_option
 @click.option(
     "--keep-cache/--no-keep-cache",
     default=True,
@@ -154,6 +157,7 @@ def build(
     plain_http: bool,
     compression: "Compression",
     arch: str | None,
+    site: str | None,
     keep_cache: bool,
     force: bool,
 ) -> None:
@@ -195,6 +199,7 @@ def build(
         labels=provenance.parse_labels(label_texts),
         keep_cache=keep_cache,
         force=force,
+        launcher=SiteLauncher.of(site),
     )
     if tag and form != "docker":
         raise UsageError(
@@ -211,9 +216,9 @@ def build(
         parallel.be_polite()
     # With --json, standard output holds nothing else.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        resolution = _resolve_and_build(inputs, options, lock_only=lock_only)
+        resolution, result = _resolve_and_build(inputs, options, lock_only=lock_only)
     if as_json:
-        click.echo(image_summary.as_json(resolution))
+        click.echo(image_summary.as_json(resolution, result))
 
 
 def _require_image_name(output: Path, *, lock_only: bool) -> None:
@@ -225,7 +230,9 @@ def _require_image_name(output: Path, *, lock_only: bool) -> None:
         )
 
 
-def _resolve_and_build(inputs: Inputs, options: "Options", *, lock_only: bool) -> "Resolution":
+def _resolve_and_build(
+    inputs: Inputs, options: "Options", *, lock_only: bool
+) -> tuple["Resolution", "Built | None"]:
     """Passes the inputs through resolve/, and the resolution through image/. Saves the lock."""
     from tfcontainer.image import base as bases  # slow to import
     from tfcontainer.image import provenance
@@ -244,10 +251,10 @@ def _resolve_and_build(inputs: Inputs, options: "Options", *, lock_only: bool) -
         if lock_only:
             resolution.save()
             image_summary.locked(resolution)
-        else:
-            image_labels = {**provenance.labels(inputs, resolution), **options.labels}
-            result = build(resolution, base, replace(options, labels=image_labels))
-            resolution = result.recipe.resolution  # with the versions that only a build tells
-            resolution.save()
-            image_summary.built(options, result)
-    return resolution
+            return resolution, None
+        image_labels = {**provenance.labels(inputs, resolution), **options.labels}
+        result = build(resolution, base, replace(options, labels=image_labels))
+    resolution = result.recipe.resolution  # with the versions that only a build tells
+    resolution.save()
+    image_summary.built(options, result)
+    return resolution, result
