@@ -117,13 +117,15 @@ def test_it_is_signed_shared_verified_and_run(either, toy_sif, scratch, capsys):
     assert "integrity compromised" in either("verify", "--local", pulled, status=255).stderr
 
 
-def test_a_build_that_drops_a_signature_says_so(runtime, toy_stack, toy_sif, scratch):
-    image = shutil.copy(toy_sif, scratch / "tf.sif")
+def test_a_signed_image_stays_until_it_would_change(runtime, toy_stack, toy_sif, scratch):
+    command, image = ["build", f"--stack={toy_stack}"], scratch / "tf.sif"
+    tfcontainer(*command, cwd=scratch)
     (scratch / "signature").write_text("signed")
     kind = ["--datatype=5", "--signhash=1", f"--signentity={'A' * 40}"]
     run(runtime, "sif", "add", *kind, image, scratch / "signature")
-    built = tfcontainer("build", f"--stack={toy_stack}", cwd=scratch)
-    assert "tf.sif was signed" in built.stderr
+    assert "Up to date" in tfcontainer(*command, cwd=scratch).stdout
+    sifs.overwrite(image, 10**6, b"damage")
+    assert "tf.sif was signed" in tfcontainer(*command, cwd=scratch).stderr
 
 
 def test_another_user_builds_the_same_bytes_with_no_user_namespaces(at_site, toy_stack, toy_sif):

@@ -5,14 +5,14 @@ import json
 import os
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tfcontainer.host import cache, paths, progress
 from tfcontainer.host.errors import Error
-from tfcontainer.image import import_check, output, pack, verify
+from tfcontainer.image import damage, import_check, output, pack, verify
 from tfcontainer.image.base import Base
 from tfcontainer.image.formats import apptainer_image, apptainer_settings, docker
 from tfcontainer.image.formats.blocks import Compression
@@ -161,16 +161,9 @@ def _written(
                 image, layout.files, layout.labels, options.compression, work, store.segments()
             )
         yield image
-        if _is_signed(options.target):
-            progress.note(f"{options.output} was signed. Sign the new image too.")
-
-
-def _is_signed(image: Path) -> bool:
-    try:
-        with image.open("rb") as file:
-            return sif.Sif(file).is_signed
-    except (OSError, ValueError):
-        return False
+        with suppress(OSError, ValueError):  # no SIF is there
+            if _header(options.target).is_signed:
+                progress.note(f"{options.output} was signed. Sign the new image too.")
 
 
 def _default_launcher() -> Launcher:
@@ -201,6 +194,7 @@ def _verify_again(options: Options, recipe: Recipe, stamp: _Stamp) -> Built:
     still_holds = earlier.proved and not earlier.forced and stamp.wanted == wanted
     if still_holds and verify.starts(options.target, options.launcher):
         return Built(recipe, earlier, stamp.warnings, was_current=True)
+    _stamp_file(options.target).unlink(missing_ok=True)  # after a failure, build it anew
     now = verify.verify_in_place(options.target, options.launcher, wanted, force=options.force)
     built = Built(recipe, now, stamp.warnings, was_current=True)
     _write_stamp(options, built)
@@ -223,7 +217,10 @@ def _read_stamp(options: Options, recipe: Recipe) -> _Stamp | None:
         return None
     try:
         fields = json.loads(_stamp_file(options.target).read_bytes())
-        if fields["fingerprint"] != _fingerprint(options, recipe):
+        if fields["recipe"] != _recipe_key(options, recipe):
+            return None
+        is_untouched = fields["file"] == _file_state(options.target)
+        if not (is_untouched or _is_only_signed(options.target, fields["id"])):
             return None
         verification = Verification(**fields["verification"])
         return _Stamp(Wanted.parse(fields["wanted"]), verification, fields["warnings"])
@@ -235,7 +232,9 @@ def _write_stamp(options: Options, built: Built) -> None:
     """Records which recipe gave the SIF, so that an unchanged one is not built again."""
     if options.form == "sif":
         fields = {
-            "fingerprint": _fingerprint(options, built.recipe),
+            "recipe": _recipe_key(options, built.recipe),
+            "file": _file_state(options.target),
+            "id": _header(options.target).id.hex(),
             "wanted": asdict(_wanted(built.recipe)),
             "verification": asdict(built.verification),
             "warnings": built.warnings,
@@ -247,8 +246,23 @@ def _stamp_file(image: Path) -> Path:
     return paths.private_folder("stamps") / digest(str(image))
 
 
-def _fingerprint(options: Options, recipe: Recipe) -> str:
+def _recipe_key(options: Options, recipe: Recipe) -> str:
+    return digest(recipe.key(), options.compression, apptainer_settings.build_time())
+
+
+def _file_state(image: Path) -> list[int]:
     """Identifies the file as it is now. Uses the change time, which no program can set."""
-    status = options.target.stat()
-    time = apptainer_settings.build_time()
-    return digest(recipe.key(), options.compression, time, status.st_size, status.st_ctime_ns)
+    status = image.stat()
+    return [status.st_size, status.st_ctime_ns]
+
+
+def _is_only_signed(image: Path, image_id: str) -> bool:
+    """Whether it is the SIF of that id with a signature, which building it again would lose."""
+    header = _header(image)
+    is_same = header.id.hex() == image_id and not header.has_overlay
+    return is_same and header.is_signed and damage.find(image) == []
+
+
+def _header(image: Path) -> sif.Sif:
+    with image.open("rb") as file:
+        return sif.Sif(file)

@@ -28,6 +28,7 @@ from tfcontainer.runtime import apptainer, labels
 from tfcontainer.runtime.labels import Description
 
 _FIX = "if you added packages, leave out the one named above. If not, report it as a bug."
+_TOO_SMALL = "This machine may be too busy, or limit your memory."
 _LINES_SHOWN = 20
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _OF_THE_MACHINE = [Cause.CPU_NO_AVX, *(each for each in Cause if each.entry.kind is Kind.RUNS_OUT)]
@@ -217,17 +218,16 @@ def _check(execute: Execute, option: str) -> dict[str, Any]:
     """Runs the image's `check`, and returns its report from among the other output."""
     result = execute(["check", "--json", option])
     if result.status in _KILLED:
-        raise _ObstacleError("Its check was killed, as by a limit on memory.")
+        raise _ObstacleError("Its check was killed.", _TOO_SMALL)
     try:
         start = result.output.index('{\n  "schema"')
         report = dict(json.JSONDecoder().raw_decode(result.output, start)[0])
     except ValueError as error:
         raise _UnsoundError("its check does not run", _last_lines(result)) from error
     for failure in report["facts"]["failures"]:
-        if "SIGKILL" in failure["outcome"]:
-            raise _ObstacleError(
-                f"While {failure['step']}, it was killed, as by a limit on memory."
-            )
+        if failure["outcome"].startswith(("was killed by SIGKILL", "gave no answer")):
+            what = f"While {failure['step']}, its check {failure['outcome']}."
+            raise _ObstacleError(what, _TOO_SMALL)
     for finding in report["findings"]:
         if finding["severity"] == "error" and finding["cause"] in _OF_THE_MACHINE:
             raise _ObstacleError(finding["summary"], *finding["evidence"])
