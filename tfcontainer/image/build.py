@@ -42,7 +42,7 @@ class Options:
     """Of a Docker image. If it is empty, the image is named after its stack."""
     keep_cache: bool
     force: bool
-    launcher: Launcher = field(default_factory=lambda: _default_launcher())
+    launcher: Launcher
     labels: Mapping[str, str] = field(default_factory=dict)
     """The project's, and those of --label."""
     reuse: Path | None = None
@@ -164,12 +164,6 @@ def _written(
         with suppress(OSError, ValueError):  # no SIF is there
             if _header(options.target).is_signed:
                 progress.note(f"{options.output} was signed. Sign the new image too.")
-
-
-def _default_launcher() -> Launcher:
-    from tfcontainer.launch.trial import SiteLauncher
-
-    return SiteLauncher.of(None)
 
 
 def _wanted(recipe: Recipe) -> Wanted:
