@@ -41,7 +41,7 @@ def lab(registry, toy_stack, runtime, big):
 @pytest.fixture
 def pull(lab, command, front, monkeypatch):
     """Pulls to tf.sif. Other tests start the images, so these do not."""
-    monkeypatch.setattr(publish, "verify_file", lambda *arguments, **options: None)
+    monkeypatch.setattr(publish, "verify_new", lambda *arguments, **options: None)
 
     def pull(*options, tag=2, status=0):
         address = f"oras://{front.host}/lab/model:{tag}"

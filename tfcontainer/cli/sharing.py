@@ -10,8 +10,10 @@ import click
 from tfcontainer.cli import image_summary, printing
 from tfcontainer.cli.build import output_option, plain_http_option
 from tfcontainer.cli.inspect import inspect as inspect
+from tfcontainer.cli.verify import site_option
 from tfcontainer.diagnosis.findings import printable
 from tfcontainer.host.wording import file_size
+from tfcontainer.launch.trial import SiteLauncher
 from tfcontainer.resolve import stack
 from tfcontainer.runtime import labels
 
@@ -70,6 +72,7 @@ def push(image: str, reference: str, plain_http: bool, as_json: bool) -> None:
     help="The nodes' CPU architecture, if the address has several.  [default: this machine's]",
 )
 @plain_http_option
+@site_option
 @click.option("--force", is_flag=True, help="Replace an image that tfcontainer did not put there.")
 @_json_option
 def pull(
@@ -78,6 +81,7 @@ def pull(
     form: str,
     arch: str | None,
     plain_http: bool,
+    site: str | None,
     force: bool,
     as_json: bool,
 ) -> None:
@@ -93,11 +97,13 @@ def pull(
     from tfcontainer.image.publish import pull  # slow to import
 
     output = output or Path(f"tf.{form}")
-    folder = form == "sandbox"
-    pulled = pull(reference, output, plain_http=plain_http, folder=folder, arch=arch, force=force)
+    folder, launcher = form == "sandbox", SiteLauncher.of(site)
+    pulled = pull(
+        reference, output, launcher, plain_http=plain_http, folder=folder, arch=arch, force=force
+    )
     # With --json, standard output holds nothing else.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        _print_pulled(pulled, output)
+        _print_pulled(pulled, output, launcher)
     if as_json:
         printing.json_report(
             reference=reference,
@@ -105,19 +111,24 @@ def pull(
             digest=pulled.digest,
             changed=not pulled.was_current,
             downloaded_bytes=pulled.downloaded_bytes,
+            verified=bool(pulled.verification.proved) if pulled.verification else None,
         )
 
 
-def _print_pulled(pulled: "Pulled", output: Path) -> None:
+def _print_pulled(pulled: "Pulled", output: Path, launcher: SiteLauncher) -> None:
     description = labels.read(output)
     what = printable(image_summary.describe(output, description.own))
     if pulled.was_current:
         click.echo(f"\nUp to date: {what}\nDigest: {pulled.digest}")
-        return
-    click.echo(f"\nPulled {what}\nDownloaded {file_size(pulled.downloaded_bytes)}")
-    click.echo(f"Digest: {pulled.digest}\n")
+        if not pulled.verification:
+            return
+    else:
+        click.echo(f"\nPulled {what}\nDownloaded {file_size(pulled.downloaded_bytes)}")
+        click.echo(f"Digest: {pulled.digest}\n")
     if pulled.verification:
-        image_summary.verified(pulled.verification, gpu=description.has_gpu)
+        image_summary.outcome(pulled.verification, output, launcher, gpu=description.has_gpu)
+        if not pulled.verification.proved:
+            return
     else:
         click.echo("tfcontainer did not build it, so nothing in it has been verified.")
-    image_summary.next_steps(output, pulled.verification, gpu=not description.is_cpu_only)
+    image_summary.next_steps(output, gpu=not description.is_cpu_only)

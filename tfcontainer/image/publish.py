@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.image import damage, local_parts, output
+from tfcontainer.image import damage, local_parts, output, unverified
 from tfcontainer.image.formats import apptainer_image, table
-from tfcontainer.image.verify import Verification, verify_file
+from tfcontainer.image.verify import Launcher, Verification, verify_in_place, verify_new
 from tfcontainer.registry import docker_push, sif_push
 from tfcontainer.registry.pull import RemoteImage, pulling
 from tfcontainer.registry.reference import Reference
@@ -21,7 +21,7 @@ from tfcontainer.runtime import apptainer, engine, labels
 class Pulled:
     digest: str
     verification: Verification | None = None
-    """None for a third-party image, and for one that was here already."""
+    """None for a third-party image, and for one that was here and verified already."""
     downloaded_bytes: int = 0
     was_current: bool = False
 
@@ -54,6 +54,7 @@ def push(image: str, address: str, *, plain_http: bool) -> Pushed:
 def pull(
     address: str,
     target: Path,
+    launcher: Launcher,
     *,
     plain_http: bool,
     folder: bool = False,
@@ -68,7 +69,9 @@ def pull(
         paths.temporary("pull") as work,
     ):
         if _is_current(target, source):
-            return Pulled(source.digest, was_current=True)
+            is_due = unverified.read(target) and labels.read(target).is_ours
+            verification = verify_in_place(target, launcher, force=force) if is_due else None
+            return Pulled(source.digest, verification, was_current=True)
         with output.replacing(target, folder=folder, force=force) as image:
             _warn_of_space(source, target, folder=folder)
             packed = work / "image.sif" if folder else image
@@ -82,7 +85,9 @@ def pull(
                     apptainer.unpack(packed, image)
             verification = None
             if labels.read(image).is_ours:
-                verification = verify_file(image, work=work, force=force)
+                verification = verify_new(image, target, launcher, unverified.Wanted(), force=force)
+            else:
+                unverified.remove(target)
             output.remember_pulled(image)
         return Pulled(source.digest, verification, source.client.downloaded_bytes)
 
