@@ -149,7 +149,7 @@ def test_what_an_environment_file_says(tmp_path):
             b"six\nnumpy=1.26.4=py312_0",
             "line 2 is not a requirement.*--environment",
         ),
-        ("requirements", b"six\npip install tqdm", "line 2 is not a requirement"),
+        ("requirements", b"six\ntqdm==new", "line 2 is not a requirement"),
         ("requirements", b"--indexurl x", "line 1 has an option"),
         ("requirements", b"\n./absent", "line 2 names ./absent"),
         ("requirements", b"-r absent.txt", "cannot read .*absent.txt.*line 1"),

@@ -195,3 +195,7 @@ def read(name, text, **options):
 
 def texts(requirements):
     return [requirement.text for requirement in requirements.conda + requirements.pypi]
+
+
+def said(requirements):
+    return "\n".join(requirements.notes + requirements.warnings)

@@ -8,26 +8,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.readers import samples
-from tests.readers.samples import read, texts, write
+from tests.readers.samples import read, said, texts, write
 from tests.support.texts import TEXT
 from tfcontainer.resolve.readers.containers import base_images, shell
 
 
-def test_every_other_line_of_a_dockerfile_is_listed(capsys):
-    read("Dockerfile", samples.DOCKERFILE)
-    assert capsys.readouterr().err.splitlines() == [
-        "note: Dockerfile line 2: of tensorflow/tensorflow:2.15.0-gpu, "
+def test_every_other_line_of_a_dockerfile_is_listed():
+    assert said(read("Dockerfile", samples.DOCKERFILE)).splitlines() == [
+        "Dockerfile line 2: of tensorflow/tensorflow:2.15.0-gpu, "
         "only TensorFlow 2.15.0 and Python 3.11 are taken.",
-        "note: Dockerfile: these are not carried over:",
+        "Dockerfile: these are not carried over:",
         "  line 4: apt-get update",
         "  line 4: apt-get ... cowsay",
         '  line 9: CMD ["python", "train.py"]',
     ]
 
 
-def test_every_other_line_of_a_definition_file_is_listed(capsys):
-    assert read("a.def", samples.DEFINITION).channels == ["bioconda"]
-    assert capsys.readouterr().err.splitlines()[2:] == [
+def test_every_other_line_of_a_definition_file_is_listed():
+    found = read("a.def", samples.DEFINITION)
+    assert found.channels == ["bioconda"]
+    assert said(found).splitlines()[2:] == [
         "  line 6: touch ran",
         "  line 13: pip install never",
         '  line 14: exec python "$@"',
@@ -59,9 +59,10 @@ def test_every_other_line_of_a_definition_file_is_listed(capsys):
 @pytest.mark.parametrize(
     ("name", "start"), [("Dockerfile", "from a\nrun "), ("a.def", "BootStrap: yum\n%post\n")]
 )
-def test_shell_lines(name, start, script, taken, listed, capsys):
-    assert texts(read(name, start + script)) == taken
-    assert listed in capsys.readouterr().err
+def test_shell_lines(name, start, script, taken, listed):
+    found = read(name, start + script)
+    assert texts(found) == taken
+    assert listed in said(found)
 
 
 def test_a_here_document_as_the_script():
@@ -69,7 +70,7 @@ def test_a_here_document_as_the_script():
     assert texts(read("Dockerfile", text)) == ["a", "b"]
 
 
-def test_only_the_stages_that_reach_the_last_one_count(capsys):
+def test_only_the_stages_that_reach_the_last_one_count():
     text = """\
         FROM python:3.9 AS base
         RUN pip install a
@@ -80,8 +81,9 @@ def test_only_the_stages_that_reach_the_last_one_count(capsys):
         FROM base
         COPY --from=wheels /opt/venv /opt/venv
         COPY --from=docs /html /html"""
-    assert texts(read("Dockerfile", text)) == ["python 3.9.*", "a", "b"]
-    assert "line 6: RUN pip install c" in capsys.readouterr().err
+    found = read("Dockerfile", text)
+    assert texts(found) == ["python 3.9.*", "a", "b"]
+    assert "line 6: RUN pip install c" in said(found)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,9 @@ def test_paths_in_the_container_lead_to_the_projects_files(steps, taken):
     ],
 )
 def test_what_a_base_images_name_tells(image, tensorflow, python):
-    assert base_images.contents(image) == base_images.Contents(tensorflow, python)
+    contents = base_images.contents(image)
+    assert contents.tensorflow == tensorflow
+    assert contents.python == python
 
 
 @given(st.lists(st.lists(TEXT, min_size=1, max_size=3), min_size=1, max_size=3))

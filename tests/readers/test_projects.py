@@ -71,13 +71,20 @@ def test_an_extra_named_for_tensorflow_is_taken_unless_another_is_chosen():
 
 
 def test_the_projects_own_code_is_installed_only_on_request(capsys):
-    write({"requirements.txt": "tensorflow\n-e .[plot]", "setup.cfg": samples.SETUP_CFG})
+    write({"requirements.txt": "tensorflow\n.[plot]", "setup.cfg": samples.SETUP_CFG})
     write({"setup.py": "setup()", "src/song.py": ""})
     plain = texts(project())
     assert "seaborn" in plain
     assert not any("file:" in text for text in plain)
     assert f"--env PYTHONPATH={Path.cwd()}/src" in capsys.readouterr().err
     assert texts(project(install_project=True)) == [*plain, Path.cwd().as_uri()]
+
+
+def test_the_project_itself_may_be_editable_unless_a_copy_is_asked_for():
+    write({"requirements.txt": "tensorflow\n-e .", "setup.py": "setup(install_requires=fetch())"})
+    assert texts(project()) == ["tensorflow", Path.cwd().as_uri()]
+    assert project().editable == [Path.cwd()]
+    assert project(install_project=True).editable == []
 
 
 def test_a_requirements_file_by_its_url(capsys):

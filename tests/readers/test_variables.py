@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.readers.samples import read
+from tests.readers.samples import read, said
 from tests.support.commands import run
 
 FORMS = {
@@ -55,11 +55,11 @@ def test_a_setting_is_taken(file, name, value):
         ("FROM_THE_BASE", "hunter2:$OTHER"),
     ],
 )
-def test_what_is_left_out_is_named_without_its_value(file, name, value, capsys):
-    assert variables_of(file, name, value) == {}
-    said = capsys.readouterr().err
-    assert f"{name} is not set in the image" in said
-    assert "hunter2" not in said
+def test_what_is_left_out_is_named_without_its_value(file, name, value):
+    found = read(file, FORMS[file].format(name=name, value=json.dumps(value)))
+    assert found.variables == {}
+    assert f"{name} is not set in the image" in said(found)
+    assert "hunter2" not in said(found)
 
 
 def test_a_dockerfile_sets_what_its_last_stage_inherits():
@@ -89,9 +89,9 @@ def test_a_definition_file_sets_what_a_shell_would_export():
     assert read("a.def", f"Bootstrap: docker\n%environment{script}").variables == exported
 
 
-def test_a_line_that_is_not_carried_over_shows_no_secret(capsys):
-    read("Dockerfile", "FROM a\nENV API_KEY hunter2\nFROM b\nRUN HF_TOKEN=hunter2 python get.py")
-    assert "hunter2" not in capsys.readouterr().err
+def test_a_line_that_is_not_carried_over_shows_no_secret():
+    text = "FROM a\nENV API_KEY hunter2\nFROM b\nRUN HF_TOKEN=hunter2 python get.py"
+    assert "hunter2" not in said(read("Dockerfile", text))
 
 
 @pytest.mark.parametrize("file", FORMS)

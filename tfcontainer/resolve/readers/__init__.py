@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfcontainer.host import progress
@@ -12,12 +13,14 @@ from tfcontainer.packages.addresses import local_paths, public
 from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
 from tfcontainer.resolve.readers import (
     conda_specs,
+    finding,
     formats,
     metadata,
     pyproject,
     python_project,
     remote,
     requirements,
+    setup_py,
 )
 from tfcontainer.resolve.readers.reading import Reading
 
@@ -36,9 +39,10 @@ def read(
     if install_project and not project:
         raise UsageError("--install-project needs a project.", fix="add --project DIR.")
     reading = Reading(extras=_split_names(extras), groups=_split_names(groups))
+    reading.installs_project = install_project
     if project:
         reading = _read_project(project, reading)
-        _handle_own_code(project, reading, install=install_project)
+        _handle_own_code(project, reading)
         reading.project = None
     result = reading.requirements
     if environment:
@@ -83,26 +87,40 @@ def _split_names(values: Sequence[str]) -> list[str]:
 
 def _read_project(folder: Path, choices: Reading) -> Reading:
     """Reads the project's likeliest file, or the next one if that names no package."""
-    files = formats.candidates(folder)
+    found = finding.candidates(folder)
     if choices.extras or choices.groups:
-        files.sort(key=lambda candidate: not candidate[1].has_extras)
-    for path, file_format in files:
-        reading = Reading(extras=choices.extras, groups=choices.groups, project=folder)
-        others = [str(other) for other, _ in files if other != path]
+        found.sort(key=lambda candidate: not candidate.format.has_extras)
+    warnings: list[str] = []
+    for candidate in (each for each in found if not each.is_for_a_part):
+        path, reading = candidate.path, replace(choices.fresh(), project=folder)
+        others = [str(other.path) for other in found if other is not candidate]
         choice = f"For another file, put -r FILE in place of --project: {first_few(others, 8)}"
         try:
-            file_format.read(path, reading)
+            candidate.format.read(path, reading)
         except Error as error:
+            if candidate.is_guess or isinstance(error, setup_py.NotFollowed):
+                warnings.append(f"{path} is not used: {error.summary}")
+                continue
             if others:
                 error.fix += f" {choice}"
             raise
+        warnings += reading.requirements.warnings
         if _names_a_package(reading):
             result = reading.requirements
             result.files.append(str(path))
             result.notes.insert(0, f"Using {path}. {choice}" if others else f"Using {path}.")
+            if candidate.is_guess:
+                warnings.append(f"{path} is taken for the list of the whole project's packages.")
+            result.warnings = warnings
             return reading
-    reading = Reading(extras=choices.extras, groups=choices.groups, project=folder)
+    reading = replace(choices.fresh(), project=folder)
+    reading.requirements.warnings = warnings
     reading.note(f"{folder} has no file that lists packages.")
+    if of_parts := [str(each.path) for each in found if each.is_for_a_part]:
+        reading.warn(
+            "These list the packages of only a part of the project, so none is used. "
+            f"Add one with -r: {first_few(of_parts, 8)}"
+        )
     return reading
 
 
@@ -112,25 +130,30 @@ def _names_a_package(reading: Reading) -> bool:
     return any(line.name != "python" for line in reading.requirements.conda)
 
 
-def _handle_own_code(folder: Path, reading: Reading, *, install: bool) -> None:
-    """Adds what the project's own package needs, and its code only with --install-project.
+def _handle_own_code(folder: Path, reading: Reading) -> None:
+    """Adds what the project's own package needs, and a copy of it only with --install-project.
 
     A copy of the code in the image would hide the user's later edits.
     """
-    result = reading.requirements
-    if reading.own_extras is not None and (own := python_project.in_folder(folder)):
-        metadata.add_dependencies(own, reading.own_extras, (), reading)
+    result, real = reading.requirements, folder.resolve()
+    is_package, is_editable = requirements.is_installable(folder), real in result.editable
+    try:
+        if reading.own_extras is not None and (own := python_project.in_folder(folder)):
+            metadata.add_dependencies(own, reading.own_extras, (), reading)
+    except setup_py.NotFollowed as error:
+        if not (is_editable or reading.installs_project):  # or else its build tells them
+            reading.warn(f"The project's own dependencies are left out: {error.summary}")
     has_python = any(requirement.name == "python" for requirement in result.conda)
     if not has_python and (python := python_project.python_in(folder)):
         conda_specs.add_python(python.text, python.place, reading)
-    is_package = python_project.is_installable(folder)
-    if install and not is_package:
+    if reading.installs_project and not is_package:
         fix = "leave out --install-project, and run its programs from its folder."
         raise UsageError(f"{folder} has no pyproject.toml or setup.py to install it by.", fix=fix)
-    if install:
-        result.pypi.append(UserRequirement("", folder.resolve().as_uri(), "--install-project"))
-    elif is_package:
-        code = folder.resolve() / "src" if (folder / "src").is_dir() else folder.resolve()
+    if reading.installs_project:
+        result.pypi.append(UserRequirement("", real.as_uri(), "--install-project"))
+        result.editable = [path for path in result.editable if path != real]
+    elif is_package and not is_editable:
+        code = real / "src" if (folder / "src").is_dir() else real
         reading.note(
             f"The project's own code stays out of the image. Give jobs --env PYTHONPATH={code} "
             "to import it as you edit it, or build with --install-project."

@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host.errors import Error
 from tfcontainer.packages.user_requirements import UserRequirement
+from tfcontainer.resolve.readers import names
 from tfcontainer.resolve.readers.reading import Reading, quoted
 
 # These do not mix with conda-forge, which the stack is from, and which has the same packages.
@@ -24,8 +25,10 @@ _OTHER_SYSTEMS = re.compile(
     r"winpty|pywin.*|pyreadline3?|appnope|python\.app"
 )
 _LIST_HEADER = re.compile(
-    r"^# \$ conda create --name <env> --file <this file>|^@EXPLICIT", re.MULTILINE
+    r"^# (\$ conda create --name <env> --file <this file>|packages in environment at)|^@EXPLICIT",
+    re.MULTILINE,
 )
+_LIST_ROW = re.compile(r"([\w.-]+)(?:=| +)(\d[\w.+!]*)(?:=| +)(\w+|<pip>)(?: +(\S+))?")
 _PACKAGE_URL = re.compile(r"(\w+://.*)/[^/]+/([^/]+)-([^/-]+)-([^/-]+)\.(conda|tar\.bz2)(#.*)?")
 _GPU_PACKAGES = ("pytorch-gpu", "pytorch-cuda")
 _WITH_GPU_BUILDS = ("pytorch", "torchvision", "torchaudio", "jaxlib")
@@ -47,7 +50,11 @@ def add(
             exported, build = exact["version"], exact["build"]
         if build == "pypi_0":  # conda lists what pip installed in this way
             name = canonicalize_name(name)
-            reading.requirements.pypi.append(UserRequirement(name, f"{name}=={exported}", place))
+            line = UserRequirement(name, f"{name}=={exported}", place, is_frozen=True)
+            if names.why_left_out(line.text, on_desktop=False):
+                dropped.append(name)
+            else:
+                reading.requirements.pypi.append(line)
             continue
         if _OTHER_SYSTEMS.fullmatch(name) or (exported and _is_system_package(name, build)):
             dropped.append(name)
@@ -94,11 +101,13 @@ def add_python(versions: str, place: str, reading: Reading) -> None:
 
 def is_list(text: str) -> bool:
     """Returns whether `conda list` wrote this. People often save its output as requirements.txt."""
-    return bool(_LIST_HEADER.search(text[:1000]))
+    lines = [line.strip() for line in text[:5000].split("\n") if line.strip()]
+    rows = [row for row in map(_LIST_ROW.fullmatch, lines) if row and re.search(r"\d|<", row[3])]
+    return bool(_LIST_HEADER.search(text[:1000])) or len(rows) > len(lines) / 2
 
 
 def read_list(text: str, file: str, reading: Reading) -> None:
-    """Reads the output of `conda list --export` or `--explicit`."""
+    """Reads the output of `conda list`, also with `--export` or `--explicit`."""
     specs = []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line and not line.startswith(("#", "@")):
@@ -108,6 +117,10 @@ def read_list(text: str, file: str, reading: Reading) -> None:
                 line = "=".join(url.group(2, 3, 4))
                 if not url[1].endswith("/conda-forge"):  # or a mirror of it
                     line = f"{url[1]}::{line}"
+            elif row := _LIST_ROW.fullmatch(line[:1000]):
+                line = "=".join(row.group(1, 2, 3)).replace("<pip>", "pypi_0")
+                if row[4] not in (None, "pypi", "conda-forge"):
+                    line = f"{row[4]}::{line}"
             specs.append((place, line))
     add(specs, (), file, reading)
 

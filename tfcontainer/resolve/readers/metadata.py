@@ -60,7 +60,10 @@ class Metadata:
     """About indexes, as in `UserRequirements.options`."""
     constraints: list[Line] = field(default_factory=list)
     overrides: list[Line] = field(default_factory=list)
+    editable: list[str] = field(default_factory=list)
+    """The URLs of the local packages that are to be installed as with -e."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def fill_from(self, other: "Metadata") -> None:
         """Takes from another of the project's files whatever this one leaves open."""
@@ -73,7 +76,9 @@ class Metadata:
         self.options += other.options
         self.constraints += other.constraints
         self.overrides += other.overrides
+        self.editable += other.editable
         self.notes += other.notes
+        self.warnings += other.warnings
 
 
 def add(metadata: Metadata, reading: Reading) -> None:
@@ -110,6 +115,8 @@ def add_dependencies(
     for name in groups:
         lines += selection.named("group", name)
     reading.requirements.notes += metadata.notes
+    reading.requirements.warnings += metadata.warnings
+    reading.requirements.editable += map(Path.resolve, addresses.local_paths(metadata.editable))
     folder = metadata.path.parent
     requirements.read_lines(lines, folder, reading)
     requirements.read_lines(metadata.constraints, folder, reading, "constraints")

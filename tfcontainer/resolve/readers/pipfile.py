@@ -65,6 +65,8 @@ def _project(requires: Table, sources: list[Table], main: Table, development: Ta
         project.options.append(Line(str(main.path), f"--index-strategy {indexes.FIRST_INDEX}"))
     for packages in (main, development):
         for key in packages:
+            if isinstance(entry := packages.values[key], dict) and entry.get("editable"):
+                project.editable.append(uv_project.source_address(packages.table(key)))
             if page := _page(packages, key, sources):
                 name, place = canonicalize_name(key), packages.place(key)
                 project.sources.append(DeclaredSource(name, place, page=page))
@@ -102,7 +104,7 @@ def _lines(packages: Table) -> list[Line]:
         entry = packages.table(name)
         extras, version = f"[{','.join(entry.texts('extras'))}]", entry.text("version")
         if entry.text("path") == ".":
-            text = f".{extras}"
+            text = f"-e .{extras}" if entry.values.get("editable") else f".{extras}"
         elif address := uv_project.source_address(entry) or entry.text("file"):
             text = f"{name}{extras} @ {address}"
         else:

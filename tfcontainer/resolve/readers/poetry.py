@@ -132,6 +132,8 @@ def _line(poetry: Table, table: Table, name: str, entry: Any, metadata: Metadata
         source_name = (dependency.source_name or "").strip()
     except Exception as error:  # Poetry checks its schema first, so this call checks nothing
         raise table.wrong(name, _FORM) from error
+    if isinstance(entry, dict) and entry.get("develop"):
+        metadata.editable.append(line.text)
     if source_name and (page := _page(poetry, source_name, dependency.name, place)):
         marker = str(dependency.marker)
         metadata.sources.append(DeclaredSource(dependency.name, place, page=page, marker=marker))

@@ -105,7 +105,8 @@ def _pythons_with_wheels(packages: list[Package]) -> list[str]:
 
 def _requirement(package: Package, folder: Path) -> str:
     if package.directory:
-        return os.path.join(".", package.directory.path)
+        path = os.path.join(".", package.directory.path)
+        return f"-e {path}" if package.directory.editable and not package.marker else path
     if source := package.vcs or package.archive:
         address = source.url or (folder / (source.path or "")).absolute().as_uri()
         if package.vcs:

@@ -1,6 +1,5 @@
 """Reads a Python project, whose pyproject.toml, setup.cfg and setup.py complete one another."""
 
-import os
 from pathlib import Path
 
 from tfcontainer.host.errors import Error
@@ -45,7 +44,3 @@ def python_in(folder: Path) -> Line | None:
     except Error:
         return None
     return project.python if project else None
-
-
-def is_installable(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in ("pyproject.toml", "setup.py"))

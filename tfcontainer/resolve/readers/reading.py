@@ -1,7 +1,7 @@
 """Holds what the readers share while they read one user's files, and the limits on those."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfcontainer.diagnosis.findings import printable, without_secrets
@@ -28,9 +28,14 @@ class Reading:
     """Whether a file of a format with extras and groups has been read."""
     project: Path | None = None
     """The folder that stands for the working folder, and whose own code is not installed."""
+    installs_project: bool = False
     own_extras: list[str] | None = None
     """The extras with which a file asked for the project itself, as `-e .[gui]` does."""
     entries: int = 0
+
+    def fresh(self) -> "Reading":
+        """Returns a reading with the same choices, in which nothing has been read."""
+        return replace(self, requirements=UserRequirements(), own_extras=None)
 
     def note(self, message: str) -> None:
         self.requirements.notes.append(message)

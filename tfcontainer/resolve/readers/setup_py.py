@@ -17,6 +17,10 @@ from tfcontainer.resolve.readers.reading import require_few
 _FIX = "list the packages in a requirements file, and give that with -r."
 
 
+class NotFollowed(Error):
+    """The file may be sound, but only running it would tell what it requires."""
+
+
 @dataclass(frozen=True)
 class _Computed:
     """A value that only running the code would give."""
@@ -38,7 +42,7 @@ def parse(path: Path) -> Metadata:
             script.follow(ast.parse(text).body)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         place = f"{path} line {error.lineno}" if isinstance(error, SyntaxError) else path
-        raise Error(f"{place} cannot be read as Python 3.", fix=_FIX) from error
+        raise NotFollowed(f"{place} cannot be read as Python 3.", fix=_FIX) from error
     return script.metadata()
 
 
@@ -69,7 +73,7 @@ class _Script:
                 metadata.extras.setdefault(canonicalize_name(extra), []).extend(lines)
             else:
                 metadata.dependencies += lines
-        metadata.notes += [
+        metadata.warnings += [
             f"{place} depends on a condition, so it is left out." for place in self._branches
         ]
         return metadata
@@ -225,5 +229,6 @@ def _lines(value: _Value) -> list[Line]:
     if isinstance(value, dict):
         return []
     if not value.files:
-        raise Error(f"{value.place} computes requirements, and setup.py is never run.", fix=_FIX)
+        summary = f"{value.place} computes requirements, and setup.py is never run."
+        raise NotFollowed(summary, fix=_FIX)
     return [Line(value.place, f"-r {file}") for file in value.files]

@@ -1,7 +1,6 @@
 """Reads what uv adds to a project: [tool.uv] and uv.toml, its own or its workspace's."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -40,7 +39,7 @@ def add(uv: Table, metadata: Metadata) -> None:
         for key in tool.table("sources"):
             if canonicalize_name(key) not in named:
                 named.add(canonicalize_name(key))
-                metadata.sources += _sources(tool, key, root, [*tools, settings])
+                _add_sources(tool, key, root, [*tools, settings], metadata)
 
 
 def source_address(source: Table) -> str:
@@ -73,7 +72,9 @@ def _index_options(table: Table) -> list[Line]:
     return [Line(table.place(value), f"--{name} {value}".strip()) for name, value in found]
 
 
-def _sources(tool: Table, key: str, root: Table, tables: list[Table]) -> Iterator[DeclaredSource]:
+def _add_sources(
+    tool: Table, key: str, root: Table, tables: list[Table], metadata: Metadata
+) -> None:
     sources, name = tool.table("sources"), canonicalize_name(key)
     place = sources.place(key, after="sources")
     is_list = isinstance(sources.values[key], list)
@@ -86,7 +87,11 @@ def _sources(tool: Table, key: str, root: Table, tables: list[Table]) -> Iterato
         elif not (url := source_address(source)):
             raise sources.wrong(key, "a table with one of index, git, url, path and workspace")
         marker, extra, group = map(source.text, ("marker", "extra", "group"))
-        yield DeclaredSource(name, place, page, marker=marker, url=url, extra=extra, group=group)
+        metadata.sources.append(
+            DeclaredSource(name, place, page, marker=marker, url=url, extra=extra, group=group)
+        )
+        if source.values.get("editable", source.values.get("workspace")):
+            metadata.editable.append(url)
 
 
 def _page(index_name: str, package: str, place: str, tables: list[Table]) -> str:

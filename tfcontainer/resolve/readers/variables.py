@@ -32,7 +32,7 @@ def add(name: str, value: str, place: str, reading: Reading, *, written: str = "
     variables = reading.requirements.variables
     variables.pop(name, None)
     if reason := _reason_to_leave_out(name, value, written):
-        reading.note(f"{place}: {quoted(name)} is not set in the image: {reason}.")
+        reading.warn(f"{place}: {quoted(name)} is not set in the image: {reason}.")
     else:
         variables[name] = value
 
@@ -46,6 +46,10 @@ def without_secret_values(command: str) -> str:
     return ASSIGNMENT.sub(hidden, command[:2000])
 
 
+def is_for_installer(name: str) -> bool:
+    return bool(_FOR_INSTALLING.fullmatch(name))
+
+
 def _reason_to_leave_out(name: str, value: str, written: str) -> str | None:
     if not (name.isascii() and value.isprintable()):
         return "a shell cannot set it"
@@ -55,7 +59,7 @@ def _reason_to_leave_out(name: str, value: str, written: str) -> str | None:
         return "the image or the job sets it"
     if name == "PYTHONUNBUFFERED":
         return "jobs already write their output promptly, and it would break up their lines"
-    if _FOR_INSTALLING.fullmatch(name):
+    if is_for_installer(name):
         return "it is only for installing"
     filled_from = re.findall(r"\$\{?(\w+)", written)
     if _is_secret(name, value) or any(map(_SECRET_NAME.search, filled_from)):

@@ -1,4 +1,4 @@
-"""Tells from a base image's name which TensorFlow and Python it has."""
+"""Tells from a base image's name which TensorFlow and Python it has, and whether Jupyter."""
 
 import re
 from dataclasses import dataclass
@@ -34,6 +34,7 @@ class Contents:
 
     tensorflow: str = ""
     python: str = ""
+    packages: tuple[str, ...] = ()
 
 
 def contents(image: str) -> Contents:
@@ -42,7 +43,10 @@ def contents(image: str) -> Contents:
     if path.endswith("nvcr.io/nvidia") and name == "tensorflow":
         return _nvidia_contents(tag)
     tensorflow = _tensorflow(name, tag)
-    return Contents(tensorflow, _python(name, tag) or _official_python(path, tensorflow))
+    python = _python(name, tag) or _official_python(path, tensorflow)
+    # TensorFlow's own images with Jupyter have these two, and so have Jupyter's with TensorFlow.
+    has_jupyter = "jupyter" in f"{path}/{name}:{tag}"
+    return Contents(tensorflow, python, ("jupyter", "matplotlib") if has_jupyter else ())
 
 
 def _nvidia_contents(tag: str) -> Contents:

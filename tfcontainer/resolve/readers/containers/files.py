@@ -14,6 +14,8 @@ class Files:
     working: str = "/"
     _copies: list[tuple[str, str | None]] = field(default_factory=list)
     """Each target in the container, with its source; or None, for somebody else's repository."""
+    _repositories: dict[str, str] = field(default_factory=dict)
+    """The URL of each clone, by its folder."""
 
     def change_folder(self, path: str) -> None:
         self.working = self._absolute(path)
@@ -30,6 +32,13 @@ class Files:
         name = posixpath.basename(url.rstrip("/")).removesuffix(".git")
         is_own = any(name.lower() == folder.resolve().name.lower() for folder in self.contexts)
         self._copies.append((self._absolute(target or name), "." if is_own else None))
+        self._repositories[self._absolute(target or name)] = url
+
+    def repository_of(self, path: str) -> str | None:
+        """Returns the URL of the clone that has this path in the container, if one has."""
+        inside = PurePosixPath(self._absolute(path))
+        clones = self._repositories.items()
+        return next((url for folder, url in clones if inside.is_relative_to(folder)), None)
 
     def find(self, path: str, fits: Callable[[Path], bool] = os.path.isfile) -> Path | None:
         """Returns the project's file that is at `path` in the container, if there is one."""
@@ -40,6 +49,8 @@ class Files:
                 if source is None:
                     return None
                 names.append(os.path.join(source, inside.relative_to(target)).removesuffix("/."))
+            elif source and PurePosixPath(target).parent == inside:  # it is filled file by file
+                names.append(os.path.dirname(source) or ".")
         # A file may also get there by a pattern or a mount.
         names += ["/".join(inside.parts[n:]) for n in range(1, min(len(inside.parts), 10))]
         if path == ".":

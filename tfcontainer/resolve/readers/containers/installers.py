@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tfcontainer.host import textfile
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import addresses
 from tfcontainer.resolve.readers import (
+    command_lines,
     conda_specs,
     environment,
     metadata,
@@ -16,21 +18,11 @@ from tfcontainer.resolve.readers import (
     requirements,
     tool_locks,
 )
-from tfcontainer.resolve.readers.containers import apt
+from tfcontainer.resolve.readers.command_lines import parse
+from tfcontainer.resolve.readers.containers import system_packages
 from tfcontainer.resolve.readers.containers.files import Files
 from tfcontainer.resolve.readers.reading import Reading, quoted
 
-_PIP_KEPT = (*requirements.LOCATION_OPTIONS, "trusted-host", "no-binary", "only-binary")
-_PIP_WITH_VALUE = (
-    *_PIP_KEPT,
-    *("requirement", "constraint", "editable", "t", "target", "prefix", "root", "src", "proxy"),
-    *("timeout", "default-timeout", "retries", "cache-dir", "progress-bar", "upgrade-strategy"),
-    *("use-feature", "use-deprecated", "root-user-action", "python", "p", "cert", "log"),
-    *("global-option", "install-option", "config-settings", "C", "index-strategy", "exists-action"),
-)
-_CONDA_WITH_VALUE = ("n", "name", "p", "prefix", "c", "channel", "f", "file", "solver", "r")
-_PIP_ITSELF = ("pip", "setuptools", "wheel", "uv", "poetry", "virtualenv", "pipenv")
-_CONDA_ITSELF = ("conda", "mamba", "pip", "conda-libmamba-solver", "conda-pack", "anaconda")
 _UNEXPANDED = re.compile(r"[$`]|\{\{")
 """What only a shell, or a build's arguments, could fill in."""
 
@@ -45,7 +37,7 @@ class Installer:
 
     def pip(self, arguments: Sequence[str]) -> list[str]:
         lines, left_out = [], []
-        for option, value in parse(arguments, _PIP_WITH_VALUE, requirements.SHORT_OPTIONS):
+        for option, value in command_lines.of_pip(arguments):
             if option in ("index-url", "extra-index-url") and _UNEXPANDED.search(value):
                 lines.append(f"--{option} {self._from_environment(value)}")
             elif _UNEXPANDED.search(value):
@@ -55,16 +47,17 @@ class Installer:
                     lines.append(f"--{option} {file}")
                 else:
                     left_out.append(f"--{option} {value}")
+                    self._warn_of_missing(value)
             elif option == "find-links" and "://" not in value:
                 if folder := self._files.find(value, os.path.isdir):
                     lines.append(f"--{option} {folder.resolve().as_uri()}")
                 else:
                     left_out.append(f"--{option} {value}")
-            elif option in (*_PIP_KEPT, "pre"):
+            elif option in (*command_lines.PIP_KEPT, "pre"):
                 lines.append(f"--{option} {value}")
             elif option == "no-deps":
                 left_out.append("--no-deps")
-            elif option not in ("", "editable") or value in _PIP_ITSELF:
+            elif option not in ("", "editable") or value in command_lines.PIP_ITSELF:
                 continue
             elif re.match(r"pip[=<>~]", value):  # the image has a pip that suits its Python
                 left_out.append(value)
@@ -77,12 +70,14 @@ class Installer:
 
     def conda(self, arguments: Sequence[str]) -> list[str]:
         specs, channels, left_out = [], [], []
-        for option, value in parse(arguments, _CONDA_WITH_VALUE, {"c": "channel", "f": "file"}):
+        for option, value in command_lines.of_conda(arguments):
             if option not in ("", "channel", "file"):
                 continue
             file = self._files.find(value) if option == "file" else None
             if _UNEXPANDED.search(value) or (option == "file" and not file):
                 left_out.append(value)
+                if option == "file":
+                    self._warn_of_missing(value)
             elif file and file.suffix in (".yml", ".yaml"):
                 environment.read(file, self._reading)
             elif file:
@@ -90,20 +85,25 @@ class Installer:
                 conda_specs.read_list(text, str(file), self._reading)
             elif option == "channel":
                 channels.append(value)
-            elif re.split("[=<> ]", value)[0] not in _CONDA_ITSELF:
+            elif re.split("[=<> ]", value)[0] not in command_lines.CONDA_ITSELF:
                 specs.append((self._place, value))
         conda_specs.add(specs, channels, self._place, self._reading)
         return left_out
 
     def conda_env(self, arguments: Sequence[str]) -> list[str]:
-        options = parse(arguments, _CONDA_WITH_VALUE, {"f": "file"})
+        options = command_lines.of_conda(arguments)
         return self.conda(["--file", dict(options).get("file", "environment.yml")])
 
-    def apt(self, arguments: Sequence[str]) -> list[str]:
-        names = [value for option, value in parse(arguments, ("o", "t"), {}) if not option]
-        specs = [(self._place, spec) for spec in map(apt.equivalent, names) if spec]
+    def system(self, arguments: Sequence[str]) -> list[str]:
+        """Reads `apt-get install`, `dnf install` and their like."""
+        names = [
+            value
+            for option, value in parse(arguments, ("o", "t", "x", "enablerepo", "setopt"), {})
+            if not option
+        ]
+        specs = [(self._place, spec) for spec in map(system_packages.equivalent, names) if spec]
         conda_specs.add(specs, (), self._place, self._reading)
-        return [name for name in names if apt.equivalent(name) is None]
+        return [name for name in names if system_packages.equivalent(name) is None]
 
     def sync(self, lock_name: str, arguments: Sequence[str]) -> list[str]:
         """Reads `uv sync` or `poetry install`."""
@@ -141,33 +141,38 @@ class Installer:
         if path.endswith((".whl", ".gz", ".zip")) and (local := self._files.find(path)):
             lines.append(os.path.abspath(local))
             return True
-        local = self._files.find(path, python_project.is_installable)
-        if local and dependencies and (project := python_project.in_folder(local)):
+        local = self._files.find(path, requirements.is_installable)
+        if not local:
+            self._warn_of_missing(path)
+            return False
+        self._warn_of_own_code(local)
+        if dependencies and (project := python_project.in_folder(local)):
             metadata.add_dependencies(project, re.findall(r"[\w.-]+", extras), (), self._reading)
             return True
         return False
 
+    def _warn_of_own_code(self, folder: Path) -> None:
+        project = self._reading.project
+        is_project = project is not None and folder.resolve() == project.resolve()
+        if is_project and self._reading.installs_project:
+            return
+        option = (
+            "--install-project" if is_project else f"--with {shlex.quote(str(folder.resolve()))}"
+        )
+        self._reading.warn(
+            f"{self._place} installs the package in {folder.resolve()}, whose own code stays out "
+            f"of the image. To have it there, add {option}"
+        )
 
-def parse(
-    arguments: Sequence[str], with_value: Collection[str], short: dict[str, str]
-) -> list[tuple[str, str]]:
-    """Returns each option's long name and its value. An operand has no name."""
-    pairs, rest = [], iter(arguments)
-    for word in rest:
-        name, value = "", word
-        if word.startswith("--"):
-            name, _, value = word[2:].partition("=")
-        elif word.startswith("-"):
-            # Flags may be joined, as in -Ur FILE.
-            letters = [short.get(letter, letter) for letter in word[1:]] or ["-"]
-            at = next((n for n, letter in enumerate(letters) if letter in with_value), 0)
-            name = letters[at]
-            value = word[at + 2 :] if name in with_value else ""
-        if name in with_value and not value:
-            value = next(rest, "")
-        if name or value.strip("-"):
-            pairs.append((name, value.strip()))
-    return pairs
+    def _warn_of_missing(self, path: str) -> None:
+        start = f"{self._place} installs {quoted(path)!r}"
+        if url := self._files.repository_of(path):
+            self._reading.warn(
+                f"{start} of {quoted(addresses.public(url))}, which is not cloned, so its packages "
+                "are left out. Clone it, and build with --project in that folder."
+            )
+        else:
+            self._reading.warn(f"{start}, which is not among your files, so it is left out.")
 
 
 def _values(options: Sequence[tuple[str, str]], names: Collection[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -10,11 +11,13 @@ from packaging.utils import canonicalize_name
 
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import core, indexes
+from tfcontainer.packages.addresses import public
 from tfcontainer.packages.user_requirements import Source, UserRequirement, UserRequirements
 from tfcontainer.resolve.readers import conda_specs, requirements, variables
+from tfcontainer.resolve.readers.command_lines import parse
 from tfcontainer.resolve.readers.containers import base_images, shell
 from tfcontainer.resolve.readers.containers.files import Files
-from tfcontainer.resolve.readers.containers.installers import Installer, parse
+from tfcontainer.resolve.readers.containers.installers import Installer
 from tfcontainer.resolve.readers.reading import Reading, quoted, require_shallow, require_short
 
 _MAX_INSTALLS = 500
@@ -74,9 +77,13 @@ class Recipe:
         if base.python:
             conda_specs.add_python(base.python, place, step)
             taken.append(f"Python {base.python}")
+        requirements.read_lines([(place, name) for name in base.packages], Path(), step)
+        taken += base.packages
         self._merge_step(step, upgrade=False)
         if taken:
-            what = f"{' and '.join(taken)} {'is' if len(taken) == 1 else 'are'}"
+            what = f"{taken[0]} is"
+            if len(taken) > 1:
+                what = f"{', '.join(taken[:-1])} and {taken[-1]} are"
             self._reading.note(f"{place}: of {quoted(image)}, only {what} taken.")
         else:
             self.leave_out(number, f"the base image {image}")
@@ -115,7 +122,7 @@ class Recipe:
         if self._left_out:
             in_order = sorted(self._left_out, key=lambda entry: entry[0])
             rows = "".join(f"\n  line {number}: {text}" for number, text in in_order)
-            self._reading.note(f"{self._path}: these are not carried over:{rows}")
+            self._reading.warn(f"{self._path}: these are not carried over:{rows}")
 
     def _with_settings(
         self, settings: dict[str, str], words: Sequence[str], number: int, depth: int
@@ -124,8 +131,19 @@ class Recipe:
         if not settings:
             return self._command(words, number, depth)
         before, self.variables = self.variables, self.variables | settings
+        earlier = list(self._installed.pypi)
         left_out = self._command(words, number, depth)
         self.variables = before
+        for_building = [name for name in settings if not variables.is_for_installer(name)]
+        new = [
+            line.name or public(line.text) for line in self._installed.pypi if line not in earlier
+        ]
+        if for_building and new:
+            self._reading.warn(
+                f"{self.place(number)} sets {quoted(', '.join(for_building))} for building "
+                f"{quoted(', '.join(new))}, and that is not carried over. If it matters, build the "
+                "wheel yourself, and list its path in place of the package."
+            )
         return left_out
 
     def _command(self, words: Sequence[str], number: int, depth: int) -> list[str] | None:
@@ -136,6 +154,9 @@ class Recipe:
         match [program, *rest]:
             case ["python", "-m", _, *_] | ["uv", "pip", *_]:
                 return self._command(rest[1:] if program == "python" else rest, number, depth + 1)
+            case ["python", script, "install" | "develop", *_] if script.endswith("setup.py"):
+                folder = posixpath.join(".", posixpath.dirname(script))
+                return self._install("pip", ["install", folder], number)
             case ["bash" | "sh", *_, flags, script] if re.fullmatch(r"-\w*c", flags):
                 self.run(shell.Line(number, script), depth + 1)
                 return []
@@ -172,8 +193,8 @@ class Recipe:
         match program, verb:
             case "pip", "install" | "sync":
                 left_out = installer.pip([*self._index_options(), *arguments])
-            case "apt" | "apt-get", "install":
-                left_out = installer.apt(arguments)
+            case "apt" | "apt-get" | "dnf" | "microdnf" | "yum" | "zypper", "install":
+                left_out = installer.system(arguments)
             case conda, "create" | "update" if conda in _CONDAS and "env" in words[:1]:
                 left_out = installer.conda_env(arguments)
             case conda, "create" | "install" if conda in _CONDAS:
@@ -217,7 +238,7 @@ class Recipe:
 
     def _new_step(self) -> Reading:
         """Returns an empty reading for one install command, to be given to `_merge_step`."""
-        return Reading(project=self._reading.project, entries=self._reading.entries)
+        return replace(self._reading.fresh(), extras=(), groups=())
 
     def _merge_step(self, step: Reading, *, upgrade: bool) -> None:
         """Adds what a step installs. It replaces an earlier version that does not satisfy it."""

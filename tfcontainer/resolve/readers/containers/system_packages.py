@@ -1,4 +1,7 @@
-"""conda-forge's equivalents of the Debian and Ubuntu packages that recipes commonly install."""
+"""conda-forge's equivalents of the system packages that recipes commonly install.
+
+The table has Debian's names. Red Hat's and SUSE's are turned into those first.
+"""
 
 import re
 
@@ -58,13 +61,40 @@ _EQUIVALENTS = {
 # Every image has these.
 _PRESENT = re.compile(
     r"python3?(-(pip|dev|venv|setuptools|wheel|distutils|tk|is-python3))?|ca-certificates|tzdata|"
-    r"python3\.\d+-(dev|venv|distutils|tk)|bash|coreutils"
+    r"python3\.\d+-(dev|venv|distutils|tk|pip)|bash|coreutils|epel-release"
 )
+_DEBIANS_NAMES = {
+    "mesa-libgl": "libgl1",
+    "mesa-libegl": "libegl1",
+    "mesa-libglu": "libglu1-mesa",
+    "glib2": "libglib2.0-0",
+    "alsa-lib": "libasound2",
+    "portaudio": "libportaudio2",
+    "freetype": "libfreetype6",
+    "cairo": "libcairo2",
+    "fftw": "libfftw3-3",
+    "libxcb": "libxcb1",
+    "libgomp": "libgomp1",
+    "file-libs": "libmagic1",
+    "openssh-clients": "openssh-client",
+    "libjpeg-turbo": "libjpeg",
+    "tesseract": "tesseract-ocr",
+    "vim-enhanced": "vim",
+    "xz": "xz-utils",
+}
 
 
 def equivalent(name: str) -> str | None:
     """Returns a conda specification; "" if the image needs none; or None if none is known."""
     name = re.split("[=:]", name)[0]
+    plain = re.sub(r"^python3(\d+)", r"python3.\1", name.lower()).removesuffix("-devel")
+    for debians in (name, _DEBIANS_NAMES.get(plain, plain), f"{plain}-dev", f"lib{plain}-dev"):
+        if (spec := _of_debian(debians)) is not None:
+            return spec
+    return None
+
+
+def _of_debian(name: str) -> str | None:
     if _PRESENT.fullmatch(name):
         return ""
     if python := re.fullmatch(r"python(3\.([7-9]|\d\d))", name):

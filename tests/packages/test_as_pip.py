@@ -1,0 +1,167 @@
+"""Packages that are odd, editable or compiled work as they do after a plain `pip install`."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import indexes, packages, servers
+from tests.support.commands import need, run, tfcontainer
+from tfcontainer.host.errors import Error
+
+EXTENSION = """
+#include <Python.h>
+#include <numpy/arrayobject.h>
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", "compiled", -1};
+PyMODINIT_FUNC PyInit_fast(void) { import_array(); return PyModule_Create(&module); }
+"""
+SETUP = """
+import numpy, setuptools
+fast = setuptools.Extension("{name}.fast", ["fast.c"], include_dirs=[numpy.get_include()])
+setuptools.setup(
+    name="{name}", version="1", packages=["{name}"], package_dir={{"": "{root}"}},
+    ext_modules=[fast], entry_points={{"console_scripts": ["{name} = {name}:main"]}},
+)
+"""
+TWICE = "[console_scripts]\ntwice = twice:first\ntwice = twice:last\n[other]\na = b\na = c\n"
+USES = "lib; python -c 'import lib.added, lib.fast; print(lib.fast.__doc__, lib.__file__)'"
+
+
+def compiled_project(folder, name, root):
+    """Like StarDist, it asks to be built against the oldest NumPy."""
+    (folder / root / name).mkdir(parents=True)
+    (folder / root / name / "__init__.py").write_text("def main(): print('as built')")
+    (folder / "fast.c").write_text(EXTENSION)
+    (folder / "setup.py").write_text(SETUP.format(name=name, root=root))
+    needs = "['setuptools', 'oldest-supported-numpy']"
+    (folder / "pyproject.toml").write_text(f"[build-system]\nrequires = {needs}")
+
+
+def edit(library):
+    (library / "src/lib/__init__.py").write_text("def main(): print('after an edit')")
+    (library / "src/lib/added.py").touch()
+
+
+@pytest.fixture(scope="module")
+def built(big, toy_stack, toy_image):
+    """One image with a package of each kind. Its editable package is edited after the build."""
+    need("gcc", install="gcc")
+    folder = big / "as-pip"
+    compiled_project(folder, "own", ".")
+    compiled_project(big / "as-pip-lib", "lib", "src")
+    packages.project(folder / "plain", "plain")
+    module = "def first(): print('first')\ndef last(): print('last')"
+    files = {"twice.py": module, "twice-1.0.dist-info/entry_points.txt": TWICE}
+    twice = packages.wheel(folder, "twice", files=files)
+    packages.channel(folder / "channel", "scripted", {"bin/.scripted-post-link.sh": "exit 0"})
+    channels = [toy_stack.with_name("channel").as_uri(), (folder / "channel").as_uri()]
+    pip = ["-e ../as-pip-lib", "-e ./plain", f"./{twice.name}"]
+    environment = {"channels": channels, "dependencies": ["scripted", {"pip": pip}]}
+    lines = [f"{key}: {json.dumps(value)}" for key, value in environment.items()]
+    (folder / "environment.yml").write_text("\n".join(lines))
+    options = [f"--stack={toy_stack}", "--project=.", "--install-project", "--json"]
+    result = tfcontainer("build", *options, cwd=folder)
+    edit(big / "as-pip-lib")
+
+    def shell(script, **keywords):
+        return tfcontainer("run", "tf.sif", "--", "bash", "-ec", script, cwd=folder, **keywords)
+
+    return SimpleNamespace(folder=folder, wheel=twice, result=result, shell=shell)
+
+
+@pytest.fixture(scope="module")
+def with_pip(built, big):
+    """Runs a script after the same installs by the image's own pip, in a virtual environment."""
+    library = big / "as-pip-copy"
+    compiled_project(library, "lib", "src")
+    # pip would build it against NumPy 1, and then it would not import.
+    (library / "pyproject.toml").write_text("[build-system]\nrequires = ['setuptools', 'numpy']")
+    run(sys.executable, "-m", "venv", big / "as-pip-venv")
+    programs = big / "as-pip-venv/bin"
+    run(programs / "pip", "install", "--no-compile", "numpy", "-e", library, built.wheel)
+    edit(library)
+
+    def shell(script):
+        printed = run("bash", "-ec", f". {programs}/activate; {script}").stdout
+        return printed.replace("as-pip-copy", "as-pip-lib")
+
+    return shell
+
+
+def warnings(built):
+    return "\n".join(json.loads(built.result.stdout)["warnings"])
+
+
+def test_an_edit_to_an_editable_package_needs_no_build(built, with_pip):
+    printed = built.shell(USES).stdout
+    assert printed.startswith("after an edit\ncompiled ")
+    assert printed == with_pip(USES)
+
+
+def test_a_backend_with_no_editable_build_gives_a_copy_and_a_warning(built):
+    assert built.shell("plain").stdout == "plain\n"
+    assert "plain's build backend lacks -e" in warnings(built)
+
+
+def test_a_projects_source_finds_its_compiled_modules_in_the_image(built):
+    script = "python -c 'import own.fast; print(own.__file__, own.fast.__file__)'"
+    source, compiled = built.shell(script).stdout.split()
+    assert source == str(built.folder / "own/__init__.py")
+    assert compiled.startswith("/opt/tf/")
+
+
+def test_of_two_entry_points_of_one_name_the_last_counts(built, with_pip):
+    assert built.shell("twice").stdout == with_pip("twice") == "last\n"
+
+
+def test_a_post_link_script_is_named(built):
+    assert "that those make are missing: scripted" in warnings(built)
+
+
+@pytest.mark.parametrize("pip", ["pip", "python -m pip"])
+def test_pip_in_the_image_says_how_to_add_a_package(built, pip):
+    wheel = packages.wheel(built.folder / "later", "later")
+    said = built.shell(f"{pip} install --no-index {wheel}", status=1).stderr
+    assert "tfcontainer build --with PACKAGE" in said
+
+
+def link(wheel, algorithm):
+    digest = hashlib.new(algorithm, wheel.read_bytes()).hexdigest()
+    return f'<a href="{wheel.name}#{algorithm}={digest}">{wheel.name}</a>'
+
+
+@pytest.fixture
+def old_index(served):
+    """Serves the folder `site`, where the index `old` lists MD5 hashes, and gives its address."""
+    wheel = packages.wheel(Path("site/old/lab"), "lab", files={"lab.txt": "old"})
+    Path("site/old/lab/index.html").write_text(link(wheel, "md5"))
+    # As on PyTorch's pages, a link's text has a folder.
+    Path("site/old/links.html").write_text(f'<a href="lab/{wheel.name}">lab/{wheel.name}</a>')
+    with servers.mirror("site", requests=[], is_public=True) as host:
+        yield f"http://{host}/old"
+
+
+@pytest.mark.parametrize("options", ["-i {}", "--no-index\n-f {}/links.html"])
+def test_an_index_with_no_sha256(old_index, options):
+    Path("r.txt").write_text(f"{options.format(old_index)}\nlab")
+    run(sys.executable, "-m", "pip", "install", "--target=pip", "-rr.txt")
+    assert indexes.installed("r.txt") == {"lab": f"1.0 {Path('pip/lab.txt').read_text()}"}
+
+
+def test_a_package_that_is_held_to_an_index_with_only_md5(old_index):
+    text = f"""
+        project.dependencies = ["lab"]
+        tool.uv.sources.lab.index = "old"
+        tool.uv.index = [{{name = "old", url = "{old_index}", explicit = true}}]"""
+    Path("pyproject.toml").write_text(text)
+    assert indexes.installed("pyproject.toml") == {"lab": "1.0 old"}
+
+
+def test_a_file_that_lacks_its_md5_is_refused(old_index):
+    packages.wheel(Path("site/old/lab"), "lab", files={"lab.txt": "another"})
+    Path("r.txt").write_text(f"-i {old_index}\nlab")
+    with pytest.raises(Error, match="lacks the md5 hash that its index lists"):
+        indexes.installed("r.txt")
