@@ -34,7 +34,7 @@ def repeat(file, names):
         "nvml": [driver.probe_nvml],
         "libraries": [libraries.probe, facts.build],
         "toolkit": [toolkit.probe, facts.build],
-        "surroundings": [surroundings.probe],
+        "surroundings": [surroundings.probe, facts.build],
     }
     for name in names:
         outcome = isolation.run(*probes[name], timeout=TIMEOUT_SECONDS)

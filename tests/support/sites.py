@@ -22,6 +22,7 @@ from tests.support.caches import with_apptainer
 from tests.support.commands import run
 from tests.support.users import User, give
 from tfcontainer.host import paths
+from tfcontainer.packages import conda, tools
 
 NO_USER_NAMESPACES = (sys.executable, "-IS", Path(__file__).with_name("no_user_namespaces.py"))
 """Goes before a command of root's."""
@@ -32,7 +33,7 @@ class Site:
     """The default has an Apptainer that is not setuid, and so mounts a SIF with FUSE."""
 
     runtime: str | None = "apptainer"
-    """The fixture that gives the runtime on PATH: apptainer or singularity."""
+    """The runtime on PATH: apptainer, or the name of a fixture such as `singularity`."""
     setuid: bool = False
     """Only for Apptainer: conda-forge's SingularityCE is compiled without it."""
     settings: str = ""
@@ -94,6 +95,14 @@ def _peculiarities(site, runtime):
         memory = slurm.MEMORY_LIMITED.format(megabytes=site.megabytes_per_core)
     wrapper = () if site.user_namespaces else NO_USER_NAMESPACES
     return slurm.Peculiarities("\n".join(setup), site.node_setup, wrapper, memory)
+
+
+@pytest.fixture(scope="session")
+def oldest_singularity(downloads, big):
+    """The oldest that conda-forge has, of those that read a SIF."""
+    prefix = big / "oldest-singularity"
+    tools.install(conda.resolve(["singularity ==3.8.6"]), prefix, prefix=prefix)
+    return prefix / "bin/singularity"
 
 
 @pytest.fixture(scope="session")

@@ -38,10 +38,14 @@ class Setting(NamedTuple):
             another_node = "another machine"
         else:
             another_node = f"another node (sbatch --exclude={self.node})"
+        verify_image = "tfcontainer inspect --verify IMAGE"
+        if self.tfcheck:
+            verify_image = "compare its sha256sum with the original's"
         return template.format(
             check=f"{self.tfcheck or 'tfcontainer'} check",
             check_in_image=f"{self.tfcheck} check" if self.tfcheck else "check",
             another_node=another_node,
+            verify_image=verify_image,
         )
 
 
@@ -120,6 +124,11 @@ USE_ANOTHER_NODE = "Use {another_node}, and send this report to your cluster's s
 ADD_PROGRAM = (
     "Add its conda-forge package to the environment.yml that lists your packages, and run "
     "tfcontainer build again."
+)
+BUS_ERROR_FIX = (
+    "A file that the program had mapped could not be read. If it ran in an image, see whether that "
+    "is damaged: {verify_image}. Otherwise look for a file that was overwritten while it ran, and "
+    "for a full disk or /dev/shm."
 )
 _INSTALL_NVCC = (
     "In an image, remove what changes XLA_FLAGS or PATH from your script, or build the image "
@@ -409,6 +418,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         lsf="Raise bsub -M and -R 'rusage[mem=...]', or shrink shuffle and prefetch buffers.",
         grid_engine="Raise -l h_vmem. It counts virtual memory, of which CUDA reserves far more "
         "than it uses, so ask support whether GPU jobs can go without that limit.",
+        docker="Raise docker run --memory, or shrink shuffle and prefetch buffers.",
         role=Role.KILL,
         leads_to=lambda: {*SYMPTOMS, Cause.SLURM_TIME_LIMIT, Cause.PROGRAM_ERROR, Cause.UNKNOWN},
     )
@@ -570,8 +580,9 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     )
     FILE_SYSTEM_ERROR = _files(
         "The file system failed, with a stale handle or an I/O error.",
-        "Submit the job again, and do not replace files that a running job has open. If it "
-        "happens again, give your cluster's support the path and the time.",
+        "Submit the job again, and do not replace files that a running job has open. If the file "
+        "may be the image's, see whether that is damaged: {verify_image}. If it happens again, "
+        "give your cluster's support the path and the time.",
     )
     FILE_DAMAGED = _files(
         "A file is cut short or damaged, or is not in the format that the program reads.",
@@ -694,6 +705,11 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "Check that your disk quota has room for the image, and copy or build it again. "
         "'tfcontainer inspect IMAGE' says whether it is whole.",
         tfcheck="Check that your disk quota has room for the image, and copy or build it again.",
+    )
+    IMAGE_DAMAGED = _no_start(
+        "A file in the image cannot be read: the image is damaged, or was overwritten in use.",
+        "Find the damage: {verify_image}. Then copy, pull or build the image again.",
+        leads_to=lambda: {c for c in Cause if c.entry.kind is Kind.PACKAGES},
     )
     IMAGE_HIDDEN = _no_start(
         "A folder of the host is bound over /opt, and hides the image's programs.",

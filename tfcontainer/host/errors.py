@@ -4,6 +4,8 @@ from __future__ import annotations  # ./inv imports this on Python 3.9
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tfcontainer.diagnosis.findings import without_secrets
 
@@ -30,6 +32,18 @@ class UsageError(Error):
     """The request itself is wrong."""
 
     exit_code = 2
+
+
+@contextmanager
+def writing_to(place: object) -> Iterator[None]:
+    """Names `place` if its disk turns out to be full. The system's error names no file."""
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        summary = f"cannot write {place}: {error.strerror}."
+        raise Error(summary, fix="free some space there, or write to another disk.") from error
 
 
 def is_disk_full(failure: OSError | str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfcontainer.host import paths
-from tfcontainer.host.errors import UsageError
+from tfcontainer.host.errors import UsageError, writing_to
 from tfcontainer.launch import jupyter, plan, script
 from tfcontainer.launch.job import Job
 from tfcontainer.node.probes.files import read_text
@@ -80,14 +80,21 @@ def install(job: Job, folder: Path) -> str:
         "interrupt_mode": "message",
         "metadata": {"debugger": True},
     }
-    folder.mkdir(parents=True, exist_ok=True)
     files = {
         _SCRIPT: script.render_wrapper(job, "kernel", _COMMENT),
         "kernel.json": json.dumps(specification, indent=2) + "\n",
     }
+    with writing_to(folder):
+        _write(folder, files)
+    return title
+
+
+def _write(folder: Path, files: dict[str, str]) -> None:
+    """Writes all the files before it replaces any."""
+    folder.mkdir(parents=True, exist_ok=True)
     with paths.scratch(folder, "kernel") as scratch:
         for name, text in files.items():
             (scratch / name).touch(mode=0o600)  # it holds the values of --env NAME=VALUE
             (scratch / name).write_text(text, encoding="utf-8")
+        for name in files:
             (scratch / name).replace(folder / name)
-    return title

@@ -96,7 +96,7 @@ def _parser(prog: str, tfcheck: str | None) -> argparse.ArgumentParser:
         type=_seconds,
         default=TIMEOUT_SECONDS,
         metavar="SECONDS",
-        help="give up on a step after this long (default: %(default)s)",
+        help="give up on a step after this long, unless it compiles (default: %(default)s)",
     )
     return parser
 

@@ -44,6 +44,8 @@ class Host:
     """The names of the host's libraries that --nv put in the container."""
     environment: dict[str, str] = field(default_factory=dict)
     """Only a fixed list of variables, so that a report holds no secret and can be shared."""
+    memory_limit_mib: int | None = None
+    """The scheduler's or the control group's, whichever is lower."""
 
     @property
     def allocation(self) -> Allocation | None:
@@ -220,7 +222,7 @@ class Surroundings:
     proxied_workers: list[str] = field(default_factory=list)
     own_port_in_use: bool = False
     graphics_errors: list[str] = field(default_factory=list)
-    """Why graphics libraries that --nv brought in do not load."""
+    """Why graphics libraries that --nv brought in, and that a package needs, do not load."""
     compile_cache: str = ""
     """Where the driver keeps what it compiles."""
     compile_cache_is_writable: bool = True
@@ -289,6 +291,8 @@ class Failure:
     step: str
     outcome: str
     output: list[str] = field(default_factory=list)
+    signal: int | None = None
+    """The one that killed it."""
 
 
 @dataclass

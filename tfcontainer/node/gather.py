@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Callable, Iterator, TypeVar
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import passed
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import isolation
@@ -27,6 +28,8 @@ from tfcontainer.node.rules import diagnose
 
 T = TypeVar("T")
 TIMEOUT_SECONDS = 180
+_COMPILING_SECONDS = 2 * 3600
+"""For a step in which the driver compiles kernels. TensorFlow warns of 30 minutes or longer."""
 
 
 def gather(request: Request, host: Host, *, timeout: float = TIMEOUT_SECONDS) -> Facts:
@@ -53,7 +56,7 @@ def gather(request: Request, host: Host, *, timeout: float = TIMEOUT_SECONDS) ->
         # Loading the libraries takes longer than all the rest, and opens no GPU.
         loading = isolation.in_background(lambda: run(libraries.probe, facts.build))
     # What goes wrong in this probe says nothing against the GPU, so it must not stop a job.
-    facts.surroundings = isolation.run(surroundings.probe, timeout=timeout).result
+    facts.surroundings = isolation.run(surroundings.probe, facts.build, timeout=timeout).result
     if not request.cpu:
         facts.driver = result_of(run(driver.probe))
         facts.nvml = result_of(run(driver.probe_nvml))
@@ -66,8 +69,11 @@ def gather(request: Request, host: Host, *, timeout: float = TIMEOUT_SECONDS) ->
         facts.toolkit = result_of(toolkit_outcome)
         facts.gpu_code = read_gpu_code(facts, timeout)
     # After a known fault, TensorFlow would only add its consequences, and slowly.
-    if facts.build and not request.quick and passed(diagnose(facts)):
-        _compute(facts, facts.build, timeout)
+    findings = diagnose(facts)
+    if facts.build and not request.quick and passed(findings):
+        # Elsewhere a busy core proves no progress: CUDA spins while it waits for a GPU that hangs.
+        compiles = any(finding.cause is Cause.GPU_TOO_NEW for finding in findings)
+        _compute(facts, facts.build, timeout, patience=_COMPILING_SECONDS if compiles else 0)
     return facts
 
 
@@ -89,7 +95,7 @@ def read_gpu_code(facts: Facts, timeout: float) -> list[GpuCode]:
     return recorded + (read.result or [])
 
 
-def _compute(facts: Facts, build: Build, timeout: float) -> None:
+def _compute(facts: Facts, build: Build, timeout: float, *, patience: float) -> None:
     """Has TensorFlow compute, and adds the results to `facts`.
 
     If a GPU fails, it tries again with memory growth, which shows whether memory was the cause.
@@ -97,16 +103,18 @@ def _compute(facts: Facts, build: Build, timeout: float) -> None:
     request = facts.request
     device_type = "CPU" if request.cpu else "GPU"
 
+    def run(probe: Callable[..., Iterator[isolation.Step | Run]], *given: object) -> Outcome[Run]:
+        return isolation.run(
+            probe, *given, timeout=timeout, python=request.python, patience=patience
+        )
+
     def attempt(*, memory_growth: bool) -> Outcome[Run]:
         if request.library:
-            return isolation.run(
-                capi.probe, device_type, memory_growth, request.library, timeout=timeout
-            )
+            return run(capi.probe, device_type, memory_growth, request.library)
         # jit_compile came with 2.5. A missing libdevice has been reported already.
         has_libdevice = request.cpu or bool(facts.toolkit and facts.toolkit.libdevice)
         use_xla = has_libdevice and numbers(build.version) >= (2, 5)
-        arguments = device_type, memory_growth, use_xla
-        return isolation.run(tensorflow.probe, *arguments, timeout=timeout, python=request.python)
+        return run(tensorflow.probe, device_type, memory_growth, use_xla)
 
     first = attempt(memory_growth=False)
     facts.run = first.result

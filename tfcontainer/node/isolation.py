@@ -24,6 +24,7 @@ from multiprocessing.connection import Connection
 from typing import IO, Callable, Generic, Iterator, TypeVar
 
 from tfcontainer.node.facts import Failure
+from tfcontainer.node.watch.processes import Tree
 
 T = TypeVar("T")
 _LOG = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__
 FIRST_STEP = "starting Python"
 _PROTOCOL = 4  # the two Pythons may differ
 _GRACE_SECONDS = 2
+_WORKING_SHARE = 0.02
+"""Of one core. A process that waits for the driver uses less."""
 
 
 @dataclass
@@ -70,8 +73,12 @@ def run(
     *arguments: object,
     timeout: float,
     python: str | None = None,
+    patience: float = 0,
 ) -> Outcome[T]:
-    """Runs `probe(*arguments)` in a child, under `python` if given. Each step has `timeout` s."""
+    """Runs `probe(*arguments)` in a child, under `python` if given.
+
+    Each step has `timeout` seconds; or up to `patience`, for as long as it keeps a core at work.
+    """
     _LOG.debug("running %s.%s in %s", probe.__module__, probe.__name__, python or sys.executable)
     # Libraries print to standard output, so results have a pipe of their own.
     ours, theirs = multiprocessing.Pipe(duplex=False)
@@ -96,20 +103,25 @@ def run(
 
     result = None
     step = FIRST_STEP
-    how_it_failed: str | None = f"gave no answer in {timeout:g} s"
+    how_it_failed, killed_by = None, None
     try:
-        while ours.poll(timeout):
+        while True:
+            how_it_failed = _wait_for_message(ours, child.pid, timeout, patience)
+            if how_it_failed:
+                break
             message = pickle.loads(ours.recv_bytes())
             if isinstance(message, _Finished):
-                how_it_failed = None
                 break
             if isinstance(message, Step):
                 step = message.doing
             else:
                 result = message
     except Exception:  # the pipe has closed, perhaps in the middle of a message
+        how_it_failed = f"gave no answer in {timeout:g} s"
         with contextlib.suppress(subprocess.TimeoutExpired):
-            how_it_failed = _describe_exit(child.wait(timeout))
+            status = child.wait(timeout)
+            how_it_failed = _describe_exit(status)
+            killed_by = -status if status < 0 else None
     finally:
         child.kill()
         ours.close()
@@ -119,8 +131,21 @@ def run(
             child.wait(_GRACE_SECONDS if how_it_failed else timeout)
     reader.join(_GRACE_SECONDS)
     lines = list(output)
-    failure = Failure(step, how_it_failed, lines) if how_it_failed else None
+    failure = Failure(step, how_it_failed, lines, killed_by) if how_it_failed else None
     return Outcome(result, failure, lines)
+
+
+def _wait_for_message(pipe: Connection, pid: int, timeout: float, patience: float) -> str | None:
+    """Returns None once there is one to read, or else says how long the probe was silent."""
+    processes = Tree(pid)
+    waited = 0.0
+    used = processes.usage().cpu_seconds if patience else 0
+    while not pipe.poll(timeout):
+        waited += timeout
+        before, used = used, processes.usage().cpu_seconds
+        if waited >= patience or used - before < _WORKING_SHARE * timeout:
+            return f"gave no answer in {waited:g} s"
+    return None
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

@@ -74,7 +74,10 @@ def find(logs: Sequence[Log], known: Ending | None) -> Ending:
         ending.stop, ending.log = min(reversed(candidates), key=lambda pair: _sort_key(pair[0]))
     if known and known.stop and ending.stop and ending.stop.kind is Kind.LAST_WORDS:
         # Last words name no cause, and the recorded status does.
-        ending.stop = replace(ending.stop, cause=known.stop.cause, summary=known.stop.summary)
+        recorded = known.stop
+        ending.stop = replace(
+            ending.stop, cause=recorded.cause, summary=recorded.summary, fix=recorded.fix
+        )
     ending.stopped_by_report = any(_ends_with_report(log, ending) for log in logs)
     finishes = [log.structure.finish for log in logs]
     ending.finish = known.finish if known else next(filter(None, finishes), None)

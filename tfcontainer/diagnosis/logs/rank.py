@@ -34,7 +34,7 @@ from tfcontainer.diagnosis.logs.ending import Ending, Outcome
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.scan import Hits, Log, all_lines, scan_lines, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
-from tfcontainer.diagnosis.logs.signatures.cluster import HIDDEN_IMAGE, NO_NV_FILES
+from tfcontainer.diagnosis.logs.signatures.cluster import NO_NV_FILES, UNREADABLE_IMAGE
 from tfcontainer.diagnosis.logs.signatures.cuda import NO_KERNEL_DRIVER, ON_IMPORT, SAYS_NO_DRIVER
 from tfcontainer.diagnosis.logs.signatures.kinds import TELLING, Effect, Signature
 from tfcontainer.diagnosis.logs.stops import CERTAIN, COMPLAINTS, Kind, Stop
@@ -212,8 +212,8 @@ class _Run:
         # What `check` warned of, it did not rule out.
         checked = CHECKED if Clue.CHECK_PASSED in self.clues else set()
         self.ruled_out = checked - {found.cause for found in self.reported}
-        if HIDDEN_IMAGE in self.hits:  # no command can be found then
-            self.ruled_out |= Cause.IMAGE_HIDDEN.entry.leads_to()
+        for signature in self.hits.keys() & UNREADABLE_IMAGE:
+            self.ruled_out |= signature.causes[0].entry.leads_to()  # their fixes would mislead
 
     def failure(self) -> list[Finding]:
         """Returns why the program stopped, if it did."""
@@ -234,7 +234,8 @@ class _Run:
         lines = stop.lines
         if stop.kind is Kind.STATUS:  # the program's last words are all that there is to go on
             lines = [*self._last_words(stop), *lines]
-        return [*findings, error(stop.cause, *map(str, lines), summary=stop.summary)]
+        fix = self.setting.fill(stop.fix)
+        return [*findings, error(stop.cause, *map(str, lines), summary=stop.summary, fix=fix)]
 
     def lost_gpu(self) -> list[Finding]:
         """Returns why the run had no GPU, if it had none and should have."""

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.causes import BUS_ERROR_FIX, Cause
 from tfcontainer.diagnosis.logs import marks
 from tfcontainer.diagnosis.logs.lines import Line, excerpt
 from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
@@ -72,6 +72,8 @@ class Stop:
     """Whether a library aborted at a check of its own, which an earlier fault may explain."""
     buffered: int = PIPE_BUFFER
     """How much of what follows it in the log, the program may have printed before it."""
+    fix: str = ""
+    """In place of the cause's own. It is a template for `Setting.fill`."""
 
     def __post_init__(self) -> None:
         self.start = self.start or self.lines[0].number
@@ -342,7 +344,8 @@ def by_signal(number: int, line: Line) -> Stop:
         return Stop(Kind.SIGNAL, [line], Cause.PROGRAM_CRASHED, summary)
     cause = Cause.JOB_CANCELLED if known.name in _SENT_FROM_OUTSIDE else Cause.PROGRAM_CRASHED
     summary = f"{known.name} (signal {number}) ended the program."
-    return Stop(Kind.SIGNAL, [line], cause, summary, shows=_BY_SIGNAL.get(known))
+    fix = BUS_ERROR_FIX if known is signal.SIGBUS else ""
+    return Stop(Kind.SIGNAL, [line], cause, summary, shows=_BY_SIGNAL.get(known), fix=fix)
 
 
 def by_status(status: int, line: Line) -> Stop:

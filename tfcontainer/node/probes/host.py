@@ -12,6 +12,7 @@ from tfcontainer.diagnosis import allocation
 from tfcontainer.node.facts import Host
 from tfcontainer.node.labels import LABELS_FILE, own_labels
 from tfcontainer.node.probes.files import read_text
+from tfcontainer.node.watch.processes import ControlGroup
 
 _VARIABLES = (
     *allocation.VARIABLES,
@@ -43,6 +44,7 @@ def probe() -> Host:
         r"NVRM version:.*?\s(\d+\.\d+[.\d]*)\s", read_text("/proc/driver/nvidia/version")
     )
     labels = json.loads(read_text(Path(sys.base_prefix, LABELS_FILE)) or "{}")
+    memory_limits = [allocation.task(os.environ).memory, ControlGroup().limit]
     return Host(
         hostname=system.nodename,
         system=f"{system.sysname} {system.release} {system.machine}",
@@ -57,6 +59,7 @@ def probe() -> Host:
         in read_text("/proc/driver/nvidia/params"),
         bound_libraries=sorted(path.name for path in Path("/.singularity.d/libs").glob("*")),
         environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        memory_limit_mib=min(filter(None, memory_limits), default=None),
     )
 
 

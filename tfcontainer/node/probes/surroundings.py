@@ -14,13 +14,23 @@ from pathlib import Path
 from typing import Iterator
 
 from tfcontainer.diagnosis import allocation
-from tfcontainer.node.facts import Surroundings
+from tfcontainer.node.facts import Build, Surroundings
 from tfcontainer.node.isolation import Step
 from tfcontainer.node.probes.files import cgroup_limits
-from tfcontainer.node.probes.libraries import load
+from tfcontainer.node.probes.libraries import candidates, load
+
+_FROM_THE_HOST = "/.singularity.d/libs/"
+_USERS_OF_LIBGL = (
+    "opencv*_python.libs/libQt5Gui*",
+    "Py[QS]*/Qt*/lib/libQt?Gui.so.?",
+    "open3d/*/pybind*.so",
+    "vtkmodules/libvtkRenderingOpenGL2*",
+    "OpenGL/__init__.py",
+)
+"""Files of wheels, each of which asks for libGL. Most images have none."""
 
 
-def probe() -> Iterator[Step | Surroundings]:
+def probe(build: Build | None = None) -> Iterator[Step | Surroundings]:
     surroundings = Surroundings(cores=len(os.sched_getaffinity(0)), thread_limit=_thread_limit())
     yield Step("trying the working and temporary folders")
     _try_folders(surroundings)
@@ -30,11 +40,22 @@ def probe() -> Iterator[Step | Surroundings]:
     _try_workers(surroundings)
     yield surroundings
     yield Step("loading the graphics libraries of --nv")
-    for path in sorted(Path("/.singularity.d/libs").glob("libGL*.so.[01]")):
-        error = load(str(path))[1].error or ""
-        if "GLIBC_" in error:
-            surroundings.graphics_errors.append(error)
+    if build and build.path:
+        surroundings.graphics_errors = _graphics_errors(Path(build.path).parent)
     yield surroundings
+
+
+def _graphics_errors(packages: Path) -> list[str]:
+    """Returns why the host's libGL does not load, for each package that would be given it."""
+    errors = []
+    for pattern in _USERS_OF_LIBGL:
+        for file in sorted(packages.glob(pattern))[:1]:
+            found = candidates("libGL.so.1", str(file))
+            if found and found[0].startswith(_FROM_THE_HOST):
+                error = load(found[0])[1].error or ""
+                if "GLIBC_" in error:
+                    errors.append(f"{file.relative_to(packages).parts[0]} needs libGL: {error}")
+    return errors
 
 
 def _try_folders(surroundings: Surroundings) -> None:

@@ -52,7 +52,7 @@ def diagnose(facts: Facts, tfcheck: str | None = None) -> list[Finding]:
         *gpu_code.findings(facts, setting),
         *libraries.findings(facts),
         *toolkit.findings(facts),
-        *results.findings(facts),
+        *results.findings(facts, setting),
         *surroundings.findings(facts),
         *fabric.findings(facts, setting),
     ]
@@ -70,7 +70,9 @@ def _with_fitting_fix(finding: Finding, facts: Facts, setting: Setting) -> Findi
     if suggestion:
         return replace(finding, fix=f"{fitting.fix} {suggestion}")
     if finding.cause is Cause.GPU_TOO_NEW and finding.severity == "warning":
-        fix = "Run a full check on this GPU first, and allow for compiling in the time limit."
+        fix = "Allow for compiling in the time limit."
+        if facts.request.quick:
+            fix = "Run a full check on this GPU first, and allow for compiling in the time limit."
         return replace(finding, fix=fix)
     return fitting
 

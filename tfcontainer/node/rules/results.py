@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import signal
 from typing import Iterator
 
-from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.causes import BUS_ERROR_FIX, Cause, Setting
 from tfcontainer.diagnosis.findings import Finding, error
 from tfcontainer.diagnosis.logs.rank import certain_cause, without_noise
-from tfcontainer.node.facts import Computation, Facts, Run
+from tfcontainer.node.facts import Computation, Facts, Failure, Run
 
 # Ampere and later round the inputs of float32 products to TF32, which keeps about three digits.
 TOLERANCE = 1e-2
+_AMPLE_MEMORY_MIB = 8192
+"""No probe needs as much, so with this a kill has another reason."""
 
 
 def is_right(computation: Computation) -> bool:
@@ -18,7 +21,7 @@ def is_right(computation: Computation) -> bool:
     return computation.deviation is not None and computation.deviation <= TOLERANCE
 
 
-def findings(facts: Facts) -> Iterator[Finding]:
+def findings(facts: Facts, setting: Setting) -> Iterator[Finding]:
     run, with_growth = facts.run, facts.run_with_memory_growth
     right_with_growth = sum(map(is_right, with_growth.computations)) if with_growth else 0
     if run and with_growth and right_with_growth >= len(run.computations):
@@ -29,13 +32,23 @@ def findings(facts: Facts) -> Iterator[Finding]:
         for device in run.devices:
             yield from _failed_computations(facts, device, run)
     for failure in facts.failures:
-        summary = f"While {failure.step}, the probe {failure.outcome}."
-        finding = _from_output(facts, summary, failure.output)
-        if not facts.build and finding.cause is Cause.UNKNOWN:
-            finding.fix = (
-                "Name a working Python 3.7+ with --python, or a libtensorflow with --library."
-            )
-        yield finding
+        yield _failed_probe(facts, failure, setting)
+
+
+def _failed_probe(facts: Facts, failure: Failure, setting: Setting) -> Finding:
+    summary = f"While {failure.step}, the probe {failure.outcome}."
+    limit = facts.host.memory_limit_mib
+    if failure.signal == signal.SIGKILL and limit and limit < _AMPLE_MEMORY_MIB:
+        evidence = (
+            f"The limit on memory is {limit} MiB. Importing TensorFlow alone takes about 700."
+        )
+        return error(Cause.SLURM_OOM_KILL, evidence, summary=summary)
+    if failure.signal == signal.SIGBUS:
+        return error(Cause.PROGRAM_CRASHED, summary=summary, fix=setting.fill(BUS_ERROR_FIX))
+    finding = _from_output(facts, summary, failure.output)
+    if not facts.build and finding.cause is Cause.UNKNOWN:
+        finding.fix = "Name a working Python 3.7+ with --python, or a libtensorflow with --library."
+    return finding
 
 
 def _missing_devices(facts: Facts, run: Run) -> Iterator[Finding]:

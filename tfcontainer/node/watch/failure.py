@@ -54,7 +54,8 @@ def _with_crash_location(crash: Finding, output: bytes) -> Finding:
     current = threads.partition("Current thread ")[2].partition("\n\n")[0] if dumped else ""
     frames = re.findall(r'(?m)^  (File ".*)', current)
     own = [frame for frame in frames if "/lib/python" not in frame] or frames
-    return replace(crash, evidence=[*crash.evidence, *map(excerpt, own[:1])], fix=_CRASH_FIX)
+    fix = _CRASH_FIX if crash.has_usual_fix else crash.fix
+    return replace(crash, evidence=[*crash.evidence, *map(excerpt, own[:1])], fix=fix)
 
 
 def _without_line_numbers(evidence: list[str]) -> list[str]:

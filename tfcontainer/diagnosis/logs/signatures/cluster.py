@@ -183,10 +183,19 @@ NO_NV_FILES = suggests(
     weight=6,
     effect=LOSES_GPU,
 )
-# The runtime reads this file at each start of an image of ours, of any release.
-HIDDEN_IMAGE = shows(Cause.IMAGE_HIDDEN, "open /opt/tf/etc/tfcontainer/defaults.sh: no such file")
+UNREADABLE_IMAGE = [
+    # The runtime reads this file at each start of an image of ours, of any release.
+    shows(Cause.IMAGE_HIDDEN, "open /opt/tf/etc/tfcontainer/defaults.sh: no such file"),
+    shows(
+        Cause.IMAGE_DAMAGED,
+        "/opt/tf/*: cannot read file data: input/output error",
+        "/opt/tf/bin/*: input/output error",
+        "input/output error: '/opt/tf/",
+        "squashfs error: ",  # the kernel's
+    ),
+]
 CONTAINERS = [
-    HIDDEN_IMAGE,
+    *UNREADABLE_IMAGE,
     shows(
         Cause.BIND_SOURCE_MISSING,
         "mount source * doesn't exist",
