@@ -24,7 +24,7 @@ tfc_image_kind=current
 # It starts the container, as the settings above say. Those that are left out are empty.
 # Names start with tfc_, so that they cannot replace a variable of the user's or the site's.
 
-declare tfc_mode                  # job (under sbatch), run, module or kernel
+declare tfc_mode                  # job (under sbatch), run, module, kernel or verify
 declare -a tfc_command            # a module and a kernel add their own arguments
 declare tfc_folder                # the working folder, if not the caller's
 declare tfc_image
@@ -39,6 +39,7 @@ declare -a tfc_binds              # SOURCE TARGET rw|ro for each. ${NAME} is exp
 declare tfc_ranks_per_node        # set if srun is to start several tasks
 declare tfc_requeue_margin        # seconds; set if the job requeues itself near its time limit
 declare tfc_max_requeues
+declare tfc_requeue_signal        # as USR1; set if that is how the program is told to stop
 declare tfc_empty_log             # yes: a new job empties its log, and a restart appends to it
 declare tfc_runtime               # if not apptainer or singularity
 declare tfc_fallback_runtime
@@ -52,7 +53,55 @@ tfc_fail() {
     exit "$1"
 }
 
-# ---- Variables
+# Prints this user's private folder on the node, which is kept from job to job.
+tfc_private_folder() {
+    local folder
+    for folder in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
+        folder+=/tfcontainer-$UID
+        mkdir -m 700 "$folder" 2>/dev/null || :
+        # Another user may have made it. Some file systems run no programs.
+        if [[ -d $folder && -O $folder && ! -L $folder ]] && : >>"$folder/probe" &&
+            chmod u+x "$folder/probe" && [[ -x $folder/probe ]]; then
+            echo "$folder"
+            return 0
+        fi 2>/dev/null
+    done
+    return 1
+}
+
+# ---- Variables and arguments
+
+# A runtime would replace each byte that is not part of UTF-8 text.
+tfc_is_utf8() {
+    local LC_ALL=C
+    [[ $* != *[$'\200'-$'\377']* ]] || printf '%s\n' "$@" | iconv -f UTF-8 -t UTF-16 &>/dev/null
+}
+
+# Writes each byte of tfc_value that is not ASCII as an octal escape, for printf %b.
+tfc_escape_bytes() {
+    local LC_ALL=C octal byte
+    for octal in {2,3}{0..7}{0..7}; do
+        printf -v byte %b "\\0$octal"
+        tfc_value=${tfc_value//"$byte"/\\0$octal}
+    done
+}
+
+# Sets tfc_words to a command that the runtime passes on intact, and that runs this one.
+tfc_protect_arguments() {
+    local tfc_value
+    tfc_words=("$@")
+    ! tfc_is_utf8 "$@" || return 0
+    # shellcheck disable=SC2016
+    tfc_words=(/bin/sh -c 'for tfc_word; do
+        case $tfc_word in *\\*) tfc_word=$(printf %b. "$tfc_word") tfc_word=${tfc_word%.} ;; esac
+        shift; set -- "$@" "$tfc_word"
+    done; exec "$@"' sh)
+    for tfc_value; do
+        tfc_value=${tfc_value//\\/\\0134}
+        tfc_is_utf8 "$tfc_value" || tfc_escape_bytes
+        tfc_words+=("$tfc_value")
+    done
+}
 
 # Every user of a node can read a process's arguments, but not its environment. So the values of
 # --env travel in one variable, as the arguments of an `export` that runs in the container.
@@ -76,6 +125,7 @@ tfc_pack_env() {
         tfc_value=${tfc_value//\'/\'\\0134\'\'} tfc_value=${tfc_value//\"/\\0042}
         tfc_value=${tfc_value//\$/\\0044} tfc_value=${tfc_value//\`/\\0140}
         tfc_value=${tfc_value//$'\n'/\\0012} tfc_value=${tfc_value//$'\r'/\\0015}
+        tfc_is_utf8 "$tfc_value" || tfc_escape_bytes
         tfc_packed+=" $tfc_name='$tfc_value'"
     done
     tfc_env=("${tfc_env[@]%%=*}") # from here on, only the names
@@ -143,11 +193,59 @@ tfc_bind() {
 
 tfc_mount_safely() {
     case ${2%/} in
-    '' | /bin | /etc | /lib | /lib64 | /opt | /opt/tf | /sbin | /usr | /usr/bin | /usr/lib | /usr/lib64)
+    /opt) tfc_mount_in_opt "$1" "$3"; return ;;
+    '' | /bin | /etc | /lib | /lib64 | /opt/tf | /sbin | /usr | /usr/bin | /usr/lib | /usr/lib64)
         tfc_fail 255 "error: the host's $1 would hide the image's own $2. [container-start-failed]"
         ;;
     esac
     tfc_mount "$@"
+}
+
+# Takes SOURCE rw|ro. A folder that is bound at /opt would hide /opt/tf, so this binds its entries.
+tfc_mount_in_opt() {
+    local entry
+    [[ ${1%/} != /opt || $2 == ro ]] || return 0 # tfc_bind_node_folders binds these
+    for entry in "${1%/}"/*; do
+        [[ ! -e $entry || $entry == */tf ]] || tfc_mount "$entry" "/opt/${entry##*/}" "$2"
+    done
+}
+
+# Takes binds as the runtime does: SOURCE[:TARGET[:ro]], with commas between them. Replaces those at
+# /opt, and adds their targets to tfc_replaced. Sets tfc_others to the rest.
+tfc_replace_binds_at_opt() {
+    local binds bind source target mode
+    tfc_others=
+    IFS=, read -ra binds <<<"$1"
+    for bind in "${binds[@]}"; do
+        IFS=': ' read -r source target mode <<<"$bind"
+        if [[ ${target:-$source} =~ ^/opt/?$ ]]; then
+            tfc_mount_in_opt "$source" "${mode:-rw}"
+            tfc_replaced+=("${target:-$source}")
+        else
+            tfc_others+=${tfc_others:+,}$bind
+        fi
+    done
+}
+
+# Keeps the binds in the runtime's variables and settings from hiding the image.
+tfc_uncover_image() {
+    local name no_mount=${APPTAINER_NO_MOUNT:-$SINGULARITY_NO_MOUNT}
+    for name in {APPTAINER,SINGULARITY}_BIND{,PATH}; do
+        [[ ${!name} != */opt* ]] || { tfc_replace_binds_at_opt "${!name}"; export "$name=$tfc_others"; }
+    done
+    tfc_replaced=()
+    tfc_replace_binds_at_opt "$(tfc_runtime_setting 'bind path' | paste -sd,)"
+    if [[ $(tfc_runtime_setting 'mount hostfs') == yes ]] && mountpoint -q /opt; then
+        tfc_replaced+=(hostfs)
+    fi
+    # Only then, since a runtime that is too old for it warns. The option overrules the variable.
+    ((${#tfc_replaced[@]} == 0)) ||
+        tfc_options+=(--no-mount "$(IFS=,; echo "${tfc_replaced[*]}")${no_mount:+,$no_mount}")
+}
+
+# Prints each value of a key in the runtime's configuration file.
+tfc_runtime_setting() {
+    sed -n "s/^ *$1 *= *\(.*[^ ]\) *\$/\1/p" "$tfc_runtime_conf" 2>/dev/null || :
 }
 
 tfc_bind_for_site() {
@@ -156,7 +254,8 @@ tfc_bind_for_site() {
     [[ $tfc_site_bind_command ]] || return 0
     tfc_listed=$(eval "$tfc_site_bind_command") ||
         tfc_fail 1 "error: the site's bind-command failed. [site-setup-failed]"
-    [[ -z $tfc_listed ]] || tfc_options+=(--bind "${tfc_listed//$'\n'/,}")
+    tfc_replace_binds_at_opt "${tfc_listed//$'\n'/,}"
+    [[ -z $tfc_others ]] || tfc_options+=(--bind "$tfc_others")
 }
 
 # In the system's folders the image has its own CA bundles, which lack a site's authority.
@@ -238,10 +337,8 @@ tfc_image_paths() {
 
 # Prints the paths that the runtime's own settings map elsewhere, or leave out.
 tfc_runtime_paths() {
-    local program prefix
-    program=$(readlink -f "$tfc_runtime") prefix=${program%/bin/*}
-    sed -n '/= *\([^:]*\):\1 *$/d; s/^bind path *=[^:]*: *\([^: ]*\).*/\1/p' \
-        "${prefix%/usr}/etc/${program##*/}/${program##*/}.conf" 2>/dev/null || :
+    tfc_runtime_setting 'bind path' |
+        sed -n '/^\([^:]*\):\1$/d; \|: */opt/\?$|d; s/^[^:]*: *\([^: ]*\).*/\1/p'
     printf '%s\n' "$APPTAINER_HOME" "$SINGULARITY_HOME" | sed -n 's/.*://p'
     printf '%s\n' "$APPTAINER_NO_MOUNT,$SINGULARITY_NO_MOUNT" | tr , '\n' | grep ^/ || :
 }
@@ -290,6 +387,9 @@ tfc_prepare_gpus() {
         tfc_fail 1 "error: this job has GPUs, but $(uname -n) has no NVIDIA driver. [driver-not-loaded]"
     fi
     tfc_options+=(--nv)
+    if [[ -r /etc/nccl.conf && ${tfc_options[*]} != *:/etc/nccl.conf* ]]; then
+        tfc_mount /etc/nccl.conf /etc/nccl.conf ro
+    fi
     tfc_bind optional "${tfc_nccl_libraries[@]}"
     for tfc_setting in "${tfc_nccl_variables[@]}"; do # the user's own win
         tfc_name=${tfc_setting%%=*}
@@ -301,6 +401,67 @@ tfc_prepare_gpus() {
     fi
 }
 
+# ---- Signals
+
+tfc_signals=(HUP INT QUIT USR1 USR2 ALRM TERM XCPU) # those that a scheduler may send
+
+# A scheduler may signal every process of a job, and so end the FUSE programs that serve a SIF
+# while the program is saving. Apptainer resets ignored signals, and looks in its own libexec before
+# PATH. So it is given a copy of its settings that first finds wrappers, which ignore them again.
+# A setuid installation takes no such copy. SingularityCE's FUSE program leaves the job's tree.
+tfc_shield_mounts() {
+    [[ -f $tfc_image && $SLURM_JOB_ID$PBS_JOBID$LSB_JOBID$SGE_O_WORKDIR ]] || return 0
+    [[ $tfc_runtime_build == *APPTAINER_SUID_INSTALL=0* && -r $tfc_runtime_conf ]] || return 0
+    local libexec setting search programs program folder
+    libexec=$(sed -n 's/^LIBEXECDIR=//p' <<<"$tfc_runtime_build")/apptainer/bin
+    setting=$(tfc_runtime_setting 'binary path' | sed -n 1p)
+    setting=${setting:-\$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin}
+    # Apptainer puts its libexec where $PATH: is, or else first.
+    [[ $setting == *\$PATH:* ]] || setting=$libexec:$setting:\$PATH:
+    search=${setting%%\$PATH:*}$libexec:$PATH:${setting#*\$PATH:}
+    programs=$(PATH=$search type -P squashfuse_ll squashfuse fuse-overlayfs || :)
+    folder=$(tfc_private_folder) || return 0
+    folder+=/fuse-$(cat - "$tfc_runtime_conf" <<<"$programs" | cksum | tr ' ' -)
+    [[ $programs && $folder != *[,:]* ]] && mkdir -p "$folder" || return 0
+    while IFS= read -r program; do
+        printf '#!%s\ntrap "" %s\nexec %q "$@"\n' "$BASH" "${tfc_signals[*]}" "$program" |
+            tfc_replace "$folder/${program##*/}" || return 0
+    done <<<"$programs"
+    { echo "binary path = $folder:$setting"; cat "$tfc_runtime_conf"; } | # the first value counts
+        tfc_replace "$folder/apptainer.conf" || return 0
+    tfc_runtime_options=(--config "$folder/apptainer.conf")
+}
+
+# Writes a file in one step, since other jobs on the node may be using it.
+tfc_replace() {
+    local draft
+    draft=$(mktemp "$1.XXXXXX") && cat >"$draft" && chmod u+x "$draft" && mv -f "$draft" "$1"
+} 2>/dev/null
+
+# Takes HANDLER COMMAND... Runs the command, and sets tfc_status. Signals do not end this shell,
+# since Slurm would then kill what is left. They go to HANDLER, with the command's id in tfc_pid.
+tfc_outlast() {
+    local tfc_signal tfc_pid tfc_woken=1
+    (trap - INT QUIT; "${@:2}") <&0 & # in the background, bash would ignore these, and read nothing
+    tfc_pid=$!
+    for tfc_signal in "${tfc_signals[@]}"; do
+        # shellcheck disable=SC2064
+        trap "tfc_woken=1; $1 $tfc_signal" "$tfc_signal"
+    done
+    while ((tfc_woken)); do # a signal ends `wait` early
+        tfc_woken=0 tfc_status=0
+        wait "$tfc_pid" 2>/dev/null || tfc_status=$? # of a crash, bash would quote the command
+    done
+    trap '' "${tfc_signals[@]}"
+}
+
+# Where Slurm tracks processes by cgroups, it signals only a task's first process.
+# shellcheck disable=SC2317,SC2329  # a trap calls it
+tfc_pass_on() {
+    [[ $1 != TERM ]] || tfc_terminated=yes
+    kill "-$1" "$tfc_pid" 2>/dev/null || :
+}
+
 # ---- One task
 
 tfc_find_runtime() {
@@ -309,6 +470,10 @@ tfc_find_runtime() {
         command -v "$tfc_fallback_runtime") ||
         tfc_fail 127 "error: this node has no $wanted. [runtime-missing]" \
             "  Fix: load its module first."
+    local folder
+    tfc_runtime_build=$("$tfc_runtime" buildcfg </dev/null 2>/dev/null) || :
+    folder=$(sed -n 's/^[A-Z]*_CONFDIR=//p' <<<"$tfc_runtime_build")
+    tfc_runtime_conf=${APPTAINER_CONFIG_FILE:-$folder/${folder##*/}.conf}
 }
 
 # Chooses what runs in the container: the image's own task script and check, or tfcontainer's.
@@ -329,7 +494,8 @@ tfc_choose_programs() {
     if [[ $tfc_package && -r $tfc_package/node/task.sh ]]; then
         tfc_mount "$tfc_package" "$guest" ro
         tfc_task=(/bin/sh "$guest/node/task.sh") tfc_checker=(/bin/sh "$guest/node/guest.sh" check)
-    elif [[ $tfc_image_kind == third-party || ($tfc_image_kind == earlier && $tfc_ranks_per_node) ]]; then
+    elif [[ $tfc_image_kind == third-party ||
+        ($tfc_image_kind == earlier && $tfc_ranks_per_node$tfc_requeue_signal) ]]; then
         tfc_fail 255 "error: this image needs $tfc_package, which this node cannot read. [bind-source-missing]"
     elif [[ $tfc_image_kind == earlier ]]; then
         tfc_task=()
@@ -344,15 +510,23 @@ tfc_choose_programs() {
 tfc_prepare_container() {
     # These would drop or replace CUDA_VISIBLE_DEVICES, which says which GPUs are yours.
     unset {APPTAINER,SINGULARITY}{_CLEANENV,_CONTAINALL,_COMPAT,ENV_CUDA_VISIBLE_DEVICES}
+    unset SINGULARITY_OCI
+    export SINGULARITY_NO_OCI=1 # so would SingularityCE's `oci mode = yes`
     [[ -d $TMPDIR ]] || unset TMPDIR
-    tfc_options=(--no-privs --pwd "$(pwd -P)")
+    tfc_options=(--no-privs --pwd "$(pwd -P)") tfc_runtime_options=()
+    [[ $tfc_mode != verify ]] || tfc_options+=(--cleanenv) # the user's variables are not on trial
+    [[ $tfc_mode == verify ]] || tfc_shield_mounts
+    # It has the job's limits. A setuid runtime mounts a new /sys, which lacks it.
+    [[ ! -d /sys/fs/cgroup ]] || tfc_mount /sys/fs/cgroup /sys/fs/cgroup rw
+    tfc_uncover_image
     tfc_bind_for_site
     tfc_choose_programs
     tfc_bind required "${tfc_binds[@]}"
     tfc_prepare_gpus
     tfc_bind_certificates
     tfc_bind_node_folders
-    tfc_container=("$tfc_runtime" exec "${tfc_options[@]}" "$tfc_image" "${tfc_entry[@]}")
+    tfc_container=("$tfc_runtime" "${tfc_runtime_options[@]}" exec "${tfc_options[@]}" "$tfc_image"
+        "${tfc_entry[@]}")
 }
 
 # Sets tfc_check_options, and tfc_task_options for the task script: see node/task.sh.
@@ -375,6 +549,7 @@ tfc_choose_options() {
     if [[ $tfc_ranks_per_node && " ${tfc_env[*]} " != *" TF_CONFIG "* ]]; then
         tfc_task_options+=(--workers "$tfc_workers")
     fi
+    tfc_task_options+=(${tfc_requeue_signal:+--requeue-signal "$tfc_requeue_signal"})
     if [[ $tfc_check && $tfc_mode != module ]]; then
         tfc_task_options+=(--check "${tfc_check_options[@]}")
     fi
@@ -394,24 +569,20 @@ tfc_run_check() {
 # A job may start a module's programs many times, so a check that passes is noted on the node.
 tfc_check_once_per_job() (
     [[ $TFCONTAINER_CHECK != off ]] && tfc_job_has_gpus || exit 0
-    tfc_notes=${TMPDIR:-/tmp}/tfcontainer-checked-$UID
     tfc_job="${SLURM_JOB_ID:-$PBS_JOBID$LSB_JOBID$JOB_ID} $SLURM_JOB_START_TIME $SLURM_RESTART_COUNT"
     tfc_note="${SLURMD_NODENAME:-$HOSTNAME} $tfc_job $tfc_image"
-    mkdir -m 700 "$tfc_notes" 2>/dev/null || :
-    if [[ -d $tfc_notes && -O $tfc_notes && ! -L $tfc_notes ]]; then
+    if tfc_notes=$(tfc_private_folder); then
         exec 9<"$tfc_notes"
         flock 9 2>/dev/null || : # of the tasks that start together, the first checks
         if grep -sqxFe "$tfc_note" "$tfc_notes/jobs"; then exit 0; fi
-    else
-        tfc_notes= # another user could forge a note there
     fi
     tfc_run_check 9<&- ||
         tfc_fail 1 "The command was not started. To run it without the check, set TFCONTAINER_CHECK=off."
     [[ -z $tfc_notes ]] || echo "$tfc_note" >>"$tfc_notes/jobs" || :
 )
 
-# Runs its arguments in the container. A job's only task replaces this shell, so that the terminal,
-# signals and exit status are the command's own.
+# Replaces this shell with the command in its container, so that the terminal, signals and exit
+# status are the command's own.
 tfc_run_task() {
     tfc_prepare_container
     tfc_choose_options
@@ -422,7 +593,8 @@ tfc_run_task() {
     if ((${#tfc_task[@]} == 0)); then # an earlier image, with nothing but its own check
         [[ -z $tfc_watch ]] || echo "watch| Not watched: this node cannot see tfcontainer." >&2
         [[ -z $tfc_check || $tfc_mode == module ]] || tfc_run_check
-        exec "${tfc_container[@]}" "$@"
+        tfc_protect_arguments "${tfc_command[@]}"
+        exec "${tfc_container[@]}" "${tfc_words[@]}"
     fi
     if [[ $tfc_watch && -z $tfc_ranks_per_node ]]; then
         # The watcher writes a line to this pipe as it starts, and another as it ends.
@@ -430,32 +602,36 @@ tfc_run_task() {
             echo "watch| The watcher was killed, and the program with it." >&2)
         tfc_task_options+=(--lifeline "$tfc_pipe")
     fi
-    set -- "${tfc_container[@]}" "${tfc_task[@]}" "${tfc_task_options[@]}" -- "$@"
-    if [[ $tfc_ranks_per_node ]]; then tfc_run_rank "$@"; else exec "$@"; fi
+    tfc_protect_arguments "${tfc_task[@]}" "${tfc_task_options[@]}" -- "${tfc_command[@]}"
+    exec "${tfc_container[@]}" "${tfc_words[@]}"
 }
 
 # ---- Several tasks. Each is a rank under srun, and a TensorFlow worker.
 
+# shellcheck disable=SC2317,SC2329  # srun calls it
 tfc_run_rank() {
-    local tfc_status=0
-    # srun reports the highest status, which should be that of the rank that failed first.
-    trap 'kill -KILL $!; exit 1' TERM # TensorFlow may outlast a TERM
-    "$@" &
-    wait $! 2>/dev/null || tfc_status=$? # of a crash, bash would quote the whole command
-    if [[ $tfc_requeue_margin && $tfc_status == 75 && -e $TFCONTAINER_STOP_FILE ]]; then
+    local tfc_status tfc_terminated=
+    [[ -z $tfc_requeue_margin ]] || tfc_name_task_files "$SLURM_PROCID"
+    tfc_outlast tfc_pass_on tfc_run_task
+    if [[ $tfc_requeue_margin ]] && tfc_has_saved; then
         touch "$TFCONTAINER_STOP_FILE.saved"
         tfc_status=0 # a failure would end the ranks that are still saving
     fi
+    # Slurm's own words say why a rank was sent TERM. One reason is that another has failed.
+    [[ $tfc_status == 0 || -z $tfc_terminated ]] || exit "$tfc_status"
     ((tfc_status == 0)) || tfc_fail "$tfc_status" \
         "error: rank $SLURM_PROCID on $(uname -n) failed with exit status $tfc_status."
     printf '\nRank %s ended without error.\n' "$SLURM_PROCID" >&2
 }
 
-# Prints a free port that differs by job and task, below those that Linux hands out.
+# Prints a free port at random, below those that Linux hands out. TensorFlow's server listens on
+# every address and has no login. Each task of a node draws from ports of its own.
 # shellcheck disable=SC2317,SC2329  # srun calls it
 tfc_print_address() {
-    local host='' port=$((20000 + (SLURM_JOB_ID * 32 + SLURM_PROCID) % 12000))
-    while (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do port=$((port + 32)); done
+    local host='' port='' tasks=${SLURM_NTASKS:-1}
+    while [[ -z $port ]] || (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do
+        port=$(($(od -An -N4 -tu4 /dev/urandom) % (22000 / tasks) * tasks + SLURM_PROCID + 10000))
+    done
     if [[ $tfc_network_interface ]]; then
         host=$(tfc_interface_address)
         [[ $host ]] || echo "warning: $(uname -n) has no address on $tfc_network_interface." \
@@ -464,63 +640,164 @@ tfc_print_address() {
     echo "worker ${host:-$(uname -n)}:$port"
 }
 
-# Calls one of these functions in each task. One task that fails ends them all.
+# Calls one of these functions in each task. One task that fails ends them all. The settings go by
+# standard input, where no other user and no `pgrep` sees them.
 tfc_srun() {
-    local tfc_code
-    # shellcheck disable=SC2046  # the functions' names
-    tfc_code=$(declare -p "${!tfc_@}"; declare -f $(declare -F | sed -n 's/.* tfc_/tfc_/p'))
+    unset SLURM_STDINMODE SRUN_INPUT # by default, every task gets a copy
     # srun inherits neither the environment nor the CPUs.
-    # shellcheck disable=SC2016
-    TFCONTAINER_CODE=$tfc_code srun --label --kill-on-bad-exit --export=ALL \
-        ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
-        bash -ec 'eval "$TFCONTAINER_CODE"; unset TFCONTAINER_CODE; "$@"' bash "$@"
+    # shellcheck disable=SC2016,SC2046  # the functions' names
+    { declare -p "${!tfc_@}"; declare -f $(declare -F | sed -n 's/.* tfc_/tfc_/p'); } 2>/dev/null |
+        srun --label --kill-on-bad-exit --export=ALL \
+            ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
+            bash -ec 'eval "$(cat)"; "$1" </dev/null' bash "$1"
 }
 
-tfc_run_all_tasks() {
-    local tfc_ended
-    [[ $tfc_ranks_per_node ]] || tfc_run_task "$@"
+tfc_run_ranks() {
+    local tfc_endings tfc_status=0 tfc_ended
+    trap '' "${tfc_signals[@]}" # the ranks' last lines must still reach the log
     tfc_workers=$(tfc_srun tfc_print_address | sort -n | sed -n 's/.*: worker //p' | paste -sd,)
-    # srun can return 0 without having run its tasks, so count those that end well.
-    # After a TERM, their last lines must still reach the log.
-    { tfc_ended=$(tfc_srun tfc_run_task "$@" 2>&1 >&3 3>&- |
-        { trap '' TERM; tee >(grep -ac ': Rank [0-9]* ended without error') >&2; }); } 3>&1
+    { tfc_endings=$(tfc_srun tfc_run_rank 2>&1 >&3 3>&- | { tee >(grep -aoE \
+        ': Rank [0-9]+ ended without error|error: rank .* failed with exit status [0-9]+') >&2; }); } 3>&1 ||
+        tfc_status=$?
+    # srun reports the highest status, which may be that of a rank that it killed.
+    [[ ! $tfc_endings =~ status\ ([0-9]+) ]] || exit "${BASH_REMATCH[1]}"
+    ((tfc_status == 0)) || exit "$tfc_status"
+    # srun can return 0 without having run its tasks.
+    tfc_ended=$(grep -c Rank <<<"$tfc_endings" || :)
     ((tfc_ended == $(tr , '\n' <<<"$tfc_workers" | wc -l))) || tfc_fail 1 \
         "error: srun reported no failure, but only $tfc_ended rank(s) ran to the end. [task-failed]"
 }
 
-# ---- Requeueing. Near the time limit, a file tells the program to save and exit with status 75.
+# ---- Requeueing. Near the time limit, a file tells the program to save: see node/requeue.py.
 
 tfc_expect_time_limit() {
     export TFCONTAINER_STOP_FILE=$tfc_folder/.tfcontainer-stop-$SLURM_JOB_ID
     export TFCONTAINER_STOP_MARGIN=$tfc_requeue_margin
-    rm -f "$TFCONTAINER_STOP_FILE"{,.saved}
-    trap 'rm -f "$TFCONTAINER_STOP_FILE"{,.saved}' EXIT
-    trap 'touch "$TFCONTAINER_STOP_FILE"; tfc_woken=1' USR1
+    tfc_name_task_files 0
+    tfc_remove_stop_files
+    trap tfc_remove_stop_files EXIT
+    trap 'touch "$TFCONTAINER_STOP_FILE"' USR1
 }
 
-tfc_run_and_requeue() {
-    local tfc_pid tfc_status tfc_count tfc_element
-    tfc_run_all_tasks "$@" &
-    tfc_pid=$! tfc_woken=1
-    while ((tfc_woken)); do # a signal ends `wait` early
-        tfc_woken=0 tfc_status=0
-        wait "$tfc_pid" || tfc_status=$?
+tfc_name_task_files() {
+    export TFCONTAINER_SAVED_FILE=$TFCONTAINER_STOP_FILE.saved$1
+    export TFCONTAINER_BACKUPS_FILE=$TFCONTAINER_STOP_FILE.backups$1
+}
+
+tfc_remove_stop_files() {
+    rm -f "$TFCONTAINER_STOP_FILE" "$TFCONTAINER_STOP_FILE".{saved,backups}*
+}
+
+tfc_has_saved() {
+    [[ -e $TFCONTAINER_SAVED_FILE || ($tfc_status == 75 && -e $TFCONTAINER_STOP_FILE) ]]
+}
+
+tfc_report_if_not_stopped() {
+    local saved=("$TFCONTAINER_STOP_FILE".saved*)
+    [[ -e $TFCONTAINER_STOP_FILE && ! -e ${saved[0]} ]] || return 0
+    echo $'\n'"error: The program was asked to stop for a requeue, and did not. [requeue-ignored]" >&2
+    echo "  Fix: Pass training.requeue_callback() to fit. If the program has its own checkpoints, add" \
+        "--requeue-signal TERM, or the signal on which it saves. If it was still saving, raise" \
+        "--requeue-margin." >&2
+}
+
+tfc_remove_backups() {
+    local list backup
+    for list in "$TFCONTAINER_STOP_FILE".backups*; do
+        [[ -O $list ]] || continue
+        while IFS= read -r -d '' backup; do
+            [[ ${backup##*/} != backup-* ]] || rm -rf -- "$backup" || :
+        done <"$list"
     done
-    if [[ $tfc_status == 0 && -e $TFCONTAINER_STOP_FILE.saved ]]; then tfc_status=75; fi
+}
+
+tfc_requeue_if_saved() {
+    local tfc_count
+    if [[ $tfc_status == 0 && -e $TFCONTAINER_STOP_FILE.saved ]]; then
+        tfc_status=75
+    elif [[ -z $tfc_ranks_per_node ]] && tfc_has_saved; then
+        tfc_status=75
+    fi
+    # To requeue a job that is being cancelled would bring it back.
+    [[ -z $tfc_terminated ]] || return 0
     if [[ $tfc_status == 75 && -e $TFCONTAINER_STOP_FILE ]]; then
         date >>"$TFCONTAINER_STOP_FILE.requeues" # Slurm's own count includes restarts by others
         tfc_count=$(wc -l <"$TFCONTAINER_STOP_FILE.requeues")
         if ((tfc_count <= tfc_max_requeues)); then
             echo "Saved before the time limit. Requeueing: $tfc_count of at most $tfc_max_requeues." >&2
-            # The plain id of an array's last element would requeue them all.
-            tfc_element=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
-            scontrol requeue "${tfc_element:-$SLURM_JOB_ID}"
-            exit "$tfc_status"
+            scontrol requeue "$tfc_job_id"
+            return 0
         fi
         echo "error: Saved, but unfinished after $tfc_max_requeues requeue(s). [slurm-time-limit]" >&2
         echo "  Fix: submit it again to go on, with a larger --time or --max-requeues." >&2
+        tfc_note_ending "$SLURM_JOB_ID" TIMEOUT
     fi
+    ((tfc_status != 0)) || tfc_remove_backups
     rm -f "$TFCONTAINER_STOP_FILE.requeues"
+}
+
+# Takes ID STATE, and writes the state into that job's note if it has an empty one.
+tfc_note_ending() {
+    local note=$TFCONTAINER_JOB_NOTES/$SLURM_CLUSTER_NAME-$1
+    if [[ -f $note && -O $note && ! -s $note ]]; then echo "$2" >>"$note" || :; fi
+}
+
+# Asks Slurm how the jobs that left backups have ended. A cancelled job's is not to be resumed.
+tfc_ask_how_jobs_ended() {
+    local note id state ids=
+    export TFCONTAINER_JOB_NOTES=$PWD/.tfcontainer-jobs TFCONTAINER_ACTIVE_JOBS=
+    for note in "$TFCONTAINER_JOB_NOTES/$SLURM_CLUSTER_NAME"-*; do
+        id=${note##*-}
+        if [[ -O $note && ! -s $note && $id != "$SLURM_JOB_ID" ]]; then ids+=${ids:+,}$id; fi
+    done
+    [[ $ids ]] || return 0
+    while IFS='| ' read -r id state _; do
+        case $state in
+        BOOT_FAIL | CANCELLED | COMPLETED | DEADLINE | FAILED | NODE_FAIL | OUT_OF_MEMORY | PREEMPTED | TIMEOUT)
+            tfc_note_ending "$id" "$state"
+            ;;
+        *) export TFCONTAINER_ACTIVE_JOBS+=" $SLURM_CLUSTER_NAME-$id" ;;
+        esac
+    done < <(exec 2>/dev/null </dev/null
+        timeout 30 squeue --noheader --states=all --jobs="$ids" --format='%A|%T' || :
+        timeout 30 sacct --noheader --allocations --parsable2 --jobs="$ids" --format=JobIDRaw,State)
+}
+
+# Tells the program what it needs to know whether a backup is of the same run.
+tfc_describe_run() {
+    TFCONTAINER_COMMAND_DIGEST=$(printf '%s\0' "${tfc_command[@]}" | cksum)
+    export TFCONTAINER_COMMAND_DIGEST TFCONTAINER_PASSED="${tfc_env[*]}"
+    [[ -z $SLURM_JOB_ID ]] || tfc_ask_how_jobs_ended
+}
+
+# ---- A job whose script must stay until its tasks have ended
+
+# shellcheck disable=SC2317,SC2329  # a trap calls it
+tfc_on_job_signal() {
+    if [[ $tfc_requeue_margin && $1 == USR1 ]]; then
+        touch "$TFCONTAINER_STOP_FILE"
+        return 0
+    fi
+    if [[ $tfc_requeue_margin && $1 == TERM && -z $tfc_terminated ]]; then tfc_report_if_not_stopped; fi
+    if [[ $tfc_ranks_per_node ]]; then
+        [[ $1 != TERM ]] || tfc_terminated=yes
+        scancel "--signal=$1" "$tfc_job_id" 2>/dev/null || : # refused if Slurm is ending the job
+    else
+        tfc_pass_on "$1"
+    fi
+}
+
+tfc_run_job() {
+    local tfc_status tfc_terminated='' tfc_job_id
+    # The plain id of an array's last element would mean them all.
+    tfc_job_id=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+    tfc_job_id=${tfc_job_id:-$SLURM_JOB_ID}
+    if [[ $tfc_ranks_per_node ]]; then
+        tfc_outlast tfc_on_job_signal tfc_run_ranks
+    else
+        tfc_outlast tfc_on_job_signal tfc_run_task
+    fi
+    [[ -z $tfc_requeue_margin ]] || tfc_requeue_if_saved
     exit "$tfc_status"
 }
 
@@ -573,6 +850,5 @@ fi
 set +u -eo pipefail
 [[ -z $tfc_folder ]] || cd "$tfc_folder"
 tfc_find_runtime
-set -- "${tfc_command[@]}"
-unset tfc_command # it may be too long for the variable that takes the settings to each rank
-if [[ $tfc_requeue_margin ]]; then tfc_run_and_requeue "$@"; else tfc_run_all_tasks "$@"; fi
+[[ $tfc_mode == verify ]] || tfc_describe_run
+if [[ $tfc_ranks_per_node$tfc_requeue_margin ]]; then tfc_run_job; else tfc_run_task; fi

@@ -13,7 +13,7 @@ from tfcontainer.runtime.labels import ImageKind
 LAUNCH_SH = Path(__file__).with_name("launch.sh")
 _PATH_HOOK = paths.IMAGES / "rootfs/opt/tf/etc/tfcontainer/pythonpath"
 
-Mode = Literal["job", "run", "module", "kernel"]
+Mode = Literal["job", "run", "module", "kernel", "verify"]
 Settings = dict[str, str | int | Path | list[str] | tuple[Bind, ...] | None]
 """launch.sh's variables, without their prefix. A list has words, and a tuple has binds."""
 
@@ -47,7 +47,7 @@ def _settings(job: Job, mode: Mode) -> Settings:
         "env": [name if value is None else f"{name}={value}" for name, value in job.env.items()],
         "binds": job.binds,
     }
-    if job.check != "off" and job.command[0] != "check":
+    if job.check != "off" and job.command[:1] != ("check",):
         values |= {"check": job.check, "python": job.python}
     if job.watch:
         values["watch"] = "strict" if job.watch.strict else "report"
@@ -58,6 +58,7 @@ def _settings(job: Job, mode: Mode) -> Settings:
         values["ranks_per_node"] = shape.tasks_per_node
     if request.requeue:
         values |= {"requeue_margin": request.requeue.margin, "max_requeues": request.requeue.limit}
+        values["requeue_signal"] = request.requeue.signal
     if request.empties_log:
         values["empty_log"] = "yes"
     return values | _container_settings(job.container)

@@ -10,6 +10,7 @@ first two, and nothing sets any outside Slurm.
     TFCONTAINER_BACKUPS_FILE  lists the folders to delete once the whole command has ended well
     TFCONTAINER_JOB_NOTES     a folder with a file for each job that has a backup. At each start,
                               the script writes into those how Slurm says that their jobs ended.
+    TFCONTAINER_ACTIVE_JOBS   names those of them that have not
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NoReturn
 
+from tfcontainer.node.probes.files import read_text
+
 STATUS = 75
 """A program that was asked to stop, and has saved, exits with this."""
 
@@ -34,9 +37,11 @@ class Fate(Enum):
     """Its whole command ended well."""
     CANCELLED = auto()
     ENDED = auto()
-    """It failed or ran out of time, or it was not noted."""
+    """It failed or ran out of time, or it is this very job."""
+    ACTIVE = auto()
+    """It still runs or waits."""
     UNKNOWN = auto()
-    """It still runs or waits, or Slurm has forgotten it."""
+    """It was not noted in this folder, or Slurm has forgotten it."""
 
 
 def is_stop_requested() -> bool:
@@ -78,7 +83,9 @@ def _hold_parents() -> None:
         return
     # Another process must do it, since it goes on after this one's end. It forks once it holds them.
     script = os.path.join(os.path.dirname(__file__), "stopping.sh")
-    subprocess.run(["/bin/sh", script, "--hold", str(os.getpid())], stdin=subprocess.DEVNULL)
+    nothing = subprocess.DEVNULL  # it must keep no pipe of this program's open
+    command = ["/bin/sh", script, "--hold", str(os.getpid())]
+    subprocess.run(command, stdin=nothing, stdout=nothing, stderr=nothing)
 
 
 def remove_when_done(backup: str | os.PathLike[str]) -> bool:
@@ -98,6 +105,16 @@ def this_job() -> str | None:
     if "SLURM_JOB_ID" not in os.environ:
         return None
     return f"{os.environ.get('SLURM_CLUSTER_NAME', '')}-{os.environ['SLURM_JOB_ID']}"
+
+
+def command_digest() -> str:
+    """Returns a checksum of the whole command of this job or `run`. It is empty if unknown."""
+    return os.environ.get("TFCONTAINER_COMMAND_DIGEST", "")
+
+
+def passed_variables() -> list[str]:
+    """Returns the names that were given to --env."""
+    return os.environ.get("TFCONTAINER_PASSED", "").split()
 
 
 def is_restart() -> bool:
@@ -125,11 +142,13 @@ def forget_job(job: str | None) -> None:
 def fate_of(job: str | None) -> Fate:
     """Returns what became of the job that `this_job` named, as of this job's start."""
     note = _note_of(job)
-    if not note or job == this_job() or not os.access(note, os.R_OK):
+    if job and job == this_job():
         return Fate.ENDED
-    state = note.read_text().partition("\n")[0]
-    fates = {"": Fate.UNKNOWN, "COMPLETED": Fate.COMPLETED, "CANCELLED": Fate.CANCELLED}
-    return fates.get(state, Fate.ENDED)
+    state = read_text(note).partition("\n")[0] if note else ""
+    if state:
+        return {"COMPLETED": Fate.COMPLETED, "CANCELLED": Fate.CANCELLED}.get(state, Fate.ENDED)
+    is_active = job in os.environ.get("TFCONTAINER_ACTIVE_JOBS", "").split()
+    return Fate.ACTIVE if is_active else Fate.UNKNOWN
 
 
 def _note_of(job: str | None) -> Path | None:

@@ -7,6 +7,7 @@
 #   --tasks-per-node N   the node's cores are for this many tasks
 #   --gpus-per-task N    each task takes this many of the node's GPUs
 #   --workers LIST       each rank's HOST:PORT, in order and with commas between them
+#   --requeue-signal NAME  near the time limit, the program is sent this: see stopping.py
 #
 # It is in sh, as a third-party image may have no Python that is new enough. Its variables
 # start with tfc_, since setting one that the user has exported would change it for the program.
@@ -123,6 +124,7 @@ while :; do
     --tasks-per-node) tfc_tasks=$2 ;;
     --gpus-per-task) tfc_gpus=$2 ;;
     --workers) tfc_workers=$2 ;;
+    --requeue-signal) tfc_signal=$2 ;;
     --check | --watch | --) break ;;
     *)
         echo "usage: tfcontainer-task [OPTION...] [--check ...] [--watch ...] -- COMMAND..." >&2
@@ -156,6 +158,10 @@ if [ "$1" = --check ]; then
     until [ "${1---}" = -- ] || [ "$1" = --watch ]; do shift; done
 fi
 [ -z "${tfc_workers-}" ] || tfc_rehearse
+[ -z "${TFCONTAINER_SAVED_FILE-}" ] || export TFCONTAINER_TASK_PID=$$
+if [ -n "${tfc_signal-}" ]; then
+    /bin/sh "${0%/*}/stopping.sh" --signal "$tfc_signal" </dev/null >/dev/null || exit
+fi
 
 if [ "$1" = --watch ]; then
     shift

@@ -17,6 +17,7 @@ from tfcontainer.diagnosis.findings import Finding, without_secrets
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.diagnosis.recording import Exit, Recording, Sample, Start
 from tfcontainer.diagnosis.units import duration, size
+from tfcontainer.node import requeue
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
 from tfcontainer.node.watch.processes import ControlGroup, Tree, Usage
@@ -31,8 +32,6 @@ from tfcontainer.node.watch.system import (
 )
 from tfcontainer.node.watch.writer import Writer
 
-REQUEUE_STATUS = 75
-"""As in `tfcontainer.training`, which is too heavy to import here."""
 _PERIOD = 1.0
 _LONGEST_PERIOD = 10.0
 _SUSPENDED_SECONDS = 10
@@ -294,8 +293,10 @@ class _Monitor:
         end.out_of_memory = self._cgroup.kills() > self._earlier_kills
         end.none_visible = self._gpus.none_visible
         end.stopped_for_idling = self._stopped_at is not None
-        was_told_to_save = os.path.exists(os.environ.get("TFCONTAINER_STOP_FILE", ""))
-        end.saved_for_requeue = was_told_to_save and end.status == REQUEUE_STATUS
+        if requeue.is_marked_saved():  # the command's own status is that of a shell that was ended
+            end.status, end.signal, end.saved_for_requeue = requeue.STATUS, None, True
+        elif requeue.is_stop_requested() and end.status == requeue.STATUS:
+            end.saved_for_requeue = True
         end.tensorflow = "tensorflow" in self._notes
         if "devices" in self._notes:
             end.tensorflow_gpus = [int(count) for count in self._notes["devices"].split()]

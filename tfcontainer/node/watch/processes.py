@@ -28,10 +28,13 @@ class Usage(NamedTuple):
     """Bytes read and written so far."""
 
 
-class _Stat(NamedTuple):
+class Stat(NamedTuple):
+    state: bytes
+    """T for a stopped process, and Z for one that has ended and has not been waited for."""
     parent: int
     ticks: int
     pages: int
+    wait_status: int
 
 
 class _Memory:
@@ -69,14 +72,14 @@ class Tree:
         self._memory = _Memory()
 
     def usage(self) -> Usage:
-        self._find_new()
+        self.find_new()
         ticks = traffic = 0
         resident = {}
         for pid in self.pids:
-            stat = _stat(pid)
-            if stat:
-                ticks += stat.ticks
-                resident[pid] = stat.pages * _PAGE
+            found = stat(pid)
+            if found:
+                ticks += found.ticks
+                resident[pid] = found.pages * _PAGE
             rchar_and_wchar = read_bytes(f"/proc/{pid}/io").split()[1:4:2]
             traffic += sum(map(int, rchar_and_wchar))
         return Usage(ticks / _TICKS, self._memory.total(resident) >> 20, traffic)
@@ -90,13 +93,13 @@ class Tree:
             with suppress(OSError):
                 os.kill(pid, signal)
 
-    def _find_new(self) -> None:
+    def find_new(self) -> None:
         """Updates `pids`. A node has thousands of processes, so each is looked at only once."""
         present = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
-        stats = {pid: _stat(pid) for pid in present - self._seen}
+        stats = {pid: stat(pid) for pid in present - self._seen}
         self._seen = present
         while True:
-            children = {pid for pid, stat in stats.items() if stat and stat.parent in self.pids}
+            children = {pid for pid, each in stats.items() if each and each.parent in self.pids}
             if children <= self.pids:
                 break
             self.pids |= children
@@ -118,12 +121,14 @@ class ControlGroup:
         return sum(map(int, re.findall(rb"(?m)^oom_kill (\d+)", counters)))
 
 
-def _stat(pid: int) -> _Stat | None:
+def stat(pid: int) -> Stat | None:
+    """Returns None for a process that is gone."""
     # The fields of proc(5), from the third. The second is a name, which may hold anything.
     fields = read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     if not fields:
         return None
-    return _Stat(int(fields[1]), sum(map(int, fields[11:15])), int(fields[21]))
+    ticks = sum(map(int, fields[11:15]))
+    return Stat(fields[0], int(fields[1]), ticks, int(fields[21]), wait_status=int(fields[49]))
 
 
 def _shared_bytes(pid: int) -> int:

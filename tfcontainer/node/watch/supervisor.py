@@ -26,6 +26,7 @@ from tfcontainer.node.watch.system import (
     pass_on_crashes,
     say,
     signal_set,
+    take_own_name,
 )
 
 _STRICT_STATUS = 1
@@ -33,6 +34,8 @@ _SUMMARY_SECONDS = 10
 _HOOK = os.path.join(os.path.dirname(os.path.abspath(__file__)), "hook")
 
 _BROADCAST_SECONDS = 0.05  # a scheduler signals a job's processes one by one
+_ECHO_SECONDS = 1
+"""The runtime and a rank's shell get such a signal too, and pass it on within this time."""
 
 # A terminal stops its whole process group, and the shell must see this process stop too.
 _STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGSTOP}
@@ -46,6 +49,7 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
     signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no status is kept
     status_pipe = _StatusPipe(settings.status_pipe)
+    take_own_name()
 
     def become_program() -> NoReturn:
         # Python ignores the first two, and handles the third unless it was ignored.
@@ -227,7 +231,8 @@ class _Relay:
     def __init__(self, program: int) -> None:
         self._program = program
         self._idle_child = self._new_idle_child()
-        self._broadcast: set[int] = set()
+        self._echoes_until: dict[int, float] = {}
+        """For each signal that was sent to every process."""
 
     def until_exit(self) -> tuple[int, resource.struct_rusage]:
         """Relays signals until the program ends. Returns its wait status and resource usage."""
@@ -245,13 +250,13 @@ class _Relay:
         time.sleep(_BROADCAST_SECONDS)
         pending = signal_set(self._idle_child, "ShdPnd") if self._idle_child else set()
         if pending:
-            self._broadcast |= pending
+            self._echoes_until.update(dict.fromkeys(pending, time.monotonic() + _ECHO_SECONDS))
             self._kill_idle_child()
             self._idle_child = self._new_idle_child()
+        is_broadcast = time.monotonic() < self._echoes_until.get(number, 0)
         with suppress(OSError):
-            if number not in self._broadcast or os.getpgid(self._program) != os.getpgrp():
+            if not is_broadcast or os.getpgid(self._program) != os.getpgrp():
                 os.kill(self._program, number)
-        self._broadcast &= signal.sigpending() - {number}
 
     @staticmethod
     def _new_idle_child() -> int | None:

@@ -13,6 +13,7 @@ FAIL_THE_JOB = 99
 """The monitor's exit status, when a strict watch is to fail the job."""
 
 _PR_SET_PDEATHSIG = 1
+_NAME = b"tfc-watcher"
 
 
 class Program(NamedTuple):
@@ -94,6 +95,24 @@ def _die_with(parent: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(1)
+
+
+def take_own_name() -> None:
+    """Renames this process and its forks, so that `pgrep` takes none for the program or a Python."""
+    with suppress(OSError):
+        with open("/proc/self/comm", "wb") as name:
+            name.write(_NAME)
+        with open("/proc/self/stat", "rb") as stat:  # arg_start and arg_end, in proc(5)
+            start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+        with open("/proc/self/mem", "r+b", buffering=0) as memory:
+            memory.seek(start)
+            memory.write(_NAME.ljust(end - start, b"\0"))
+
+
+def is_watcher(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/comm", "rb") as name:
+        return name.read().strip() == _NAME
+    return False
 
 
 def signal_set(pid: int, field: str) -> set[int]:
