@@ -125,20 +125,21 @@ def verified(verification: "Verification", *, gpu: bool) -> None:
         printing.warn(warning)
 
 
-def next_steps(output: Path, _: object = None, *, gpu: bool) -> None:
+def next_steps(output: Path, *, gpu: bool) -> None:
     """Prints the commands with which to try the image."""
     # ./inv does not put its environment on PATH, and the site may have no runtime.
     program = shlex.quote(_program())
     site, image = apptainer.site_runtime(), shlex.quote(str(output))
     click.echo("\nNext:")
+    # Some sites give a job 256 MB unless it asks, and importing TensorFlow takes 700.
     if gpu:
-        click.echo(f"  {program} submit --gpus 1 --time 10 {image} -- check")
-        click.echo(f"  {program} submit --gpus 1 {image} -- python train.py")
+        click.echo(f"  {program} submit --gpus 1 --mem 4G --time 10 {image} -- check")
+        click.echo(f"  {program} submit --gpus 1 --mem 4G {image} -- python train.py")
         if site:
             click.echo(f"  {site.name} run --nv {image} check    # on a GPU node")
     else:
         click.echo(f"  {program} run {image} -- check")
-        click.echo(f"  {program} submit {image} -- python train.py")
+        click.echo(f"  {program} submit --mem 4G {image} -- python train.py")
 
 
 def _program() -> str:

@@ -117,12 +117,6 @@ def verify_in_place(
     return verification
 
 
-def verify_file(image: Path, *, work: Path, force: bool = False) -> Verification:
-    from tfcontainer.launch.trial import SiteLauncher
-
-    return _verify_file(image, SiteLauncher.of(None), Wanted(), force=force)
-
-
 def of_foreign(arch: str) -> Verification:
     return Verification(obstacle=f"It is for {arch} CPUs.", is_foreign=True)
 
