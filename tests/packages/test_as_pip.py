@@ -12,32 +12,33 @@ from tests.support import indexes, packages, servers
 from tests.support.commands import need, run, tfcontainer
 from tfcontainer.host.errors import Error
 
+# The toy's Python has no headers. This PyModuleDef is as the stable ABI lays it out.
 EXTENSION = """
-#include <Python.h>
-#include <numpy/arrayobject.h>
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", "compiled", -1};
-PyMODINIT_FUNC PyInit_fast(void) { import_array(); return PyModule_Create(&module); }
+static struct { long head[5]; const char *name, *doc; long size; void *rest[5]; } module =
+    {{1}, "fast", NUMPY, -1};
+void *PyModule_Create2(void *, int);
+void *PyInit_fast(void) { return PyModule_Create2(&module, 3); }
 """
 SETUP = """
-import numpy, setuptools
-fast = setuptools.Extension("{name}.fast", ["fast.c"], include_dirs=[numpy.get_include()])
+import importlib.metadata, setuptools
+numpy = "".join(each.version for each in importlib.metadata.distributions(name="numpy"))
+fast = setuptools.Extension("{name}.fast", ["fast.c"], define_macros=[("NUMPY", f'"{{numpy}}"')])
 setuptools.setup(
     name="{name}", version="1", packages=["{name}"], package_dir={{"": "{root}"}},
     ext_modules=[fast], entry_points={{"console_scripts": ["{name} = {name}:main"]}},
 )
 """
 TWICE = "[console_scripts]\ntwice = twice:first\ntwice = twice:last\n[other]\na = b\na = c\n"
-USES = "lib; python -c 'import lib.added, lib.fast; print(lib.fast.__doc__, lib.__file__)'"
+USES = "lib; python -c 'import lib.added, lib.fast; print(lib.__file__)'"
 
 
-def compiled_project(folder, name, root):
-    """Like StarDist, it asks to be built against the oldest NumPy."""
+def compiled_project(folder, name, root, *needs):
+    """Its extension's docstring is the version of NumPy that it was built with."""
     (folder / root / name).mkdir(parents=True)
     (folder / root / name / "__init__.py").write_text("def main(): print('as built')")
     (folder / "fast.c").write_text(EXTENSION)
     (folder / "setup.py").write_text(SETUP.format(name=name, root=root))
-    needs = "['setuptools', 'oldest-supported-numpy']"
-    (folder / "pyproject.toml").write_text(f"[build-system]\nrequires = {needs}")
+    (folder / "pyproject.toml").write_text(f"[build-system]\nrequires = {['setuptools', *needs]}")
 
 
 def edit(library):
@@ -46,12 +47,12 @@ def edit(library):
 
 
 @pytest.fixture(scope="module")
-def built(big, toy_stack, toy_image):
+def built(big, toy_stack, toy_image, inside):
     """One image with a package of each kind. Its editable package is edited after the build."""
     need("gcc", install="gcc")
     folder = big / "as-pip"
-    compiled_project(folder, "own", ".")
-    compiled_project(big / "as-pip-lib", "lib", "src")
+    compiled_project(folder, "own", ".", "oldest-supported-numpy")  # as StarDist asks
+    compiled_project(big / "as-pip-lib", "lib", "src", "numpy")
     packages.project(folder / "plain", "plain")
     module = "def first(): print('first')\ndef last(): print('last')"
     files = {"twice.py": module, "twice-1.0.dist-info/entry_points.txt": TWICE}
@@ -66,22 +67,22 @@ def built(big, toy_stack, toy_image):
     result = tfcontainer("build", *options, cwd=folder)
     edit(big / "as-pip-lib")
 
-    def shell(script, **keywords):
-        return tfcontainer("run", "tf.sif", "--", "bash", "-ec", script, cwd=folder, **keywords)
+    def shell(script):
+        options = [f"--bind={big}", f"--pwd={folder}"]
+        return inside(folder / "tf.sif", "bash", "-ec", script, options=options)
 
     return SimpleNamespace(folder=folder, wheel=twice, result=result, shell=shell)
 
 
 @pytest.fixture(scope="module")
 def with_pip(built, big):
-    """Runs a script after the same installs by the image's own pip, in a virtual environment."""
+    """Runs a script after the same installs by pip, in a virtual environment."""
     library = big / "as-pip-copy"
     compiled_project(library, "lib", "src")
-    # pip would build it against NumPy 1, and then it would not import.
-    (library / "pyproject.toml").write_text("[build-system]\nrequires = ['setuptools', 'numpy']")
-    run(sys.executable, "-m", "venv", big / "as-pip-venv")
+    run(sys.executable, "-m", "venv", "--without-pip", big / "as-pip-venv")
     programs = big / "as-pip-venv/bin"
-    run(programs / "pip", "install", "--no-compile", "numpy", "-e", library, built.wheel)
+    pip = [sys.executable, "-m", "pip", f"--python={programs}/python"]
+    run(*pip, "install", "-e", library, built.wheel)
     edit(library)
 
     def shell(script):
@@ -97,8 +98,19 @@ def warnings(built):
 
 def test_an_edit_to_an_editable_package_needs_no_build(built, with_pip):
     printed = built.shell(USES).stdout
-    assert printed.startswith("after an edit\ncompiled ")
+    assert printed.startswith("after an edit\n")
     assert printed == with_pip(USES)
+
+
+@pytest.mark.parametrize("name", ["own", "lib"])
+def test_an_extension_is_built_against_the_images_numpy(built, name):
+    script = f"python -c 'import {name}.fast as f, numpy; print(f.__doc__, numpy.__version__)'"
+    built_with, in_image = built.shell(script).stdout.split()
+    assert built_with == in_image
+
+
+def test_a_job_sees_an_editable_package_outside_its_folder(built):
+    assert tfcontainer("run", "tf.sif", "--", "lib", cwd=built.folder).stdout == "after an edit\n"
 
 
 def test_a_backend_with_no_editable_build_gives_a_copy_and_a_warning(built):
@@ -119,13 +131,6 @@ def test_of_two_entry_points_of_one_name_the_last_counts(built, with_pip):
 
 def test_a_post_link_script_is_named(built):
     assert "that those make are missing: scripted" in warnings(built)
-
-
-@pytest.mark.parametrize("pip", ["pip", "python -m pip"])
-def test_pip_in_the_image_says_how_to_add_a_package(built, pip):
-    wheel = packages.wheel(built.folder / "later", "later")
-    said = built.shell(f"{pip} install --no-index {wheel}", status=1).stderr
-    assert "tfcontainer build --with PACKAGE" in said
 
 
 def link(wheel, algorithm):

@@ -59,7 +59,6 @@ class Recipe:
 
     def leave_out(self, number: int, text: str) -> None:
         """Records a line, or a part of one, that is not carried over into the image."""
-        self._reading.count(self.place(number))
         self._left_out.append((number, quoted(variables.without_secret_values(text))))
 
     def export(self, name: str, written: str, number: int) -> None:
@@ -203,6 +202,10 @@ class Recipe:
                 left_out = installer.sync(f"{program}.lock", arguments)
             case _:
                 return None
+        self._installs += 1
+        if self._installs > _MAX_INSTALLS:
+            summary = f"{self._path} has more than {_MAX_INSTALLS:,} install commands."
+            raise Error(summary, fix="list the packages in a requirements file.")
         self._record_index(step.requirements)
         self._merge_step(step, upgrade="-U" in words or "--upgrade" in words)
         return left_out
@@ -243,10 +246,6 @@ class Recipe:
     def _merge_step(self, step: Reading, *, upgrade: bool) -> None:
         """Adds what a step installs. It replaces an earlier version that does not satisfy it."""
         new, old = step.requirements, self._installed
-        self._installs += 1
-        if self._installs > _MAX_INSTALLS:
-            summary = f"{self._path} has more than {_MAX_INSTALLS:,} install commands."
-            raise Error(summary, fix="list the packages in a requirements file.")
         self._reading.entries = step.entries
         if step.own_extras is not None:
             self._reading.own_extras = [*(self._reading.own_extras or ()), *step.own_extras]
