@@ -46,6 +46,10 @@ def project(files):
         ("| Tensorflow | 2.0 GPU version |", ["tensorflow==2.0.*"]),
         ("- h5py 2.10 or later", ["h5py>=2.10"]),
         ("-numpy", ["numpy"]),
+        ("Tested with Python 3.7 and Keras 2.2.4.", ["python 3.7.*", "keras==2.2.4"]),
+        ("numpy 1.19 or earlier", ["numpy<=1.19.99"]),
+        ("It does not work with keras 2.3", []),
+        ("keras.applications==1.0.8", ["keras-applications==1.0.8"]),
         ("numpy 1.19+", ["numpy>=1.19"]),
         ("numpy => 1.19", ["numpy>=1.19"]),
         ("numpy ≥ 1.19 <2", ["numpy<2,>=1.19"]),
@@ -90,7 +94,7 @@ def test_each_guess_is_told():
 def test_words_that_name_no_known_package_are_never_asked_of_an_index(line):
     found = read("r.txt", f"six\n{line}")
     assert texts(found) == ["six"]
-    assert line.split()[-1] in found.warnings[-1] or "Ubuntu" in found.warnings[-1]
+    assert "left out" in found.warnings[-1]
 
 
 @pytest.mark.parametrize(

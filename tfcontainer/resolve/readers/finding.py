@@ -2,7 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfcontainer.host.errors import UsageError
@@ -27,6 +29,9 @@ _STANDARD_NAMES = re.compile(r"(requirements|base)\.txt|environment\.ya?ml|pyloc
 _SUGGESTIVE_NAME = re.compile(r"req|pack|pkg|lib|depend|deps|env|pip|modul|freeze|version")
 _LISTS_TENSORFLOW = re.compile(r"^\W*(pip3? install )?(tensorflow|keras)\b", re.I | re.MULTILINE)
 _WITH_VERSION = re.compile(r"[A-Za-z][\w.-]* *([=>~]=? ?\d| @ | \d+\.\d+\.\d)")
+_CONDAS_DEPENDENCIES = re.compile(
+    r"^dependencies\s*:(?!\s*- *(name|role|src):|\s*\w+:)", re.IGNORECASE | re.MULTILINE
+)
 _MOST_FILES_OPENED = 2000
 _LARGEST_LIST = 100_000
 """Bytes. A file of no usual name that is larger holds data."""
@@ -37,7 +42,7 @@ class Candidate:
     path: Path
     format: Format
     is_guess: bool = False
-    """Whether it is in a folder where such files are seldom kept."""
+    """Whether its name or its folder is an unusual one."""
     is_for_a_part: bool = False
     """Whether its folder has some of the project's code, but not most."""
 
@@ -54,7 +59,7 @@ def candidates(folder: Path) -> list[Candidate]:
     top = _listing(folder)
     likely = [sub for sub in top if _LIKELY_FOLDERS.fullmatch(sub.name.lower())]
     near = top + [path for sub in likely for path in _listing(sub)]
-    found = [Candidate(path, kind) for path in near if (kind := _format_of(path))]
+    found = list(_among(near))
     if not any(_names_tensorflow(candidate.path) for candidate in found):
         found += _in_other_folders(folder, set(near))
 
@@ -73,45 +78,42 @@ def candidates(folder: Path) -> list[Candidate]:
     return sorted(found, key=rank)
 
 
-def _in_other_folders(folder: Path, seen: set[Path]) -> list[Candidate]:
-    """Returns the files that name TensorFlow, or that stand beside most of the code."""
+def _in_other_folders(folder: Path, seen: set[Path]) -> Iterator[Candidate]:
+    """Yields the files that name TensorFlow, or that stand beside most of the code."""
     files = Files.under(folder.resolve())
-    setups = [path for path in files.paths if path.name == "setup.py"]
-    found = []
-    for absolute in setups + files.others[:_MOST_FILES_OPENED]:
-        inner = absolute.relative_to(files.root)
-        path = folder / inner
-        if path in seen or any(map(_FOLDERS_OF_OTHERS.fullmatch, inner.parent.parts)):
-            continue
-        if not (kind := _format_of(path)):
-            continue
+    code = [path.relative_to(files.root) for path in files.paths]
+    code_below = Counter(parent for path in code for parent in path.parents)
+    inner = [path for path in code if path.name == "setup.py"]
+    inner += [path.relative_to(files.root) for path in files.others]
+    own = (path for path in inner if not any(map(_FOLDERS_OF_OTHERS.fullmatch, path.parts[:-1])))
+    for candidate in _among(folder / path for path in own if folder / path not in seen):
         # A file in web/docker/ is about the code in web/. One in data/ is about all of the code.
-        for scope in absolute.parents:
-            beside = [each for each in files.paths if each.is_relative_to(scope)]
-            if beside or scope == files.root:
-                break
-        is_for_a_part = len(beside) < len(files.paths) / 2
-        if _names_tensorflow(path) or (scope == absolute.parent and not is_for_a_part):
-            found.append(Candidate(path, kind, is_guess=True, is_for_a_part=is_for_a_part))
-    return found
+        counts = [code_below[parent] for parent in candidate.path.relative_to(folder).parents]
+        is_for_a_part = next(filter(None, counts), 0) < len(code) / 2
+        if _names_tensorflow(candidate.path) or (counts[0] and not is_for_a_part):
+            yield replace(candidate, is_guess=True, is_for_a_part=is_for_a_part)
 
 
-def _format_of(path: Path) -> Format | None:
-    """Returns the format of a file that lists packages, and None for any other file."""
-    kind = formats.by_usual_name(path)
-    if not (kind or path.suffix in ("", ".txt", ".pip", ".list", ".md")):
-        return None
-    if not os.path.isfile(path):
-        return None
+def _among(paths: Iterable[Path]) -> Iterator[Candidate]:
+    """Yields the files that list packages."""
+    opened = 0
+    for path in paths:
+        kind = formats.by_usual_name(path)
+        in_own_folder = path.suffix == ".txt" and path.parent.name.lower().startswith("req")
+        if kind or in_own_folder:
+            if os.path.isfile(path) and _has_format(path, kind):
+                yield Candidate(path, formats.of_given_file(path))
+        elif path.suffix in ("", ".txt", ".pip", ".list", ".md") and opened < _MOST_FILES_OPENED:
+            opened += 1
+            if os.path.isfile(path) and _is_list(path):
+                yield Candidate(path, formats.of_given_file(path), is_guess=True)
+
+
+def _has_format(path: Path, kind: Format | None) -> bool:
+    """Whether the file is what its name suggests. Other tools have YAML and .def files too."""
     if kind is formats.ENVIRONMENT:
-        # Many other tools have YAML files, and conda's have any name.
-        start = r"^dependencies\s*:\s*(#.*\s*)*(\[|-(?! *(name|role|src):)|\w+\s*$)"
-        is_condas = re.search(start, formats.text_of(path), re.MULTILINE | re.IGNORECASE)
-        return kind if is_condas else None
-    if kind is formats.DEFINITION:
-        return kind if "bootstrap" in formats.text_of(path).lower() else None
-    in_own_folder = path.suffix == ".txt" and path.parent.name.lower().startswith("req")
-    return formats.of_given_file(path) if kind or in_own_folder or _is_list(path) else None
+        return bool(_CONDAS_DEPENDENCIES.search(formats.text_of(path)))
+    return kind is not formats.DEFINITION or "bootstrap" in formats.text_of(path).lower()
 
 
 def _is_list(path: Path) -> bool:

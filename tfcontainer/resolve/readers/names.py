@@ -22,7 +22,11 @@ _REAL_NAMES = {
     "skimage": "scikit-image",
     "yaml": "pyyaml",
 }
-_WITH_MODULES_LISTED = ("tensorflow", "keras", "matplotlib", "numpy", "scipy", "sklearn", "skimage")
+# To pip a dot is a dash, so keras.applications and tensorflow.io are packages of their own.
+_SUBMODULE = re.compile(
+    r"(tensorflow(?=\.keras)|keras(?=\.(models|layers|optimizers|callbacks|backend)$)|"
+    r"matplotlib(?=\.(pyplot|image)$)|(sklearn|skimage|scipy|pil)(?=\.))\..*"
+)
 _NOT_PACKAGES = re.compile(
     r"requirements?|dependencies|libraries|packages|modules|installation|prerequisites|"
     r"ubuntu|linux|windows|macos"
@@ -61,9 +65,8 @@ _ENOUGH_INDIRECT = 4
 
 def corrected(name: str) -> str:
     """Returns the package's name for `cv2` or `matplotlib.pyplot`, and any other name as it is."""
-    first = name.partition(".")[0].lower()
-    if first in _WITH_MODULES_LISTED:
-        name = first
+    if submodule := _SUBMODULE.fullmatch(name.lower()):
+        name = submodule[1]
     return _REAL_NAMES.get(canonicalize_name(name), name)
 
 

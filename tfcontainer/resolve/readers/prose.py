@@ -8,6 +8,7 @@ Words are taken for a package only if they come with an operator, or if the pack
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -25,9 +26,7 @@ _COMMAND = re.compile(
     r"(?:sudo\s+)?(?:\S*py\S*\s+-m\s+)?(pip|conda|mamba)[\d.]*\s+install\s+(.*)", re.IGNORECASE
 )
 _IMPORT = re.compile(r"(?:import|from)\s+([\w.]+)(\s+(as|import)\s.*)?")
-_BETWEEN_PACKAGES = re.compile(
-    r", ?(?=[A-Za-z])| and (?=\S+ v?\d)|(?<=\d) (?=[A-Za-z][\w.-]*[=<>~])"
-)
+_BETWEEN_PACKAGES = re.compile(r", ?(?=[A-Za-z])|(?<=\d) (?=[A-Za-z][\w.-]*[=<>~])")
 _WITH_VERSION = re.compile(
     r"(?P<name>[a-z][\w.-]*?(\[[\w,-]+\])?)"
     r"(?=[ :(=<>~]|-v?\d+\.\d|(?<=[a-z])\d+\.\d)[ :(-]*(version|ver\.?)?[ :]*"
@@ -35,8 +34,11 @@ _WITH_VERSION = re.compile(
     r"(?P<any>\.[x*])*(?P<bounds>(,? ?[<>!]=? ?\d+(\.\d+)*)*)\.?(?P<rest>([ +(),][^=<>;]*)?)",
     re.IGNORECASE,
 )
+_MENTION = re.compile(r"(?<![\w.-])([a-z][\w-]*):?( version)? v?\d+\.[\dx]", re.IGNORECASE)
+_DENIAL = re.compile(r"(n't|\b(not?|except|before|below|fails?))\b.*\d\.\d", re.IGNORECASE)
 _WITHOUT_VERSION = re.compile(r"([A-Za-z][\w.-]*)(=+|,| ?\([^=<>]*\)|(:| -) [^=<>]*)?")
 _OR_LATER = re.compile(r" ?(\+|\(?(or|and) (later|newer|higher|above|up))", re.IGNORECASE)
+_OR_EARLIER = re.compile(r" \(?(or|and) (earlier|older|lower|below)", re.IGNORECASE)
 _TABLE_HEADER = re.compile(r"^Package +Version.*\n-+ -+", re.MULTILINE)
 
 
@@ -94,8 +96,18 @@ def as_pip_lines(line: str, place: str, reading: Reading) -> list[str] | None:
         return [line]
     if line and all(map(is_known, line.split())):
         return line.split()
-    found = [_requirement(piece) for piece in _BETWEEN_PACKAGES.split(line)]
-    return [line for line in found if line] if all(found) else None
+    line = re.sub(r"(?i)\b(scikit|opencv|tensorflow) (learn|image|python|gpu)\b", r"\1-\2", line)
+    pieces = [part for piece in _BETWEEN_PACKAGES.split(line) for part in _mentions(piece)]
+    found = list(filter(None, map(_requirement, pieces)))
+    return found if len(found) == len(pieces) and not _DENIAL.search(line) else None
+
+
+def _mentions(words: str) -> list[str]:
+    """Splits "Tested with Python 3.7 and Keras 2.2" before each known name that has a version."""
+    starts = [mention.start() for mention in _MENTION.finditer(words) if is_known(mention[1])]
+    if not starts:
+        return [words]
+    return [words[start:end].strip() for start, end in pairwise([*starts, len(words)])]
 
 
 def _is_requirement(text: str) -> bool:
@@ -108,7 +120,6 @@ def _is_requirement(text: str) -> bool:
 
 def _requirement(words: str) -> str | None:
     """Returns pip's line for one package's name, with or without a version."""
-    words = re.sub(r"(?i)^(scikit|opencv|tensorflow) (learn|image|python|gpu)\b", r"\1-\2", words)
     parts = _WITH_VERSION.fullmatch(words)
     if not parts:
         alone = _WITHOUT_VERSION.fullmatch(words)
@@ -118,6 +129,8 @@ def _requirement(words: str) -> str | None:
         return None
     if _OR_LATER.match(parts["rest"]):
         operator = ">="
+    elif _OR_EARLIER.match(parts["rest"]):
+        operator, version = "<=", version if version.count(".") > 1 else f"{version}.99"
     if operator in ("", "=", "==", "==="):
         # "2.14" means any 2.14. OpenCV's wheels add a fourth number to its releases.
         is_series = version.count(".") < (3 if re.match("(?i)opencv|cv2", name) else 2)

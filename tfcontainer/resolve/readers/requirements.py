@@ -142,7 +142,6 @@ class _Reader:
                 meanings[place] = prose.as_pip_lines(line, place, self._reading)
         # Among sentences, a word on its own may be a heading.
         has_sentences = None in meanings.values() and not origin.is_frozen
-        before = len(self._requirements.pip_texts)
         unread = []
         for place, line in lines:
             meaning = meanings.get(place, [line])
@@ -153,14 +152,14 @@ class _Reader:
                 self._guess(line, place, meaning)
             for text in meaning:
                 self.line(text, place, origin)
-        is_no_list = len(self._requirements.pip_texts) == before and not self._reading.project
+        is_no_list = len(unread) == len(lines) and not self._reading.project
         for place, line in unread:
             # To leave out a pin would be to build another version than the author's.
             is_pin = re.match(r"<<<<<<<|\W*[\w.-]+(\[.*\])? ?[=<>~!]", line)
             is_harmless = origin.is_frozen and not core.role(name_of(line))
             if is_no_list or (is_pin and not is_harmless):
                 raise _not_a_requirement(line, place)
-            self._reading.warn(f"{place} is left out, as it names no known package: {quoted(line)}")
+            self._reading.warn(f"{place} is not understood, so it is left out: {quoted(line)}")
 
     def _why_left_out(self, line: str, origin: _Origin) -> str | None:
         if not re.match(r"[\w.-]+\s*($|[=<>~!@;[]|\s\d)", line) or _is_path(line):
@@ -262,7 +261,8 @@ class _Reader:
         """Returns the requirement for a local path. Of the project itself, it takes no copy."""
         what, semicolon, marker = line.partition(";")
         name, bracket, extras = what.strip().partition("[")
-        if origin.is_frozen and not any(os.path.exists(each / name) for each in origin.folders):
+        places = (folder / os.path.expanduser(name) for folder in origin.folders)
+        if origin.is_frozen and not any(map(os.path.exists, places)):
             self._leave_out(name, place, _ELSEWHERE)
             return None
         path, reading = _existing_path(name, place, origin), self._reading
