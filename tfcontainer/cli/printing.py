@@ -7,10 +7,22 @@ from collections.abc import Sequence
 
 import click
 
+from tfcontainer.host.errors import writing_to
+
 
 def out(message: str) -> None:
     """Prints a result, on standard output."""
     _print(message, err=False)
+
+
+def script(text: str) -> None:
+    """Prints a script, which the shell usually sends to a file."""
+    with writing_to(os.path.realpath("/dev/stdout")):
+        try:
+            click.echo(text.encode(errors="surrogateescape"), nl=False)
+        except OSError:  # Python would try the rest again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
 
 
 def status(message: str) -> None:
