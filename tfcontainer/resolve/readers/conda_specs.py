@@ -39,7 +39,8 @@ def add(
     specs: Iterable[tuple[str, str]], channels: Iterable[str], file: str, reading: Reading
 ) -> None:
     """Adds specifications, each with its place, and the channels that `file` gives for them."""
-    channels, dropped = list(channels), []
+    channels = list(channels)
+    dropped: list[str] = []
     parsed = [(place, *_parse(text, place)) for place, text in specs]
     # Nobody pins these by hand, so they give away an export that was made with --no-builds.
     is_export = any(name in _ALWAYS_EXPORTED and version for _, _, name, version in parsed)
