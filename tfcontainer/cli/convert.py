@@ -31,7 +31,7 @@ def convert(image: Path, script: Path, site: str | None, binds: tuple[str, ...])
     from tfcontainer.launch.convert.on_host import convert_file  # slow to import
 
     conversion, warnings = convert_file(script, image, site, binds)
-    click.echo(conversion.script.encode(errors="surrogateescape"), nl=False)
+    printing.script(conversion.script)
     for note in conversion.notes:
         printing.status(f"{script}:{note.line}: {note}")
     if moved := conversion.in_image:

@@ -18,7 +18,10 @@ from tfcontainer.launch import modules, plan, sites
     type=click.Path(path_type=Path, file_okay=False),
     help="The folder of modulefiles, as given to 'module use'.",
 )
-@click.option("--version", help="The module's version. Default: the image's TensorFlow's.")
+@click.option("--name", help=f"The module's name. Default: {modules.NAME}.")
+@click.option(
+    "--version", help="The module's version. Default: the image's TensorFlow's, then its project."
+)
 @click.option(
     "--program",
     "programs",
@@ -30,6 +33,7 @@ from tfcontainer.launch import modules, plan, sites
 def module(
     image: Path,
     root: Path,
+    name: str | None,
     version: str | None,
     programs: tuple[str, ...],
     site: str | None,
@@ -44,14 +48,17 @@ def module(
     container = plan.container(image, sites.find(site))
     plan.require_runnable(container)
     container = plan.with_runtime(container)
-    modulefile, replaces = modules.write(container, root, version, programs, force=force)
+    modulefile, replaces = modules.write(
+        container, root, programs, name=name, version=version, force=force
+    )
+    full_name = f"{modulefile.parent.name}/{modulefile.name}"
     if replaces:
         printing.warn(
-            f"{modules.NAME}/{modulefile.name} ran another image until now. To have both, publish "
-            "that one again, and give this one another --version."
+            f"{full_name} ran another image until now. To have both, publish that one again, and "
+            "give this one another --name or --version."
         )
     for problem in modules.unreadable(container, modulefile):
         printing.warn(problem)
     click.echo(f"Wrote {modulefile}\nIt runs {container.image}, which must stay there.\n\nNext:")
     click.echo(f"  module use {shlex.quote(str(root.absolute()))}")
-    click.echo(f"  module load {modules.NAME}/{modulefile.name}")
+    click.echo(f"  module load {full_name}")

@@ -1,7 +1,7 @@
 """Publishes an image as an environment module. It is in Tcl, which Lmod reads too.
 
 Its programs are wrapper scripts. Shell functions would not do: under srun and in shebangs, the
-host's program would run instead.
+host's program would run instead. All the wrappers call one launcher, which names the image.
 """
 
 import getpass
@@ -11,15 +11,17 @@ import pwd
 import re
 import shlex
 import stat
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tfcontainer.host import paths
-from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.host.errors import Error, UsageError, writing_to
 from tfcontainer.launch import script
 from tfcontainer.launch.job import Container, Job
 from tfcontainer.node.probes.files import read_text
 from tfcontainer.runtime import labels
+from tfcontainer.runtime.labels import Description
 from tfcontainer.slurm.layout import Shape
 from tfcontainer.slurm.request import ResourceRequest
 
@@ -28,13 +30,17 @@ PROGRAMS = (
     "python", "python3", "pip", "pip3", "tensorboard", "saved_model_cli", "tensorflow-check",
 )  # fmt: skip
 _WORD = r"\w[\w.+-]*"
+_LAUNCHER = ".launch"
+_OURS = "#!/bin/bash\n# Written by tfcontainer"
+_ABOUT = r"(?:, for [\w-]+(?: at commit \w+)?)?(?:, with [\w. -]+)?"
+_MOST_PACKAGES = 12
 
 _MODULEFILE = """\
 #%Module1.0
 # Written by tfcontainer.
 module-whatis "Name: {name}"
 module-whatis "Version: {version}"
-module-whatis "Description: {name} {version}, in a container"
+module-whatis "Description: {name} {version}, in a container{about}"
 
 proc ModulesHelp {{}} {{
     puts stderr "Runs these in a container: {programs}."
@@ -47,43 +53,53 @@ prepend-path PATH {{{wrappers}}}
 
 
 def write(
-    container: Container, root: Path, version: str | None, programs: Sequence[str], *, force: bool
+    container: Container,
+    root: Path,
+    programs: Sequence[str],
+    *,
+    name: str | None,
+    version: str | None,
+    force: bool,
 ) -> tuple[Path, bool]:
     """Writes the modulefile and its wrappers.
 
     Returns the modulefile, and whether it replaces one that ran another image.
     """
     description = labels.read(container.image)
-    gpu = not description.is_cpu_only
     if not (version or description.is_ours):
         raise UsageError(
             f"{container.image} does not say which TensorFlow it has.", fix="give --version."
         )
-    version = version or description.own["tensorflow"] + ("" if gpu else "-cpu")
+    name = NAME if name is None else name
+    version = version or _default_version(description, name)
     root = root.absolute()
-    modulefile = root / NAME / version
-    _require_plain_names(root, [version, *programs])
+    modulefile = root / name / version
+    _require_plain_names(root, [name, version, *programs])
 
-    # Module systems skip a hidden folder.
-    wrappers = root / ".wrappers" / f"{NAME}-{version}"
+    # Module systems skip a hidden folder. No name has an @, so two modules cannot share one.
+    wrappers = root / ".wrappers" / f"{name}{'-' if name == NAME else '@'}{version}"
     for folder in (modulefile.parent, wrappers):
         _require_writable(folder)
     chosen = list(dict.fromkeys([*PROGRAMS, *programs]))
+    scripts = {program: _wrapper(program, wrappers) for program in chosen}
+    scripts[_LAUNCHER] = _launcher(container, gpu=not description.is_cpu_only)
     in_lua = Path(f"{modulefile}.lua")  # Lmod would prefer it
-    for path in (modulefile, in_lua, *(wrappers / name for name in chosen)):
+    for path in (modulefile, in_lua, *(wrappers / each for each in scripts)):
         _require_replaceable(path, force=force)
-    earlier = wrappers / "python"
-    is_published = modulefile.exists() and _is_own(earlier)
-    replaces = is_published and not script.runs_image(read_text(earlier), container.image)
-    for name in chosen:
-        _publish(wrappers / name, _wrapper(container, name, gpu=gpu), 0o755)
-    for path in wrappers.iterdir():
-        if path.name not in chosen and _is_own(path):
-            path.unlink()
+    # Each wrapper of an earlier release starts the image itself.
+    earlier = read_text(wrappers / _LAUNCHER) or read_text(wrappers / "python")
+    is_published = modulefile.exists() and earlier.startswith(_OURS)
+    replaces = is_published and not script.runs_image(earlier, container.image)
+
     text = _MODULEFILE.format(
-        name=NAME, version=version, programs=", ".join(chosen), wrappers=wrappers
+        name=name,
+        version=version,
+        about=_about(description),
+        programs=", ".join(chosen),
+        wrappers=wrappers,
     )
-    _publish(modulefile, text, 0o644)
+    with writing_to(modulefile):
+        _publish(wrappers, scripts, modulefile, text)
     in_lua.unlink(missing_ok=True)
     return modulefile, replaces
 
@@ -96,12 +112,55 @@ def unreadable(container: Container, modulefile: Path) -> list[Error]:
     return list(filter(None, map(_closed_to_others, needed)))
 
 
-def _wrapper(container: Container, name: str, *, gpu: bool) -> str:
-    program = "check" if name == "tensorflow-check" else name
+def _project(description: Description) -> str:
+    """Returns the name of the image's project as a module's name can have it, or "" for none."""
+    title = description.labels.get(f"{labels.OCI_PREFIX}title", NAME)
+    if not description.is_ours or title == NAME:
+        return ""
+    unaccented = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode()
+    return "-".join(re.findall(r"\w+", unaccented))[:50]
+
+
+def _default_version(description: Description, name: str) -> str:
+    """Returns such as 2.22.0-thesis-cpu. A module with a name of its own needs no project there."""
+    parts = [description.own["tensorflow"]]
+    if name == NAME and _project(description):
+        parts.append(_project(description))
+    if description.is_cpu_only:
+        parts.append("cpu")
+    return "-".join(parts)
+
+
+def _about(description: Description) -> str:
+    """Returns the project, its commit and its packages, as _ABOUT has them.
+
+    Tcl would run what a label has in brackets, so only plain words are taken.
+    """
+    about = ""
+    if project := _project(description):
+        about = f", for {project}"
+        revision = description.labels.get(f"{labels.OCI_PREFIX}revision", "")
+        if commit := re.match("[0-9a-f]{7,12}", revision):
+            about += f" at commit {commit[0]}"
+    if packages := re.findall(r"(?a)(?:^| )([\w.-]+)", description.own.get("requested", "")):
+        about += f", with {' '.join(packages[:_MOST_PACKAGES])}"
+        if len(packages) > _MOST_PACKAGES:
+            about += f" and {len(packages) - _MOST_PACKAGES} more"
+    return about
+
+
+def _launcher(container: Container, *, gpu: bool) -> str:
     request = ResourceRequest(Shape(gpus_per_task=int(gpu)))
-    job = Job(container, (program,), Path(), request, check="quick" if gpu else "off")
-    comment = f"# Written by tfcontainer. Runs {program} in an image."
+    job = Job(container, (), Path(), request, check="quick" if gpu else "off")
+    comment = "# Written by tfcontainer. Runs its arguments in an image."
     return script.render_wrapper(job, "module", comment)
+
+
+def _wrapper(program: str, wrappers: Path) -> str:
+    command = f"exec {wrappers / _LAUNCHER} {program}"
+    if program in ("check", "tensorflow-check"):  # it needs no check before it
+        command = f"TFCONTAINER_CHECK=off exec {wrappers / _LAUNCHER} check"
+    return f'{_OURS}. Runs {program} in an image.\n{command} "$@"\n'
 
 
 def _require_plain_names(root: Path, words: Sequence[str]) -> None:
@@ -109,7 +168,8 @@ def _require_plain_names(root: Path, words: Sequence[str]) -> None:
     for word in words:
         if not re.fullmatch(_WORD, word, re.ASCII):
             raise UsageError(
-                f"{word!r} cannot name a version or a program.", fix="use letters, digits and ._+-"
+                f"{word!r} cannot name a version, a module or a program.",
+                fix="use letters, digits and ._+-",
             )
     # The path goes through Tcl, Lua and the user's shell. Lmod loses spaces and accents on the way.
     if mark := re.search(r"[^\w./+@=-]", str(root), re.ASCII):
@@ -134,24 +194,38 @@ def _is_own(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():  # a link to one is a site's alias
         return False
     text = read_text(path)
-    if text.startswith("#!/bin/bash\n# Written by tfcontainer"):
+    if text.startswith(_OURS):
         return True
     # Releases have differed only in the fields.
-    fields = re.search(r'Version: (.*)"(?s:.*)container: (.*)\."(?s:.*)PATH \{(.*)\}', text)
-    if not fields:
-        return False
-    version, programs, wrappers = fields.groups()
-    return text == _MODULEFILE.format(
-        name=NAME, version=version, programs=programs, wrappers=wrappers
+    fields = re.search(
+        rf'Name: (?P<name>.*)"\n.*Version: (?P<version>.*)"\n.*container(?P<about>{_ABOUT})"'
+        r'(?s:.*)container: (?P<programs>.*)\."(?s:.*)PATH \{(?P<wrappers>.*)\}',
+        text,
     )
+    return fields is not None and text == _MODULEFILE.format(**fields.groupdict())
 
 
-def _publish(path: Path, text: str, mode: int) -> None:
-    """Writes a file for all to read, whatever the umask, since that is what a module is for."""
-    _make_folders(path.parent)
-    if path.is_symlink():
-        path.unlink()
-    paths.write(path, text.encode(), mode=mode)
+def _publish(wrappers: Path, scripts: Mapping[str, str], modulefile: Path, text: str) -> None:
+    """Writes the files for all to read, whatever the umask, since that is what a module is for.
+
+    All are written before any is replaced. The launcher, which is the last script, changes the
+    image for every program in one step.
+    """
+    for folder in (wrappers, modulefile.parent):
+        _make_folders(folder)
+    with paths.scratch(wrappers, "wrappers") as staged:
+        for name, content in scripts.items():
+            (staged / name).write_text(content, "utf-8", "surrogateescape")
+            (staged / name).chmod(0o755)
+        with paths.scratch(modulefile.parent, modulefile.name) as beside:
+            (beside / "new").write_text(text, "utf-8")
+            (beside / "new").chmod(0o644)
+            for path in wrappers.iterdir():
+                if path.name not in scripts and _is_own(path):
+                    path.unlink()
+            for name in scripts:
+                (staged / name).replace(wrappers / name)
+            (beside / "new").replace(modulefile)
 
 
 def _closed_to_others(path: Path) -> Error | None:
