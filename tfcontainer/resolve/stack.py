@@ -202,7 +202,8 @@ def _nearest(name: str) -> list[str]:
 def read(path: Path, arch: str = ARCHES[0]) -> Stack:
     """Reads a stack file, and adds what images/base.toml gives every stack."""
     table = tomlfile.read(path, fix="correct the stack file.")
-    keys = {**_LISTS, "gpu": dict, "aarch64": dict}
+    tomlfile.require_format(table, 1, path)
+    keys = {**_LISTS, "format": int, "gpu": dict, "aarch64": dict}
     tomlfile.check_keys(table, keys, path, required=["conda", "pypi"])
     arches = tuple(name for name in ARCHES if name in (ARCHES[0], *table))
     if arch not in arches:
