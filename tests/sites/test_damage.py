@@ -52,6 +52,7 @@ def test_so_does_a_check_whose_probe_dies_of_it():
         "srun: error: n1: task 0: Bus error (core dumped)",
         "srun: error: n1: task 0: Exited with exit code 135",
         f"/bin/sh: error while loading shared libraries: /opt/tf/lib/libz.so.1: {UNREADABLE}",
+        f"/bin/sh: error while loading shared libraries: /lib64/libdl.so.2: {UNREADABLE}",
         f"ImportError: {NUMPY}/_core/../../numpy.libs/libscipy_openblas64_.so: {UNREADABLE}",
         f"OSError: [Errno 5] Input/output error: '{NUMPY}/__init__.py'",
         "OSError: [Errno 5] Input/output error",

@@ -196,6 +196,12 @@ UNREADABLE_IMAGE = [
 ]
 CONTAINERS = [
     *UNREADABLE_IMAGE,
+    # The library is not missing. It may be the image's or the host's.
+    shows(
+        Cause.FILE_SYSTEM_ERROR,
+        "cannot read file data: input/output error",
+        "cannot open shared object file: input/output error",
+    ),
     shows(
         Cause.BIND_SOURCE_MISSING,
         "mount source * doesn't exist",
