@@ -67,7 +67,7 @@ def test_a_wheel_builds_a_sif(repository, scratch, home, user, toy_stack, toy_im
     summary = tfcontainer("build", "--stack", toy_stack).stdout
 
     can_mount = run("test", "-w", "/dev/fuse", status=None, **user).returncode == 0
-    assert ("Verified:" if can_mount else "Verified in its unpacked tree:") in summary
+    assert ("Verified:" if can_mount else "Not verified:") in summary
     assert "TensorFlow 2.22.0" in tfcontainer("inspect", "tf.sif").stdout
     assert tfcontainer("stacks", "--json").stdout == run(*TFCONTAINER, "stacks", "--json").stdout
     assert "--partition=gpu" in tfcontainer("script", "--site=sheffield", "a.sif", "--", "a").stdout

@@ -90,8 +90,8 @@ def verify_new(
         return verification
     kept = unverified.kept(target)
     # After several such builds, the one to keep is still the last that was verified.
-    if not (kept and kept.exists()):
-        kept = output.aside_path(target) if target.exists() else None
+    if not (kept and kept.exists() and _note_of(target)):
+        kept = output.aside_path(target) if target.exists() else kept
     unverified.write(target, Note(_content_digest(image), wanted, kept.name if kept else ""))
     return verification
 
@@ -103,9 +103,7 @@ def verify_in_place(
 
     By default, it tries what was wanted of the image when it was left unverified.
     """
-    note, kept, digest = unverified.read(image), unverified.kept(image), _content_digest(image)
-    if note and note.content_digest != digest:
-        note = None
+    note, kept = _note_of(image), unverified.kept(image)
     with _sparing(image, kept):
         tried = wanted or (note.wanted if note else Wanted())
         verification = _verify_file(image, launcher, tried, force=force)
@@ -113,7 +111,7 @@ def verify_in_place(
         unverified.remove(image)
         output.sweep(image)
     elif wanted and not verification.proved:
-        unverified.write(image, Note(digest, wanted, kept.name if kept else ""))
+        unverified.write(image, Note(_content_digest(image), wanted, kept.name if kept else ""))
     return verification
 
 
@@ -198,6 +196,15 @@ def _sparing(image: Path, kept: Path | None) -> Iterator[None]:
             remove = f"{bash.join(['rm', '-r', str(image)])} && " if image.is_dir() else ""
             error.fix += f" To have the earlier image back: {remove}{move}"
         raise
+
+
+def _note_of(image: Path) -> Note | None:
+    """Returns the image's note, unless the user has put another image in its place."""
+    note = unverified.read(image)
+    try:
+        return note if note and note.content_digest == _content_digest(image) else None
+    except Error:  # it is gone, or damaged
+        return None
 
 
 def _content_digest(image: Path) -> str:
