@@ -16,7 +16,7 @@ _SET_BY_THE_IMAGE_OR_SITE = re.compile(
 )
 """A conda package may set these. A recipe's values were for another container."""
 _FOR_INSTALLING = re.compile(r"(PIP|PIPENV|UV|POETRY|CONDA|MAMBA|DEBIAN|DEBCONF)_.*")
-_SECRET_NAME = re.compile(
+SECRET_NAME = re.compile(
     r"(TOKEN|KEYS?|PASS)(?![A-Z])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|COOKIE|"
     r"(?<![A-Z])(AUTH|AUTHORIZATION|CREDS?|PAT|PWD?|DSN)(?![A-Z])",
     re.IGNORECASE,
@@ -62,7 +62,7 @@ def _reason_to_leave_out(name: str, value: str, written: str) -> str | None:
     if is_for_installer(name):
         return "it is only for installing"
     filled_from = re.findall(r"\$\{?(\w+)", written)
-    if _is_secret(name, value) or any(map(_SECRET_NAME.search, filled_from)):
+    if _is_secret(name, value) or any(map(SECRET_NAME.search, filled_from)):
         return f"it may be a secret. Give it to a job with --env {name}"
     if _PATH.search(value):
         return f"it names a path outside the image. Give it to a job with --env {name}=..."
@@ -76,5 +76,5 @@ def _is_secret(name: str, value: str) -> bool:
     # As in WANDB_API_KEY=..., but not TOKENIZERS_PARALLELISM=false or USE_AUTH=0.
     is_switch = value.lower() in ("", "0", "1", "true", "false")
     inside = (setting[0] for setting in ASSIGNMENT.findall(value[:2000]))
-    is_named_so = any(map(_SECRET_NAME.search, (name, *inside))) and not is_switch
+    is_named_so = any(map(SECRET_NAME.search, (name, *inside))) and not is_switch
     return has_login or is_named_so or bool(_RANDOM.search(value[:2000]))
