@@ -49,7 +49,8 @@ class Site:
 
 def _install_runtime(original, folder, site):
     """Returns the program of a copy that has the site's settings. Most of its files are links."""
-    name, source = original.name, original.parents[1]
+    # Were the source a link, cp would copy that, and the original would be changed through it.
+    name, source = original.name, original.parents[1].resolve()
     prefix = folder / "runtime"
     programs = {
         path: (source / path).read_bytes()

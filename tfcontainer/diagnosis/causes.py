@@ -430,6 +430,14 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         grid_engine="Raise -l h_rt, and save checkpoints to resume from.",
         role=Role.KILL,
     )
+    REQUEUE_IGNORED = _runs_out(
+        "The program was asked to stop for a requeue, and did not.",
+        "Pass training.requeue_callback() to fit. If the program has its own checkpoints, add "
+        "--requeue-signal TERM, or the signal on which it saves. If it was still saving, raise "
+        "--requeue-margin.",
+        role=Role.WASTE,
+        leads_to=lambda: {Cause.SLURM_TIME_LIMIT},
+    )
     THREAD_LIMIT = _runs_out(
         "TensorFlow starts more threads than this machine allows you.",
         "Have it start fewer: export TF_NUM_INTEROP_THREADS=2 TF_NUM_INTRAOP_THREADS=4 "
@@ -741,6 +749,23 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "Look for the error in that task's last lines. In the log, they start with its rank (its "
         "number).",
         role=Role.SYMPTOM,
+    )
+    RANKS_DUPLICATE_WORK = _workers(
+        "Several tasks each do the whole training, and may overwrite each other's files.",
+        "To train one model together, build it under tfcontainer.training.strategy().scope(). "
+        "Otherwise ask for one task, or use --array for separate runs.",
+        tfcheck="Build the model under MultiWorkerMirroredStrategy().scope(), or ask for one task.",
+        role=Role.WASTE,
+    )
+    KERAS3_SEVERAL_WORKERS = _workers(
+        "Keras 3's fit does not work on several workers under TensorFlow's own strategy.",
+        "Use tfcontainer.training.strategy() in place of MultiWorkerMirroredStrategy().",
+        tfcheck="Use Keras 2 (pip install tf-keras; export TF_USE_LEGACY_KERAS=1), or write the "
+        "training loop yourself.",
+    )
+    NCCL_PEER_TO_PEER = _workers(
+        "NCCL cannot send directly between this node's GPUs, as when IOMMU or ACS is on.",
+        "export NCCL_P2P_DISABLE=1, which is slower, and tell your cluster's support.",
     )
     NCCL_WRONG_INTERFACE = _workers(
         "NCCL, which connects the GPUs, uses a network interface that does not reach the other "
