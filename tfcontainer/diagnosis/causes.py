@@ -629,6 +629,11 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "The job is queued, but waiting will not start it.",
         "Cancel it (scancel JOBID), correct what Slurm gives as the reason, and submit it again.",
     )
+    FREEZE_FAILED = _no_start(
+        "A frozen job could not be given the image and the sources that were submitted.",
+        "Put right what the log names, and then: tfcontainer rerun JOBID. With --live, it runs "
+        "today's code.",
+    )
     LOG_NOT_WRITABLE = _no_start(
         "Slurm could not open the job's log.",
         "Give --output and --error a folder that exists on the node, and that you may write to.",
@@ -879,6 +884,11 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "To see where it waits, call faulthandler.dump_traceback_later(600) at the program's "
         "start. Also look in the log for a worker or data loader that died earlier.",
         role=Role.SYMPTOM,
+    )
+    CODE_CHANGED = _other(
+        "The job ran other sources, or another image, than were submitted.",
+        "See what differs: tfcontainer show JOBID. To keep later edits from a job, submit it with "
+        "--frozen.",
     )
     HARMLESS = _other("A message that looks alarming, but is not.", "None is needed.")
     UNKNOWN = _other(
