@@ -633,6 +633,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "A frozen job could not be given the image and the sources that were submitted.",
         "Put right what the log names, and then: tfcontainer rerun JOBID. With --live, it runs "
         "today's code.",
+        tfcheck="Put right what the log names, and submit the job again.",
     )
     LOG_NOT_WRITABLE = _no_start(
         "Slurm could not open the job's log.",
@@ -889,6 +890,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "The job ran other sources, or another image, than were submitted.",
         "See what differs: tfcontainer show JOBID. To keep later edits from a job, submit it with "
         "--frozen.",
+        tfcheck="If that was not meant, submit the job again, and edit nothing until it has ended.",
     )
     HARMLESS = _other("A message that looks alarming, but is not.", "None is needed.")
     UNKNOWN = _other(
