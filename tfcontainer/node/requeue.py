@@ -44,9 +44,14 @@ class Fate(Enum):
     """It was not noted in this folder, or Slurm has forgotten it."""
 
 
+def stop_file() -> str | None:
+    """Returns None unless the job has --requeue."""
+    return os.environ.get("TFCONTAINER_STOP_FILE")
+
+
 def is_stop_requested() -> bool:
     """Whether this task can see that the time limit is near."""
-    return os.path.exists(os.environ.get("TFCONTAINER_STOP_FILE", ""))
+    return os.path.exists(stop_file() or "")
 
 
 def margin() -> float:
@@ -81,7 +86,7 @@ def _hold_parents() -> None:
     atexit.unregister(_hold_parents)
     if "TFCONTAINER_TASK_PID" not in os.environ:
         return
-    # Another process must do it, since it goes on after this one's end. It forks once it holds them.
+    # That takes a process which outlives this one. It returns once it holds them.
     script = os.path.join(os.path.dirname(__file__), "stopping.sh")
     nothing = subprocess.DEVNULL  # it must keep no pipe of this program's open
     command = ["/bin/sh", script, "--hold", str(os.getpid())]
