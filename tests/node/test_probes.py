@@ -109,14 +109,15 @@ def test_a_wrong_target_is_a_clear_error(tmp_path, option):
 
 
 def test_what_ships_in_images_is_python_37_and_imports_only_what_images_have():
-    allowed = {*sys.stdlib_module_names, "numpy", "tensorflow"}
+    allowed = {*sys.stdlib_module_names, "keras", "numpy", "tensorflow"}
     package = ROOT / "tfcontainer"
-    shipped = [*package.glob("node/**/*.py"), *package.glob("diagnosis/**/*.py")]
-    for path in [package / "env.py", package / "training.py", *shipped]:
+    parts = ("node", "diagnosis", "training")
+    shipped = [path for part in parts for path in package.glob(f"{part}/**/*.py")]
+    for path in [package / "env.py", *shipped]:
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 7))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
-                is_ours = re.fullmatch(r"tfcontainer(\.(node|diagnosis)\b.*)?", name)
+                is_ours = re.fullmatch(r"tfcontainer(\.(node|diagnosis|training)\b.*)?", name)
                 assert is_ours or name.split(".")[0] in allowed, path
 
 

@@ -1,0 +1,57 @@
+"""Keras 3 on several workers gives what it gives in one process."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.training.conftest import new_project
+
+CASES = ["arrays", "files", "text", "dice", "own_step", "own_split"]
+
+
+def numbers(value, path=""):
+    """Returns each number in nested JSON, by its path."""
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {k: v for key, each in items for k, v in numbers(each, f"{path}/{key}").items()}
+
+
+def found(project, rank=0):
+    return json.loads((project / f"found-{rank}.json").read_text())
+
+
+def written(project):
+    """TensorBoard's names hold the time and the process."""
+    paths = (str(path.relative_to(project)) for path in (project / "out").rglob("*"))
+    return sorted(re.sub(r"tfevents.*", "tfevents", path) for path in paths)
+
+
+@pytest.fixture(scope="module")
+def alone(keras3, big):
+    project = Path(new_project(big))
+    keras3.alone(project, f"cases.py {' '.join(CASES)}")
+    return project
+
+
+@pytest.fixture(scope="module")
+def together(keras3, big):
+    project = Path(new_project(big))
+    print(*keras3.workers(project, f"cases.py {' '.join(CASES)}"))
+    return project
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_workers_find_what_one_process_does(alone, together, case):
+    expected = pytest.approx(numbers(found(alone)[case]), rel=1e-4, abs=1e-5)
+    assert numbers(found(together)[case]) == expected
+
+
+def test_the_workers_agree_exactly(together):
+    assert found(together, 0) == found(together, 1)
+
+
+def test_each_file_is_written_once(alone, together):
+    assert written(together) == written(alone)

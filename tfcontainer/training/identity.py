@@ -1,0 +1,139 @@
+"""Tells one call of `fit` from a program's others, and from another run's."""
+
+from __future__ import annotations
+
+import dis
+import itertools
+import json
+import linecache
+from types import FrameType
+from typing import Any, Iterator, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfcontainer.training.fingerprint import digest
+
+DATA = "the data"
+_ARGUMENTS = (
+    "batch_size",
+    "epochs",
+    "initial_epoch",
+    "shuffle",
+    "steps_per_epoch",
+    "validation_freq",
+    "validation_split",
+    "validation_steps",
+)
+_VARIES_BY_PROCESS = ("name", "function", "fn", "shared_object_id")  # keys of Keras's configs
+_SAMPLED_ROWS = 64
+
+
+class Identity(NamedTuple):
+    """A program may skip the folds that it has finished, so a count of calls would not do."""
+
+    turn: str
+    """A digest of the variables of the `for` loops that the call is in."""
+    site: str
+    """A digest of the lines that make the call."""
+    parts: dict[str, str]
+    """Digests of the model and the like, by the words that name them in the log."""
+    is_seeded: bool
+
+    def differences(self, other: Identity) -> list[str]:
+        """Names what differs. With no seed, the data of the same run may be drawn anew."""
+        names = [name for name, value in self.parts.items() if other.parts.get(name) != value]
+        return [name for name in names if name != DATA or self.is_seeded]
+
+    def lasting_parts(self) -> list[str]:
+        """Returns the digests that another attempt of the same run has too."""
+        return [value for name, value in self.parts.items() if name != DATA or self.is_seeded]
+
+
+def identify(model: Any, fit: FrameType) -> Identity:
+    """Takes the frame of Keras's `fit`, which is the only place that has its arguments."""
+    turn, site = [], []
+    for frame in _callers(fit):
+        turn += [_label(frame.f_locals.get(name)) for name in _loop_variables(frame)]
+        site.append(linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip())
+    given = fit.f_locals
+    arrays = tf.nest.flatten([given.get("x"), given.get("y"), given.get("sample_weight")])
+    parts = {
+        "the model": [layer for layer in model._flatten_layers() if not hasattr(layer, "layers")],
+        "the optimizer": model.optimizer,
+        "the loss": getattr(model, "loss", None),
+        "fit's arguments": [given.get(name) for name in _ARGUMENTS],
+        DATA: [repr(given.get("class_weight")), *map(_sample, arrays[:_SAMPLED_ROWS])],
+    }
+    return Identity(
+        digest(repr(turn)),
+        digest(repr(site)),
+        {name: digest(json.dumps(_configuration(part))) for name, part in parts.items()},
+        is_seeded(),
+    )
+
+
+def is_seeded() -> bool:
+    from tensorflow.python.eager import context
+
+    return context.global_seed() is not None
+
+
+def _callers(fit: FrameType) -> Iterator[FrameType]:
+    """Yields the frames from the one that called `fit` out to its module's."""
+    frame = fit.f_back
+    while frame:
+        yield frame
+        frame = None if frame.f_code.co_name == "<module>" else frame.f_back
+
+
+def _loop_variables(frame: FrameType) -> Iterator[str]:
+    """Yields the targets of the `for` loops that the frame is in the middle of."""
+    instructions = list(dis.get_instructions(frame.f_code))
+    for index, loop in enumerate(instructions):
+        if loop.opname != "FOR_ITER" or not loop.offset < frame.f_lasti < loop.argval:
+            continue
+        for target in itertools.islice(instructions, index + 1, None):
+            if target.opname == "STORE_FAST_STORE_FAST":  # Python 3.13 joins instructions
+                yield from target.argval
+            elif target.opname == "STORE_FAST_LOAD_FAST":
+                yield target.argval[0]
+                break
+            elif target.opname.startswith("STORE_"):
+                yield target.argval
+            elif not target.opname.startswith(("UNPACK_", "EXTENDED_ARG")):
+                break
+
+
+def _label(value: Any) -> Any:
+    """Returns the numbers and text in a loop's variable. Other objects have no lasting name."""
+    if isinstance(value, dict):
+        return _label(list(value.items()))
+    if isinstance(value, (list, tuple)):
+        return [_label(each) for each in value[:_SAMPLED_ROWS]]
+    return str(value) if np.isscalar(value) else None
+
+
+def _configuration(value: Any) -> Any:
+    """Returns what Keras would save of an object's settings, as plain data."""
+    if isinstance(value, dict):
+        kept = (item for item in value.items() if item[0] not in _VARIES_BY_PROCESS)
+        return sorted(([str(key), _configuration(each)] for key, each in kept), key=str)
+    if isinstance(value, (list, tuple)):
+        return [_configuration(each) for each in value]
+    if value is None or np.isscalar(value):
+        return str(value)
+    try:
+        return [type(value).__name__, _configuration(value.get_config())]
+    except Exception:  # a function has no config, and a user's class may raise anything
+        return getattr(value, "__name__", type(value).__name__)
+
+
+def _sample(data: Any) -> str:
+    """Returns a digest of some of an array's rows. A dataset cannot be read without effect."""
+    is_array = isinstance(data, (np.ndarray, tf.Tensor)) or hasattr(data, "to_numpy")
+    if not is_array or not len(data.shape):
+        return ""
+    rows = np.asarray(data[:: max(1, len(data) // _SAMPLED_ROWS)])
+    content = repr(rows.tolist()) if rows.dtype == object else rows.tobytes().decode("latin-1")
+    return digest(f"{tuple(data.shape)} {content}")

@@ -1,0 +1,82 @@
+"""Gives every worker the same whole batches.
+
+TensorFlow would shard the data by file or by row, and trust each worker to shuffle alike. Here the
+workers compare each batch, and take the chief's if they differ.
+"""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from tfcontainer.training.identity import is_seeded
+from tfcontainer.training.messages import say_once
+from tfcontainer.training.workers import Workers
+
+_COMPARED_BYTES = 1 << 20  # of each tensor
+
+
+class Batches:
+    """Keras iterates over this as over a distributed dataset."""
+
+    def __init__(self, dataset: Any, workers: Workers) -> None:
+        self.element_spec = dataset.element_spec
+        self._dataset, self._workers = dataset, workers
+        policy = dataset.options().experimental_distribute.auto_shard_policy
+        # With a seed, or with sharding off, data that differs from the start is meant to.
+        self._must_agree = is_seeded() or policy == tf.data.experimental.AutoShardPolicy.OFF
+
+    def __iter__(self) -> Iterator[Any]:
+        # The dataset's iterator is made at once, as Keras expects: that moves its shuffle on.
+        return self._agreed(iter(self._dataset))
+
+    def _agreed(self, own: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            batch = next(own, None)
+            if not self._is_alike(batch):
+                self._explain_difference()
+                batch = self._workers.from_chief(batch)
+            self._must_agree = False
+            if batch is None:
+                return
+            yield batch
+
+    def _is_alike(self, batch: Any) -> bool:
+        """Inputs may differ by random augmentation, if the targets show the same examples."""
+        arrays = _arrays(batch)
+        targets = _arrays(batch[1]) if isinstance(batch, tuple) and batch[1:] else []
+        shapes = zlib.crc32(repr([array.shape for array in arrays]).encode())
+        are_varied = any(array.ndim and (array[:1] != array).any() for array in targets)
+        rows = self._workers.table([shapes, _checksum(targets if are_varied else arrays)])
+        return all(row == rows[0] for row in rows)
+
+    def _explain_difference(self) -> None:
+        if self._must_agree:
+            raise ValueError(
+                "the workers were given different data. Give each all of it, and the same seed, "
+                "with keras.utils.set_random_seed: each then takes its part of every batch. To "
+                "split it yourself, pass strategy.distribute_datasets_from_function(...)."
+            )
+        if self._workers.is_chief:
+            say_once(
+                "note: the workers' batches differ, so all take the first worker's, and the "
+                "others' data is not used. With keras.utils.set_random_seed, none need be sent."
+            )
+
+
+def _arrays(structure: Any) -> list[Any]:
+    tensors = tf.nest.flatten(structure, expand_composites=True)
+    return [np.asarray(each) for each in tensors if tf.is_tensor(each) and each.dtype != tf.variant]
+
+
+def _checksum(arrays: list[Any]) -> int:
+    checksum = 0
+    for array in arrays:
+        flat = array.reshape(-1)
+        sample = flat[:: 1 + array.nbytes // _COMPARED_BYTES]
+        content = repr(sample.tolist()).encode() if array.dtype == object else sample.tobytes()
+        checksum = zlib.crc32(content, checksum)
+    return checksum
