@@ -82,7 +82,7 @@ def test_a_part_imports_only_those_below_it(part):
 @pytest.mark.parametrize("part", SHIPPED)
 def test_what_ships_in_images_needs_nothing_that_they_may_lack(part):
     used = {name[0] for name in imports(part)} - sys.stdlib_module_names
-    assert used <= {"tfcontainer", "tensorflow", "numpy"}
+    assert used <= {"tfcontainer", "tensorflow", "keras", "numpy"}
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["script", "tf.sif", "--", "true"]])

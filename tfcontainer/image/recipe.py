@@ -16,7 +16,7 @@ from tfcontainer.resolve.resolve import Resolution
 from tfcontainer.resolve.stack import ARCHES, Stack
 from tfcontainer.runtime.labels import IMAGE_FORMAT, OCI_PREFIX, WATCHER_VERSION
 
-SHIPPED = ("__init__.py", "env.py", "training.py", "diagnosis", "node")
+SHIPPED = ("__init__.py", "env.py", "training", "diagnosis", "node")
 """The parts of this package that go into images."""
 
 
