@@ -207,7 +207,7 @@ def test_conda_may_take_builds_for_a_newer_processor(project):
             r"line 2 \(numpy==2.0.2\).*tensorflow==2.12.1 depends on numpy.*"
             "change requirements.txt line 2 to allow numpy 1.24.3",
         ),
-        ("tensorflow-gpu==1.12.0", [], "no stack has.*ask for 1.15"),
+        ("tensorflow==9.0", [], "no stack has.*ask for a release from 1.15"),
         ("tensorflow==2.15.7", [], "has that version.*allow tensorflow 2.15.1, which resolves"),
         ("tqdm==4.66.99", [], "has that version.*allow tqdm 4.66.6, which resolves"),
         ("dependencies: [jq=1.7.99]", [], "has that version.*allow jq 1.7.1, which resolves"),

@@ -56,7 +56,7 @@ def test_an_addition_asks_the_index_nothing_of_the_stacks_packages(project, tmp_
         locked = project.lock(f"-i {index}\ntfcsmall\nnumpy>=1", "--stack=2.22")
     assert set(stack.find("2.22").lock().pypi) < set(locked.lock.pypi)
     assert {path.split("/")[2] for path in requests} == {"tfcsmall"}
-    assert requests.count("/simple/tfcsmall/") == 1
+    assert requests.count("/simple/tfcsmall/") == 2  # by uv, and for its Requires-Python
 
 
 def test_an_extra_index_with_a_login_is_used(project, tmp_path):

@@ -37,7 +37,7 @@ plain_http_option = click.option("--plain-http", is_flag=True, help="The registr
     "name",
     metavar="NAME|FILE",
     help="What to install; see 'tfcontainer stacks'.  "
-    f"[default: the newest that your packages allow; {stack.DEFAULT} without any]",
+    f"[default: the newest that your code and packages allow; {stack.DEFAULT} without any]",
 )
 @output_option
 @click.option(
@@ -53,7 +53,7 @@ plain_http_option = click.option("--plain-http", is_flag=True, help="The registr
     "--project",
     type=_FILE,
     metavar="DIR",
-    help="Add the packages that the project in this folder lists.",
+    help="Build for the project in this folder: what its files list, and what its code needs.",
 )
 @click.option(
     "--extra",
@@ -107,6 +107,7 @@ plain_http_option = click.option("--plain-http", is_flag=True, help="The registr
     help="Give the image this label. Repeatable.",
 )
 @click.option("--lock-only", is_flag=True, help="Resolve, write the lock, and build nothing.")
+@click.option("--locked", is_flag=True, help="Fail if the lock would change.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stack and every package as JSON.")
 @click.option("--base", metavar="REF", help="Build on this image: docker://..., a SIF or a folder.")
 @plain_http_option
@@ -152,6 +153,7 @@ def build(
     tf1_compat: bool,
     label_texts: tuple[str, ...],
     lock_only: bool,
+    locked: bool,
     as_json: bool,
     base: str | None,
     plain_http: bool,
@@ -208,6 +210,8 @@ def build(
         )
     _require_image_name(options.output, lock_only=lock_only and form != "docker")
     inputs = saved_lock.completed(given, options.output, force=force)
+    if inputs.entries and not inputs.has_files:
+        inputs = replace(inputs, project=".")
     if inputs.base and inputs.architecture != "x86_64":
         raise UsageError("--base works only with --arch x86_64.", fix="leave --base out.")
     if form == "docker":
@@ -216,7 +220,7 @@ def build(
         parallel.be_polite()
     # With --json, standard output holds nothing else.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        resolution, result = _resolve_and_build(inputs, options, lock_only=lock_only)
+        resolution, result = _resolve_and_build(inputs, options, lock_only=lock_only, locked=locked)
     if as_json:
         click.echo(image_summary.as_json(resolution, result))
 
@@ -231,7 +235,7 @@ def _require_image_name(output: Path, *, lock_only: bool) -> None:
 
 
 def _resolve_and_build(
-    inputs: Inputs, options: "Options", *, lock_only: bool
+    inputs: Inputs, options: "Options", *, lock_only: bool, locked: bool
 ) -> tuple["Resolution", "Built | None"]:
     """Passes the inputs through resolve/, and the resolution through image/. Saves the lock."""
     from tfcontainer.image import base as bases  # slow to import
@@ -244,7 +248,12 @@ def _resolve_and_build(
     with bases.unpacked(inputs.base, plain_http=inputs.plain_http) as base:
         glibc = base.glibc if base else Platform.glibc  # it decides which wheels will do
         resolution = resolve(
-            inputs, options.output, glibc=glibc, always_lock=lock_only, force=options.force
+            inputs,
+            options.output,
+            glibc=glibc,
+            always_lock=lock_only,
+            force=options.force,
+            locked=locked,
         )
         if base:
             bases.require_fit(base, resolution.lock)

@@ -15,6 +15,10 @@ def note(message: str) -> None:
     print(f"note: {without_secrets(message)}", file=sys.stderr)
 
 
+def warn(message: str) -> None:
+    print(f"warning: {without_secrets(message)}", file=sys.stderr)
+
+
 @contextmanager
 def step(description: str) -> Iterator[Report]:
     from rich.console import Console  # slow to import

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from textwrap import indent
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host.errors import Error
 from tfcontainer.packages import conda_names, core
 from tfcontainer.packages.unsolvable import BuildFailed, UnknownPackage, Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
-from tfcontainer.resolve import locks
+from tfcontainer.resolve import locks, names
 from tfcontainer.resolve.solvers.applicable import ApplicableRequirements
 from tfcontainer.resolve.stack import Stack
-from tfcontainer.resolve.stack_search import PYTHONS, Failure, Search, own_python
+from tfcontainer.resolve.stack_search import PYTHONS, Failure, Search, own_python, release
 
 _LINES_SHOWN = 6
 _CHANGES_TRIED = 3
+_CONFLICTS_SHOWN = 4
 _MAX_FAILURES = 5  # enough to go from a stack's Python to the oldest
 
 
@@ -35,7 +37,58 @@ def explain(search: Search, stacks: Sequence[Stack], others: Sequence[Stack]) ->
 
     `others` are the stacks that the user could name instead.
     """
-    failure = _most_useful_failure(search) or _failure_without_probe(search, stacks)
+    conflicts = _conflicts(search, stacks)
+    errors = []
+    for number, (failed, _) in enumerate(conflicts):
+        # A change is suggested only if it resolves, so the other conflicts must be out of its way.
+        later = [line for _, lines in conflicts[number + 1 :] for line in lines]
+        rest = _without(failed.requirements, later)
+        errors.append(_explain_one(failed, rest, stacks, others if len(conflicts) == 1 else []))
+    if len(errors) == 1:
+        return errors[0]
+    return Error(
+        f"your requirements have {len(errors)} conflicts.",
+        evidence="\n".join(
+            f"{error.summary}\n{indent(error.evidence, '  ')}".strip() for error in errors
+        ),
+        fix=" Then ".join(error.fix for error in errors),
+    )
+
+
+def failure_of(search: Search, stacks: Sequence[Stack]) -> Failure:
+    return _most_useful_failure(search) or _failure_without_probe(search, stacks)
+
+
+def _conflicts(
+    search: Search, stacks: Sequence[Stack]
+) -> list[tuple[Search, list[UserRequirement]]]:
+    """Returns a failed search for each conflict, with its lines. A solver stops at the first."""
+    conflicts: list[tuple[Search, list[UserRequirement]]] = []
+    while True:
+        failure = failure_of(search, stacks)
+        applicable = search.applicable(failure.stack, failure.python)
+        lines = [each for each in involved(applicable, failure.error) if not core.role(each.name)]
+        if lines or not conflicts:
+            conflicts.append((search, lines))
+        if not lines or len(conflicts) == _CONFLICTS_SHOWN:
+            return conflicts
+        rest = _without(search.requirements, lines)
+        search = replace(search, requirements=rest, max_failures=_MAX_FAILURES)
+        if not rest or search.run(stacks):
+            return conflicts
+
+
+def _without(requirements: UserRequirements, lines: Sequence[UserRequirement]) -> UserRequirements:
+    for line in lines:
+        requirements = with_line_replaced(requirements, line, None)
+    return requirements
+
+
+def _explain_one(
+    search: Search, rest: UserRequirements, stacks: Sequence[Stack], others: Sequence[Stack]
+) -> Error:
+    """Explains the search's first conflict. `rest` lacks the lines of later conflicts."""
+    failure = failure_of(search, stacks)
     applicable = search.applicable(failure.stack, failure.python)
     lines = involved(applicable, failure.error)
     evidence = _in_users_terms(failure, applicable)
@@ -67,7 +120,10 @@ def explain(search: Search, stacks: Sequence[Stack], others: Sequence[Stack]) ->
         fixes.append(f"build with --stack {solution.stack.name}")
     places = " or ".join(dict.fromkeys(line.place for line in lines[:_LINES_SHOWN]))
     fallback = f"correct, loosen or drop {places or 'a requirement named above'}"
-    fixes.append(_change_that_resolves(search, stacks, failure, lines) or fallback)
+    fixes.append(
+        _change_that_resolves(replace(search, requirements=rest), stacks, failure, lines)
+        or fallback
+    )
     return Error(summary, evidence=evidence, fix="; or ".join(fixes) + ".")
 
 
@@ -154,6 +210,8 @@ def _in_users_terms(failure: Failure, applicable: ApplicableRequirements) -> str
     text = re.sub(r"you require ([\w.-]+)", with_place, text)
     text = text.replace("your requirements are unsatisfiable", "no versions fit")
     lines = text.splitlines()
+    if failure.error.mentions("numpy") and (bounds := names.numpy_bounds(release(failure.stack))):
+        lines.append(f"TensorFlow {release(failure.stack)} trains only with numpy{bounds}.")
     if len(lines) > 26:
         lines = [*lines[:4], "...", *lines[-8:]]
     return "\n".join(line if len(line) < 500 else f"{line[:500]} ..." for line in lines)
@@ -180,14 +238,14 @@ def _change_that_resolves(
             changes.append((line, None))
     for line, replacement in changes[:_CHANGES_TRIED]:
         try:
-            changed = _with_line_replaced(search.requirements, line, replacement)
+            changed = with_line_replaced(search.requirements, line, replacement)
             solution = Search(changed, search.solvers, max_failures=_MAX_FAILURES).run(stacks)
         except Error:
             return None
         if solution and replacement:
             role = core.role(line.name) or ""
-            names = (line.name, *conda_names.pypi_names(line.name))
-            version = solution.lock.version(*names) or core.versions(solution.lock).get(role)
+            spellings = (line.name, *conda_names.pypi_names(line.name))
+            version = solution.lock.version(*spellings) or core.versions(solution.lock).get(role)
             changes_stack = role == "tensorflow" and len(stacks) > 1
             if version and changes_stack and replacement.text == line.name:
                 return f"loosen {line.place}, which resolves with TensorFlow {version}"
@@ -202,7 +260,7 @@ def _has_version(line: UserRequirement) -> bool:
     return line.name not in ("", line.text)
 
 
-def _with_line_replaced(
+def with_line_replaced(
     requirements: UserRequirements, old: UserRequirement, new: UserRequirement | None
 ) -> UserRequirements:
     def swapped(lines: list[UserRequirement]) -> list[UserRequirement]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -11,6 +12,7 @@ from typing import Any
 
 from tfcontainer.host import tomlfile
 from tfcontainer.packages import addresses
+from tfcontainer.packages.user_requirements import name_of
 from tfcontainer.resolve.stack import ARCHES, DEFAULT, Stack, find, is_file_name
 
 _KEYS = {
@@ -101,6 +103,16 @@ class Inputs:
             plain_http=self.plain_http and bool(self.base),
         )
 
+    def lasting(self, project: str) -> "Inputs":
+        """Returns what still holds when other files are named, with this project or none."""
+        return replace(
+            self.platform_only(),
+            packages=self.packages,
+            entries=self.entries if project == self.project else (),
+            gpu=self.gpu,
+            tf1_compat=self.tf1_compat,
+        )
+
     def without_missing_files(self) -> "Inputs":
         def exists(file: str) -> bool:
             return "://" in file or os.path.exists(file)
@@ -122,6 +134,7 @@ class Inputs:
             and set(earlier.requirements) <= {*self.requirements, self.environment}
             and set(earlier.extras) <= set(self.extras)
             and set(earlier.groups) <= set(self.groups)
+            and set(map(_package_key, earlier.packages)) <= set(map(_package_key, self.packages))
             and earlier.install_project <= self.install_project
         )
 
@@ -138,7 +151,9 @@ class Inputs:
             extras=tuple(dict.fromkeys(earlier.extras + self.extras)),
             groups=tuple(dict.fromkeys(earlier.groups + self.groups)),
             install_project=self.install_project or earlier.install_project,
-            packages=tuple(dict.fromkeys(earlier.packages + self.packages)),
+            packages=tuple(
+                {_package_key(text): text for text in earlier.packages + self.packages}.values()
+            ),
             entries=self.entries or earlier.entries,
             gpu=self.gpu or earlier.gpu,
             tf1_compat=self.tf1_compat or earlier.tf1_compat,
@@ -176,6 +191,14 @@ class Inputs:
                 return addresses.public(text)
             return move(text) if text else ""
 
+        def moved_package(text: str) -> str:
+            if "://" in text:
+                return addresses.public(text)
+            if not _is_path(text):
+                return text
+            path, bracket, extras = text.partition("[")
+            return os.path.join(".", move(os.path.expanduser(path))) + bracket + extras
+
         named = self.stack
         if is_file_name(named):
             named = moved(named)
@@ -188,8 +211,22 @@ class Inputs:
             project=moved(self.project),
             environment=moved(self.environment),
             requirements=tuple(map(moved, self.requirements)),
+            packages=tuple(map(moved_package, self.packages)),
             entries=tuple(map(moved, self.entries)),
         )
+
+
+def _is_path(package: str) -> bool:
+    return "://" not in package and (
+        package.startswith(".") or "/" in package or package.endswith((".whl", ".tar.gz", ".zip"))
+    )
+
+
+def _package_key(text: str) -> str:
+    """Returns what two values of --with share if the later replaces the earlier."""
+    if _is_path(text):
+        return os.path.abspath(text)
+    return addresses.public(text) if re.match(r"[\w+]+://", text) else name_of(text.strip())
 
 
 def _relative(path: Path, folder: Path) -> str:

@@ -2,20 +2,30 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfcontainer.host import progress
-from tfcontainer.host.errors import Error
+from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.host.wording import first_few
-from tfcontainer.packages import addresses, ptxas
+from tfcontainer.node import gpu_models
+from tfcontainer.packages import addresses, core, lock_diff, ptxas
 from tfcontainer.packages.lock import UNKNOWN_VERSION, Lock, Platform
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import lock_changes, locks, readers, saved_lock
+from tfcontainer.resolve import lock_changes, locks, names, readers, saved_lock
+from tfcontainer.resolve.code import project as code_project
 from tfcontainer.resolve.code.needs import CodeNeeds
+from tfcontainer.resolve.code.project import Project
 from tfcontainer.resolve.inputs import Inputs
+from tfcontainer.resolve.readers.reading import Reading
+from tfcontainer.resolve.readers.requirements import read_lines
 from tfcontainer.resolve.saved_lock import SavedLock
 from tfcontainer.resolve.stack import Stack, is_file_name
 
+if TYPE_CHECKING:
+    from tfcontainer.resolve.account import Account
+
 _NAMES_SHOWN = 12
+_LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +46,8 @@ class Resolution:
     """None for the stack alone, which has a lock of its own."""
     on_disk: SavedLock | None = None
     """What that file has now."""
+    is_read_only: bool = False
+    """Whether that file must stay as it is."""
 
     @property
     def lock_path(self) -> Path | None:
@@ -45,6 +57,8 @@ class Resolution:
         """Writes the lock beside the image, unless the file has it already."""
         saved = self.to_save
         if not (saved and saved.lock.stack):  # a lock of additions alone stays as it is
+            return
+        if self.is_read_only:
             return
         if saved.lock != self.lock:  # by a sound ptxas, or by versions that only a build tells
             saved = replace(saved, lock=self.lock, checksum=saved_lock.checksum(self.lock))
@@ -59,40 +73,82 @@ def of_stack(chosen: Stack) -> Resolution:
 
 
 def resolve(
-    inputs: Inputs, output: Path, *, glibc: int, always_lock: bool = False, force: bool = False
+    inputs: Inputs,
+    output: Path,
+    *,
+    glibc: int,
+    always_lock: bool = False,
+    force: bool = False,
+    locked: bool = False,
 ) -> Resolution:
-    """Returns the saved lock if the user's files have not changed, and otherwise resolves them.
+    """Returns the saved lock if it still serves the user's files and code, or else a new one.
 
     The lock is kept beside `output`; for a stack alone, only with `always_lock`. `glibc` is the
     minor version of the image's glibc. `force` lets the new lock drop what the saved one has.
+    With `locked`, any change of the saved lock is an error.
     """
     requirements = _read(inputs)
+    project = _read_code(inputs, requirements)
+    for warning in dict.fromkeys(requirements.warnings):
+        progress.warn(warning)
     path, earlier = saved_lock.path_for(inputs, output), saved_lock.find(inputs, output)
     has_own_lock = earlier.path == path
-    if not (requirements or always_lock or has_own_lock or inputs.tf1_compat):
-        return of_stack(inputs.stack_or_default)
+    if locked and not earlier.path:
+        raise Error(f"--locked needs a lock, and there is no {path}.", fix="build once without it.")
+    is_plain = not (requirements or project.programs or inputs.gpu or inputs.tf1_compat)
+    if is_plain and not (always_lock or has_own_lock or locked):
+        return replace(of_stack(inputs.stack_or_default), warnings=tuple(requirements.warnings))
     locks.require_own(path)
 
     remembered = inputs.normalised() if inputs.is_repeatable else None
-    if reused := saved_lock.reusable(inputs, requirements, glibc, earlier):
+    reused = saved_lock.reusable(inputs, requirements, glibc, earlier)
+    account = _account(inputs, requirements, project, *reused) if reused else None
+    before = reused[1] if reused else earlier.lock
+    if reused and account and _still_serves(earlier, inputs, account):
         chosen, lock = reused
         saved = replace(earlier, inputs=remembered, path=path)
     else:
-        chosen, lock = _resolve_anew(inputs, requirements, glibc, earlier)
-        saved = SavedLock(lock, remembered, saved_lock.checksum(lock), path)
+        if is_plain:
+            chosen = inputs.stack_or_default
+            lock = replace(locks.current(chosen), stack=chosen.name)
+        else:
+            chosen, lock = _solve(
+                inputs, requirements, project, glibc, replace(earlier, lock=before)
+            )
+        pins = saved_lock.request_digest(
+            requirements, inputs.named_stack, inputs.architecture, glibc
+        )
+        lock = replace(lock, pins=pins)
+        account = _account(inputs, requirements, project, chosen, lock)
+        left_out = tuple(sorted(account.missing_packages()))
+        saved = SavedLock(lock, remembered, saved_lock.checksum(lock), path, left_out)
+        if locked:
+            _require_unchanged(earlier.path, before, lock)
         lock_changes.note_version_changes(earlier.lock, lock, f"the versions in {earlier.path}")
     if has_own_lock:
         dropped = lock_changes.dropped(earlier.lock, chosen, lock)
         _require_nothing_lost(inputs.normalised(), requirements, earlier, dropped, force=force)
     elif earlier.inputs and _left_out(earlier.inputs, inputs.normalised(), requirements):
         progress.note(f"The other files of {earlier.path} are not read: {earlier.inputs.options()}")
+    requirements.variables |= _variables_for_code(inputs, project, lock)
     resolution = _resolution(chosen, lock, requirements)
-    on_disk = earlier if has_own_lock else None
-    return replace(resolution, tf1_compat=inputs.tf1_compat, to_save=saved, on_disk=on_disk)
+    _require_gpu(inputs.gpu, chosen, resolution)
+    warnings = account.warnings()
+    for warning in warnings:
+        progress.warn(warning)
+    return replace(
+        resolution,
+        needs=account.needs(),
+        warnings=(*dict.fromkeys(requirements.warnings), *warnings),
+        tf1_compat=inputs.tf1_compat,
+        to_save=saved,
+        on_disk=earlier if has_own_lock else None,
+        is_read_only=locked and has_own_lock,
+    )
 
 
 def _read(inputs: Inputs, *, quiet: bool = False) -> UserRequirements:
-    return readers.read(
+    requirements = readers.read(
         inputs.requirements,
         Path(inputs.environment) if inputs.environment else None,
         project=Path(inputs.project) if inputs.project else None,
@@ -101,6 +157,88 @@ def _read(inputs: Inputs, *, quiet: bool = False) -> UserRequirements:
         install_project=inputs.install_project,
         quiet=quiet,
     )
+    for package in inputs.packages:
+        if not package.strip() or package.lstrip().startswith(("-", "#")):
+            raise UsageError(
+                f"--with {package!r} is not a package.", fix="write --with 'pandas<2'."
+            )
+        read_lines([("--with", package)], Path.cwd(), Reading(requirements))
+    return requirements
+
+
+def _read_code(inputs: Inputs, requirements: UserRequirements) -> Project:
+    if not (inputs.project or inputs.entries):
+        return Project()
+    project = code_project.read(Path(inputs.project), inputs.entries)
+    if requirements.variables.get(_LEGACY_KERAS, "").lower() in ("1", "true"):
+        project = replace(project, sets_legacy_keras=True)
+    if project.programs:
+        files = len(project.modules) + len(project.unimported)
+        programs = [program.file for program in project.main_programs or project.programs]
+        progress.note(f"Read {files} file(s) of code, for {first_few(programs, 3)}.")
+    for note in project.notes:
+        progress.note(note)
+    return project
+
+
+def _variables_for_code(inputs: Inputs, project: Project, lock: Lock) -> dict[str, str]:
+    variables = {}
+    if project.sets_legacy_keras and lock.version("tf-keras"):
+        variables[_LEGACY_KERAS] = "1"  # so that verification sees the same Keras
+    if inputs.tf1_compat:
+        variables |= names.TF1_COMPAT_VARIABLES
+        if inputs.install_project:  # or its copy would count as a library
+            folder = Path(inputs.project)
+            marks = [*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py")]
+            variables["TFCONTAINER_TF1_PACKAGES"] = ",".join(sorted(m.parent.name for m in marks))
+    return variables
+
+
+def _account(
+    inputs: Inputs, requirements: UserRequirements, project: Project, chosen: Stack, lock: Lock
+) -> "Account":
+    from tfcontainer.resolve.account import Account  # slow to import
+
+    return Account(project, requirements, chosen, lock, tf1_compat=inputs.tf1_compat)
+
+
+def _still_serves(earlier: SavedLock, inputs: Inputs, account: "Account") -> bool:
+    """Whether a lock of the same files was asked for alike, and has what the code imports."""
+    is_same_gpu = inputs.gpu == (earlier.inputs or Inputs()).gpu
+    has_all = set(account.missing_packages()) <= set(earlier.left_out)
+    return is_same_gpu and has_all and _is_for_same_programs(earlier, inputs)
+
+
+def _is_for_same_programs(earlier: SavedLock, inputs: Inputs) -> bool:
+    before = earlier.inputs or Inputs(project=inputs.project)
+    if inputs.project and not before.has_files:
+        return False
+    is_same_mode = before.tf1_compat == inputs.tf1_compat
+    return is_same_mode and set(before.entries) == set(inputs.normalised().entries)
+
+
+def _require_unchanged(path: Path | None, before: Lock, after: Lock) -> None:
+    changes = [str(change) for change in lock_diff.changes(before, after)]
+    if before.stack != after.stack:
+        changes.insert(0, f"~ the stack {before.stack} -> {after.stack}")
+    if changes or before.pins != after.pins:
+        raise Error(
+            f"{path} would change, and --locked forbids that.",
+            evidence=first_few(changes, _NAMES_SHOWN) or "It was made from other requirements.",
+            fix="build without --locked to bring it up to date.",
+        )
+
+
+def _require_gpu(gpu: str, chosen: Stack, resolution: Resolution) -> None:
+    """Fails if the cuDNN that the user's packages need has no code for the GPU of --gpu."""
+    if chosen.gpu and resolution.stack.gpu and gpu:
+        lost = set(chosen.gpu.generations) - set(resolution.stack.gpu.generations)
+        if gpu_models.generation(gpu) in lost:
+            cudnn = core.versions(resolution.lock)["cudnn"]
+            raise Error(
+                f"your packages need cuDNN {cudnn}, which has no code for the {gpu}.",
+                fix=f"allow the stack's cuDNN, {locks.versions(chosen)['cudnn']}.",
+            )
 
 
 def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Resolution:
@@ -121,36 +259,38 @@ def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Re
     )
 
 
-def _resolve_anew(
-    inputs: Inputs, requirements: UserRequirements, glibc: int, earlier: SavedLock
+def _solve(
+    inputs: Inputs, requirements: UserRequirements, project: Project, glibc: int, saved: SavedLock
 ) -> tuple[Stack, Lock]:
-    named, arch = inputs.named_stack, inputs.architecture
-    pins = saved_lock.request_digest(requirements, named, arch, glibc)
-    if not requirements:
-        chosen = inputs.stack_or_default
-        return chosen, replace(locks.current(chosen), pins=pins, stack=chosen.name)
-
     from tfcontainer.resolve import stack_choice  # slow to import
     from tfcontainer.resolve.solvers.joint import open_solvers
 
-    stale = saved_lock.outdated(earlier.lock, requirements)
-    kept = replace(earlier.lock, pypi=tuple(p for p in earlier.lock.pypi if p not in stale))
+    earlier = saved.lock if _is_for_same_programs(saved, inputs) else Lock()
+    stale = saved_lock.outdated(earlier, requirements)
+    request = stack_choice.Request(
+        requirements=requirements,
+        project=project,
+        named=inputs.named_stack,
+        gpu=inputs.gpu,
+        tf1_compat=inputs.tf1_compat,
+        earlier=replace(earlier, pypi=tuple(p for p in earlier.pypi if p not in stale)),
+    )
     with (
         progress.step("Resolving your packages"),
-        open_solvers(requirements, Platform(arch, glibc)) as solvers,
+        open_solvers(requirements, Platform(inputs.architecture, glibc)) as solvers,
     ):
-        solution, notes = stack_choice.choose(requirements, named, solvers, kept)
+        solution, notes = stack_choice.choose(request, solvers)
     for note in notes:
         progress.note(note)
     base = locks.current(solution.stack)
     lock_changes.note_version_changes(base, solution.lock, "the stack's versions")
     # Only a build tells a local folder's version, so the last build's stands until the next.
-    built = {(p.name, p.origin): p for p in earlier.lock.pypi if not p.sha256}
+    built = {(p.name, p.origin): p for p in saved.lock.pypi if not p.sha256}
     pypi = tuple(
         built.get((p.name, p.origin), p) if p.version == UNKNOWN_VERSION else p
         for p in solution.lock.pypi
     )
-    return solution.stack, replace(solution.lock, pins=pins, pypi=pypi, stack=solution.stack.name)
+    return solution.stack, replace(solution.lock, pypi=pypi, stack=solution.stack.name)
 
 
 def _require_nothing_lost(

@@ -1,18 +1,18 @@
 """The lock beside an image: what it holds, where it is, and whether it still serves."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tomli
-from packaging.requirements import Requirement
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from tfcontainer.host import paths, progress, tomlfile
 from tfcontainer.host.errors import Error
-from tfcontainer.packages import addresses, conda_names, indexes
+from tfcontainer.packages import addresses, indexes
 from tfcontainer.packages.lock import RENEW, Lock, Package, Platform, build_of, digest
 from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import locks, stack
@@ -32,16 +32,20 @@ class SavedLock:
     """Of the lock as it was resolved. Empty in a lock of an earlier release."""
     path: Path | None = field(default=None, compare=False)
     """None stands for no lock at all."""
+    left_out: tuple[str, ...] = ()
+    """The packages that the code imports and that did not fit, so that no build tries again."""
 
     @classmethod
     def read(cls, path: Path) -> "SavedLock":
         table = tomlfile.read(path, fix=RENEW)
         lock, inputs = Lock.parse(table, path), table.get("inputs")
+        left_out = table.get("left-out")
         return cls(
             lock,
             Inputs.parse(inputs, path) if isinstance(inputs, dict) else None,
             str(table.get("checksum", "")),
             path,
+            tuple(map(str, left_out)) if isinstance(left_out, list) else (),
         )
 
     def write(self) -> None:
@@ -49,6 +53,8 @@ class SavedLock:
         parts = [self.lock.text()]
         if self.checksum:
             parts.append(f'checksum = "{self.checksum}"\n')
+        if self.left_out:
+            parts.append(f"left-out = {json.dumps(self.left_out)}\n")
         if self.inputs:
             parts.append(self.inputs.text(self.path))
         locks.write(self.path, "\n".join(parts))
@@ -91,8 +97,7 @@ def find(inputs: Inputs, output: Path) -> SavedLock:
 def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
     """Returns the given inputs, with those that the lock remembers.
 
-    If files are given, only a stack file, a base and an architecture are added, and with `force`
-    nothing is.
+    If files are given, only what `Inputs.lasting` lists is added, and with `force` nothing is.
     """
     saved = find(given, output)
     if not saved.path or (given.has_files and not saved.inputs):
@@ -105,7 +110,9 @@ def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
             f"{saved.path} does not say which files it was made from.",
             fix="name them with --project, -r or --environment; or add --force to do without them.",
         )
-    inputs = given.added_to(remembered.platform_only() if given.has_files else remembered)
+    if given.has_files:
+        remembered = remembered.lasting(given.normalised().project)
+    inputs = given.added_to(remembered)
     if inputs.normalised() == given.normalised():
         return inputs
     options = inputs.normalised().options()
@@ -218,17 +225,7 @@ def _has_all(lock: Lock, requirements: UserRequirements, arch: str) -> bool:
     from tfcontainer.resolve.solvers.applicable import applicable_to  # slow to import
 
     python = lock.version("python")
-    if not python:
-        return False
-    versions = {name: p.version for p in lock.conda for name in conda_names.pypi_names(p.name)}
-    versions |= {package.name: package.version for package in lock.pypi}
-    applicable = applicable_to(requirements, python, arch)
-    for line in applicable.pypi:
-        if line.name:
-            allowed = Requirement(line.text).specifier
-            if line.name not in versions or not allowed.contains(versions[line.name], True):
-                return False
-    return all(conda_names.pypi_name(line.name) in versions for line in applicable.conda)
+    return bool(python and not applicable_to(requirements, python, arch).unmet_by(lock))
 
 
 def _is_static(project: Path) -> bool:

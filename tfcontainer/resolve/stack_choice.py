@@ -1,29 +1,55 @@
 """Chooses the stack for a project, or takes the one that the user named, and says why."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta, timezone
 
-from tfcontainer.host import progress
-from tfcontainer.host.errors import Error
+from tfcontainer.diagnosis.versions import numbers
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.host.wording import first_few
+from tfcontainer.node import gpu_models
+from tfcontainer.node.catalogue import fits
 from tfcontainer.packages import core
+from tfcontainer.packages.conda_names import is_pep440
 from tfcontainer.packages.lock import Lock
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import conflict_report, locks, stack
+from tfcontainer.resolve import additions, conflict_report, locks, loosening, names, stack
+from tfcontainer.resolve.code import hints
+from tfcontainer.resolve.code.project import Project
 from tfcontainer.resolve.conflict_report import quote
 from tfcontainer.resolve.solvers import exports, joint
-from tfcontainer.resolve.solvers.applicable import CoreRequirement, applicable_to
+from tfcontainer.resolve.solvers.applicable import CoreRequirement, allows_series, locked_versions
+from tfcontainer.resolve.solvers.releases import Preferences
 from tfcontainer.resolve.stack import Stack
-from tfcontainer.resolve.stack_search import PYTHONS, Search, Solution, own_python, release
+from tfcontainer.resolve.stack_ranking import Ranking, runs_under_tf1_compat
+from tfcontainer.resolve.stack_search import Search, Solution, own_python, release
+
+_RECENT = timedelta(days=90)
+"""Code of this age is being worked on, and gets the newest releases."""
+_LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
+_LINES_SHOWN = 8
 
 
-def choose(
-    requirements: UserRequirements, named: Stack | None, solvers: joint.Solvers, earlier: Lock
-) -> tuple[Solution, list[str]]:
-    """Returns the stack with its lock, and notes for the user. Raises an Error on a conflict."""
-    requirements = _with_usable_python(requirements, solvers.platform.arch)
-    search = Search(requirements, solvers, earlier)
-    wants_cpu = named is not None and named.name.endswith(stack.CPU)
-    shipped = _shipped_stacks(solvers.platform.arch, cpu=wants_cpu)
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    requirements: UserRequirements
+    project: Project = field(default_factory=Project)
+    named: Stack | None = None
+    gpu: str = ""
+    tf1_compat: bool = False
+    earlier: Lock = field(default_factory=Lock)
+    """The last lock. Its stack and its versions hold, as far as the requirements allow."""
+
+
+def choose(request: Request, solvers: joint.Solvers) -> tuple[Solution, list[str]]:
+    """Returns the stack with its lock, and notes for the user. Raises an Error on a conflict.
+
+    The project's files are resolved first, and then as much of the code's needs as fits them.
+    """
+    named, project, arch = request.named, request.project, solvers.platform.arch
+    shipped = _shipped_stacks(arch, cpu=named is not None and named.name.endswith(stack.CPU))
+    requirements, is_old = _usable_requirements(request, shipped, solvers)
+    search = Search(requirements, solvers, request.earlier, _preferences(request, is_old=is_old))
     if not (named and named.is_users_own and locks.current(named).version("tf-nightly")):
         _refuse_nightly(search, shipped[0])
     if not (named and named.is_users_own):
@@ -32,23 +58,35 @@ def choose(
     shipped.sort(key=lambda candidate: bool(_unmet_cuda(search, candidate)))
     if named and (unmet := _unmet_cuda(search, named)):
         raise _cuda_mismatch(search, named, unmet[0], shipped)
-    stacks = [named] if named else shipped
-    kept = None if named else _on_earlier_stack(search, shipped)
-    search, solution = kept or _run(search, stacks)
+    ranking = Ranking(project, search.applicable(shipped[0]), tf1_compat=request.tf1_compat)
+    allowed = _allowed_by_options(request, search, ranking, [named] if named else shipped)
+    stacks = ranking.ordered(allowed)
+    is_old |= not named and release(stacks[0]) == "1.15" and not _pins_tensorflow(search, stacks[0])
+
+    def run(stacks: Sequence[Stack]) -> tuple[Search, Solution | None]:
+        return _run(replace(search), stacks, project, is_old=is_old)
+
+    kept = None if named else _on_earlier_stack(search, allowed, run)
+    search, solution = kept or run(stacks)
     if not solution:
         others = shipped if named and not named.is_users_own else []
         raise conflict_report.explain(search, stacks, others)
+    asked = search.requirements
+    holds = bool(kept) or request.earlier.stack == solution.stack.name
+    search, solution = _with_codes_needs((search, solution), project, ranking, stacks, holds=holds)
     notes = []
-    if kept and solution.stack.name != earlier.stack:
+    if kept and solution.stack.name != request.earlier.stack:
         notes.append(
             f"Moved to stack {solution.stack.name}, the GPU form of the lock's release. "
-            f"--stack {earlier.stack} keeps the CPU's."
+            f"--stack {request.earlier.stack} keeps the CPU's."
         )
     elif kept:
         notes.append(f"Kept stack {solution.stack.name}, as in the lock. Delete that to upgrade.")
     elif not named:
-        reason = _reason_for_choice(search, solution, shipped)
+        reason = _reason_for_choice(request, search, solution, ranking, allowed)
         notes.append(f"Chose stack {solution.stack.name}: {reason}.")
+    if not holds:
+        notes += _notes_on_evidence(request, asked, search.requirements, solution.lock)
     if search.unavailable is not None:
         notes += exports.notes(search.requirements.conda, search.unavailable, solution.lock)
     for requirement in _unmet_cuda(search, solution.stack):
@@ -59,22 +97,168 @@ def choose(
     return solution, notes
 
 
-def _run(search: Search, stacks: Sequence[Stack]) -> tuple[Search, Solution | None]:
-    """Searches the stacks; and again without a conda export's pins, if those fit none."""
+def _usable_requirements(
+    request: Request, shipped: Sequence[Stack], solvers: joint.Solvers
+) -> tuple[UserRequirements, bool]:
+    """Returns the requirements as an image can meet them, and whether they are older than it."""
+    arch = solvers.platform.arch
+    given = loosening.with_usable_python(request.requirements, arch)
+    requirements = given
+    if not (request.named and request.named.is_users_own):
+        requirements = loosening.with_usable_tensorflow(given, stack.releases(), arch)
+    if request.tf1_compat:
+        requirements = loosening.for_tf1_compat(requirements, request.named or shipped[0], solvers)
+    is_old = requirements != given
+    return loosening.without_unavailable(requirements, request.project, solvers), is_old
+
+
+def _preferences(request: Request, *, is_old: bool) -> Preferences:
+    """Returns the README's versions for the project's other packages, and the code's date."""
+    project = request.project
+    mentioned = {hint.package for hint in project.hints} - {"keras"}
+    chosen = {} if request.tf1_compat else hints.by_package(project.hints, mentioned)
+    date = project.date or (_LONG_AGO if is_old else None)
+    if date and datetime.now(timezone.utc) - date < _RECENT:
+        date = None
+    return Preferences({name: hint.versions for name, hint in chosen.items()}, date)
+
+
+def _allowed_by_options(
+    request: Request, search: Search, ranking: Ranking, stacks: list[Stack]
+) -> list[Stack]:
+    """Returns the stacks that --gpu and --tf1-compat leave. If none, an Error says why."""
+    if request.tf1_compat:
+        releases = names.tf1_compat_releases()
+        oldest = min(releases, key=numbers)
+        stacks = [each for each in stacks if numbers(release(each)) >= numbers(oldest)]
+        if not stacks:
+            raise UsageError(
+                f"--tf1-compat needs stack {oldest} or later.", fix="leave --stack out."
+            )
+        fix = "leave out --tf1-compat. Stack 1.15 runs on GPUs up to Turing, such as the V100."
+        ranking.require_served(stacks, "that --tf1-compat can use", fix)
+    if not request.gpu:
+        return stacks
+    serving = {each.name for each in stack.for_gpu(request.gpu, None)}
+    if request.named:
+        capabilities = gpu_models.capabilities(request.gpu)
+        if request.named.gpu and not fits(request.named.summary(), capabilities, None):
+            fix = f"leave --stack out; or see 'tfcontainer stacks --gpu {request.gpu}'."
+            raise Error(f"stack {request.named.name} does not serve the {request.gpu}.", fix=fix)
+        return stacks
+    stacks = [each for each in stacks if each.name in serving and each.gpu]
+    if not stacks:
+        fix = f"see 'tfcontainer stacks --gpu {request.gpu}', and name one with --stack."
+        raise Error(f"no released stack serves the {request.gpu}.", fix=fix)
+    which = f"that serves the {request.gpu}"
+    fix = "change that line; or leave out --gpu, and use an older GPU."
+    programs = request.project.main_programs
+    if programs and not request.tf1_compat and runs_under_tf1_compat(request.project):
+        fix = "add --tf1-compat, which the code's names allow; or use an older GPU."
+    for requirement in search.applicable(stacks[0]).about("tensorflow"):
+        if not any(requirement.allows(release(each)) for each in stacks):
+            raise Error(f"{quote(requirement.line)} rules out every stack {which}.", fix=fix)
+    ranking.require_served(stacks, which, fix)
+    return stacks
+
+
+def _pins_tensorflow(search: Search, candidate: Stack) -> bool:
+    return any(each.specifier for each in search.applicable(candidate).about("tensorflow"))
+
+
+def _run(
+    search: Search, stacks: Sequence[Stack], project: Project, *, is_old: bool
+) -> tuple[Search, Solution | None]:
+    """Searches the stacks; and again without the pins that may go, if those fit none."""
     solution = search.run(stacks)
     exported = [line.name for line in search.requirements.conda if line.exported_version]
-    if solution or not exported:
-        return search, solution
-    first = next((candidate for candidate in stacks if any(search.pythons(candidate))), stacks[0])
-    python = next(search.pythons(first), own_python(first))
-    available = {package.name for package in locks.current(first).pypi}
-    available |= search.solvers.on_channels(exported, python)
-    requirements, unavailable = exports.loosened(search.requirements, available)
-    search = Search(requirements, search.solvers, search.earlier, unavailable=unavailable)
-    return search, search.run(stacks)
+    if exported and not solution:
+        first = next((each for each in stacks if any(search.pythons(each))), stacks[0])
+        python = next(search.pythons(first), own_python(first))
+        available = {package.name for package in locks.current(first).pypi}
+        available |= search.solvers.on_channels(exported, python)
+        requirements, unavailable = exports.loosened(search.requirements, available)
+        search = replace(search, requirements=requirements, unavailable=unavailable)
+        solution = search.run(stacks)
+    while (
+        not solution
+        and (rest := loosening.loosened(search, stacks, project, is_old=is_old)) is not None
+    ):
+        search = replace(search, requirements=rest)
+        solution = search.run(stacks)
+    return search, solution
 
 
-def _on_earlier_stack(search: Search, shipped: Sequence[Stack]) -> tuple[Search, Solution] | None:
+def _with_codes_needs(
+    found: tuple[Search, Solution],
+    project: Project,
+    ranking: Ranking,
+    stacks: Sequence[Stack],
+    *,
+    holds: bool,
+) -> tuple[Search, Solution]:
+    """Adds the code's bounds and packages. If the last lock `holds`, none of its versions moves."""
+    search, solution = found
+    chosen, fit = solution.stack, ranking.fit(solution.stack)
+    listed = [name for _, name, _ in search.applicable(chosen).versions]
+    listed += [package.name for package in solution.lock.pypi if package.origin]
+    packages = additions.missing_packages(project, fit.served, solution.lock, listed)
+    if holds:
+        limits = additions.holding(search.earlier, solution.lock)
+        held = replace(search, requirements=additions.extended(search.requirements, limits))
+        if not search.earlier.version("keras"):
+            packages = [
+                each for each in additions.of_stack(project, fit) if not each.is_constraint
+            ] + packages
+        return additions.as_many_as_fit((held, solution), packages, [chosen])
+    wanted = [*additions.bounds(project, fit), *packages]
+    everything = [*additions.of_stack(project, fit), *wanted]
+    if not everything:
+        return found
+    if with_all := additions.attempt(search, everything, [chosen]):
+        return with_all
+    as_good = [each for each in stacks if set(ranking.fit(each).served) >= set(fit.served)]
+    found = additions.as_many_as_fit(found, [a for a in wanted if a.may_move_stack], as_good)
+    chosen = found[1].stack
+    rest = additions.of_stack(project, ranking.fit(chosen))
+    rest += [each for each in wanted if not each.may_move_stack]
+    rest.sort(key=lambda each: each.is_constraint)  # a package matters more than a README's Python
+    return additions.as_many_as_fit(found, rest, [chosen])
+
+
+def _notes_on_evidence(
+    request: Request, asked: UserRequirements, resolved: UserRequirements, lock: Lock
+) -> list[str]:
+    """Returns which limits the code has set, and which versions of the README were followed."""
+    notes, project = [], request.project
+    limits = resolved.constraints[len(asked.constraints) :] + resolved.conda[len(asked.conda) :]
+    hinted = {hint.place for hint in project.hints}
+    if of_code := [f"{line.text} for {line.place}" for line in limits if line.place not in hinted]:
+        notes.append(f"The code needs {first_few(of_code, _LINES_SHOWN)}.")
+    locked = locked_versions(lock) | core.versions(lock)
+    followed: list[str] = []
+    others: list[str] = []
+    for name, hint in hints.by_package(project.hints, locked).items():
+        is_met = allows_series(hint.versions, core.series(locked[name]))
+        if not core.role(name) and is_pep440(locked[name]):
+            is_met = locked[name] in hint.versions
+        (followed if is_met else others).append(str(hint))
+    if followed:
+        notes.append(f"Followed {first_few(followed, _LINES_SHOWN)}.")
+    if others:
+        notes.append(f"Could not follow {first_few(others, _LINES_SHOWN)}.")
+    if project.date and _preferences(request, is_old=False).date:
+        notes.append(
+            f"Other packages are preferred as of the code's last commit, {project.date:%F}."
+        )
+    return notes
+
+
+def _on_earlier_stack(
+    search: Search,
+    shipped: Sequence[Stack],
+    run: Callable[[Sequence[Stack]], tuple[Search, Solution | None]],
+) -> tuple[Search, Solution] | None:
     """Resolves on the release that the last lock had, unless the project now needs another."""
     name = search.earlier.stack.removesuffix(stack.CPU)
     earlier = next((candidate for candidate in shipped if candidate.name == name), None)
@@ -82,7 +266,7 @@ def _on_earlier_stack(search: Search, shipped: Sequence[Stack]) -> tuple[Search,
         return None
     if _unmet_cuda(search, earlier) and not _unmet_cuda(search, shipped[0]):
         return None
-    search, solution = _run(Search(search.requirements, search.solvers, search.earlier), [earlier])
+    search, solution = run([earlier])
     if not solution:
         return None
     # Another stack may give torch the GPU.
@@ -109,20 +293,6 @@ def _shipped_stacks(arch: str, *, cpu: bool) -> list[Stack]:
     return [stack.find(name + stack.CPU if cpu else name, arch) for name in for_arch]
 
 
-def _with_usable_python(requirements: UserRequirements, arch: str) -> UserRequirements:
-    """Replaces a requirement for Python 3.5 or 3.6 with 3.7, which runs nearly all such code."""
-    conda = requirements.conda
-    for requirement in applicable_to(requirements, PYTHONS[-1], arch).about("python"):
-        if any(map(requirement.allows, PYTHONS)):
-            continue
-        if requirement.allows("3.6") or requirement.allows("3.5"):
-            oldest = PYTHONS[-1]
-            progress.note(f"{quote(requirement.line)}: {oldest} is used, the oldest for images.")
-            usable = replace(requirement.line, text=f"python {oldest}.*")
-            conda = [usable if line == requirement.line else line for line in conda]
-    return replace(requirements, conda=conda)
-
-
 def _refuse_nightly(search: Search, newest: Stack) -> None:
     """Raises an Error if the project lists tf-nightly. That stack is never chosen unasked."""
     for line in search.applicable(newest).pypi:
@@ -139,8 +309,6 @@ def _require_known_release(search: Search, shipped: Sequence[Stack]) -> None:
     for requirement in search.applicable(shipped[-1]).about("tensorflow"):
         if not any(requirement.allows(release(candidate)) for candidate in shipped):
             fix = f"ask for a release from {oldest} to {newest}."
-            if oldest == "1.15" and any(requirement.allows(f"1.{minor}") for minor in range(15)):
-                fix = "ask for 1.15, which runs most code written for earlier releases of 1.x."
             summary = f"{quote(requirement.line)} asks for a TensorFlow that no stack has."
             raise Error(summary, fix=fix)
 
@@ -171,16 +339,21 @@ def _cuda_mismatch(
     return Error(f"{quote(requirement.line)} cannot be met: the stack has {has}.", fix=fix)
 
 
-def _reason_for_choice(search: Search, solution: Solution, shipped: Sequence[Stack]) -> str:
+def _reason_for_choice(
+    request: Request, search: Search, solution: Solution, ranking: Ranking, allowed: Sequence[Stack]
+) -> str:
     """Returns why this stack was chosen, which is what rules out the next newer one."""
-    names = [name for name in stack.names() if name in {candidate.name for candidate in shipped}]
-    position = names.index(solution.stack.name)
-    if position == 0:
-        return "the newest, and your packages allow it"
-    newer = next(candidate for candidate in shipped if candidate.name == names[position - 1])
+    later = [each for each in allowed if numbers(each.name) > numbers(solution.stack.name)]
+    if not later:
+        what = "code and packages" if request.project.programs else "packages"
+        which = f"the newest for the {request.gpu}" if request.gpu else "the newest"
+        return f"{which}, and your {what} allow it"
+    newer = min(later, key=lambda each: numbers(each.name))
     python = core.series(core.versions(solution.lock)["python"])
     applicable = search.applicable(newer, python)
     limits = [each for each in applicable.about("tensorflow") if not each.allows(release(newer))]
+    if not limits and (reason := ranking.reason(solution.stack, newer)):
+        return reason
     if not limits and not _unmet_cuda(search, solution.stack):
         limits = _unmet_cuda(search, newer)
     lines = [requirement.line for requirement in limits]

@@ -16,11 +16,12 @@ from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock, Package
 from tfcontainer.packages.unsolvable import CondaConflict, UnknownPackage, Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
-from tfcontainer.resolve import lock_changes, locks
+from tfcontainer.resolve import companions, lock_changes, locks
 from tfcontainer.resolve.solvers import frameworks, joint
 from tfcontainer.resolve.solvers.applicable import ApplicableRequirements, applicable_to
 from tfcontainer.resolve.solvers.pypi import ResolveRequest
-from tfcontainer.resolve.stack import Stack
+from tfcontainer.resolve.solvers.releases import Preferences
+from tfcontainer.resolve.stack import CPU, Stack
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +47,14 @@ class Failure:
     error: Unsolvable
 
 
+@dataclass(frozen=True)
+class _Probe:
+    """Of TensorFlow's releases up to `limit`, the newest that is possible; None if none is."""
+
+    limit: tuple[int, ...]
+    newest: tuple[int, ...] | None
+
+
 class _GiveUp(Exception):
     """No other stack or Python is worth a try."""
 
@@ -57,14 +66,15 @@ class Search:
     requirements: UserRequirements
     solvers: joint.Solvers
     earlier: Lock = field(default_factory=Lock)
+    preferences: Preferences = field(default_factory=Preferences)
     max_failures: int = 100
     """After how many failures to give up."""
     unavailable: list[str] | None = None
     """If a conda export's pins were loosened, those of its packages that were left out."""
     failures: list[Failure] = field(default_factory=list, init=False)
     saw_cuda_torch: bool = field(default=False, init=False)
-    _newest_possible: dict[str, tuple[int, ...] | None] = field(default_factory=dict, init=False)
-    """By Python, the newest release of TensorFlow that is still possible; None if none is."""
+    _probes: dict[str, _Probe] = field(default_factory=dict, init=False)
+    """The last for each Python."""
 
     def run(self, stacks: Sequence[Stack]) -> Solution | None:
         """Returns the solution on the first stack that has one, or None.
@@ -73,7 +83,7 @@ class Search:
         """
         passes = (False, True) if any(stack.gpu for stack in stacks) else (True, False)
         for cpu_torch in passes:
-            self._newest_possible.clear()
+            self._probes.clear()
             try:
                 for stack in stacks:
                     if solution := self._try_stack(stack, cpu_torch=cpu_torch):
@@ -125,24 +135,32 @@ class Search:
             keep_pins=stack.is_users_own,
             earlier=self._earlier_lock(stack, python),
             hashes=self.requirements.hashes,
+            preferences=Preferences(
+                {**self.preferences.versions, **companions.versions_for(release(stack))},
+                self.preferences.date,
+                tensorflow,
+            ),
         )
         return joint.resolve(request, self.solvers)
 
     def _try_stack(self, stack: Stack, *, cpu_torch: bool) -> Solution | None:
         """Probes the stack with each Python in turn, and resolves in full where a probe passes."""
-        for python in self.pythons(stack):
-            newest = self._newest_possible.get(python, numbers(release(stack)))
-            if newest is None:
+        own = numbers(release(stack))
+        for number, python in enumerate(self.pythons(stack)):
+            if number and not self._has_wheels(stack, python):
                 continue
-            if newest < numbers(release(stack)):
-                return None
+            if (earlier := self._probes.get(python)) and own <= earlier.limit:
+                if earlier.newest is None:
+                    continue
+                if earlier.newest < own:
+                    return None
             try:
                 tensorflow, wheels = self._probe(stack, python)
             except Unsolvable as error:
                 self._record_failure(stack, python, error)
-                self._newest_possible[python] = None
+                self._probes[python] = _Probe(own, None)
                 continue
-            self._newest_possible[python] = numbers(core.series(tensorflow))
+            self._probes[python] = _Probe(own, numbers(core.series(tensorflow)))
             if core.series(tensorflow) != release(stack):
                 return None
             try:
@@ -152,10 +170,16 @@ class Search:
             except Unsolvable as error:
                 self._record_failure(stack, python, error)
                 if isinstance(error, CondaConflict):
-                    self._newest_possible[python] = None
+                    self._probes[python] = _Probe(own, None)
                 elif not error.blames_python or error.mentions("torch"):
                     return None
         return None
+
+    def _has_wheels(self, stack: Stack, python: str) -> bool:
+        """Returns False if the index shows that no patch of this TensorFlow is for this Python."""
+        listed = self.solvers.pypi.releases.of("tensorflow") or {}
+        patches = [listed[v] for v in listed if v.release[:2] == numbers(release(stack))]
+        return not patches or any(each.has_wheel(python, self.solvers.platform) for each in patches)
 
     def _resolve_with_torch(
         self,
@@ -271,6 +295,8 @@ class Search:
         earlier = self.earlier
         if earlier.stack not in ("", stack.name):
             earlier = earlier.added_to(lock_changes.base_of(earlier, stack)).only(_is_ordinary)
+            if self.earlier.stack.removesuffix(CPU) != release(stack):
+                earlier = earlier.only(lambda package: package.name not in companions.NAMES)
         same_python = core.series(self.earlier.version("python") or python) == python
         if not same_python or self.earlier.arch != stack.pins.arch:
             earlier = earlier.only(_runs_anywhere)

@@ -44,12 +44,10 @@ class CoreRequirement:
 
     def allows(self, series: str) -> bool:
         """Returns whether any version of a series such as 2.15 meets it."""
-        named = re.findall(r"\d+(?:\.\w+)*", str(self.specifier))
-        versions = [f"{series}.{last}" for last in (*range(10), 99)]
-        versions += [version for version in named if f"{version}.".startswith(f"{series}.")]
         if self.alternatives:
+            versions = _versions_in(series, self.specifier)
             return any(self.alternatives.matches(rattler.Version(v)) for v in versions)
-        return any(self.specifier.contains(version, prereleases=True) for version in versions)
+        return allows_series(self.specifier, series)
 
 
 @dataclass(frozen=True)
@@ -116,6 +114,27 @@ class ApplicableRequirements:
         return versions
 
     @property
+    def versions(self) -> list[tuple[UserRequirement, str, SpecifierSet]]:
+        """Each line that asks pip or conda for a package, with pip's name and range for it."""
+        for_pip = [
+            (line, line.name, Requirement(line.text).specifier) for line in self.pypi if line.name
+        ]
+        return for_pip + [
+            (line, conda_names.pypi_name(line.name), conda_names.specifier(_match_spec(line)))
+            for line in self.conda
+        ]
+
+    def unmet_by(self, lock: Lock) -> list[tuple[UserRequirement, str]]:
+        """Returns the lines, with pip's names, that the lock lacks or has another version for."""
+        locked = locked_versions(lock)
+        return [
+            (line, name)
+            for line, name, allowed in self.versions
+            if name not in locked
+            or (conda_names.is_pep440(locked[name]) and not allowed.contains(locked[name], True))
+        ]
+
+    @property
     def lines(self) -> list[UserRequirement]:
         about_core = [requirement.line for requirement in self.core]
         return self.pypi + self.conda + self.constraints + self.overrides + about_core
@@ -156,6 +175,23 @@ def applicable_to(requirements: UserRequirements, python: str, arch: str) -> App
         elif line.name not in _SELECTORS:
             applicable.conda.append(line)
     return applicable
+
+
+def locked_versions(lock: Lock) -> dict[str, str]:
+    """Returns the lock's versions by pip's names, whether pip or conda gives the package."""
+    versions = {name: p.version for p in lock.conda for name in conda_names.pypi_names(p.name)}
+    return versions | {package.name: package.version for package in lock.pypi}
+
+
+def allows_series(specifier: SpecifierSet, series: str) -> bool:
+    """Returns whether any version of a series such as 2.15 is in the range."""
+    return any(specifier.contains(v, prereleases=True) for v in _versions_in(series, specifier))
+
+
+def _versions_in(series: str, specifier: SpecifierSet) -> list[str]:
+    named = re.findall(r"\d+(?:\.\w+)*", str(specifier))
+    versions = [f"{series}.{last}" for last in (*range(10), 99)]
+    return versions + [version for version in named if f"{version}.".startswith(f"{series}.")]
 
 
 def applicable_sources(sources: Sequence[Source], python: str, arch: str) -> dict[str, Source]:

@@ -24,9 +24,11 @@ from tfcontainer.packages.conda_names import TORCH
 from tfcontainer.packages.lock import Lock, Package, Pins, Platform
 from tfcontainer.packages.unsolvable import CondaConflict, UnknownPackage, Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirements
+from tfcontainer.resolve import names
 from tfcontainer.resolve.solvers import exports, frameworks, system_libraries
 from tfcontainer.resolve.solvers.applicable import ApplicableRequirements, pip_requirement
 from tfcontainer.resolve.solvers.pypi import PypiResolver, ResolveRequest
+from tfcontainer.resolve.solvers.releases import Preferences
 
 _ROUNDS = 8
 # Earlier releases have a libsqlite of their own, which overwrites Python's.
@@ -50,6 +52,7 @@ class JointRequest:
     earlier: Lock
     """Its versions are preferred to the stack's."""
     hashes: Mapping[str, Collection[str]]
+    preferences: Preferences
 
     @property
     def has_stacks_python(self) -> bool:
@@ -284,6 +287,14 @@ def _pypi_request(request: JointRequest) -> ResolveRequest:
     # Some releases ask for a TensorRT that is not on PyPI, or not for every Python.
     excluded |= {n for n in _TENSORRT if not (stack.version(n) and request.has_stacks_python)}
     aliases = set(core.TENSORFLOW) - {request.tensorflow_wheel}
+    preferred = applicable.preferred_wheels(stack.updated(request.earlier))
+    # The packages of a date work best with the NumPy of that date.
+    wished = [*request.preferences.versions, *(["numpy"] if request.preferences.date else [])]
+    yielding = [
+        name
+        for name in wished
+        if preferred.get(name) == stack.version(name) and not request.earlier.version(name)
+    ]
     return ResolveRequest(
         python=request.python,
         requirements=[
@@ -293,6 +304,7 @@ def _pypi_request(request: JointRequest) -> ResolveRequest:
         ],
         constraints=[
             *(line.text for line in applicable.constraints),
+            f"numpy{names.numpy_bounds(request.tensorflow)}",
             *cuda.pypi_constraints(stack),
             *(f"{name}<0" for name in cuda.pypi_excludes(stack)),
             "tf-nightly<0" if not stack.version("tf-nightly") else "",
@@ -301,7 +313,9 @@ def _pypi_request(request: JointRequest) -> ResolveRequest:
         overrides=[line.text for line in applicable.pypi if line.name == ptxas.SOUND_WHEEL.name],
         exclude=sorted(excluded - named - aliases),
         provided=dict.fromkeys(aliases, request.tensorflow) | _nightlies(stack),
-        preferred=applicable.preferred_wheels(stack.updated(request.earlier)),
+        preferred=preferred,
+        preferences=request.preferences,
+        yielding=() if request.keep_pins else yielding,
         preferred_files={package.sha256 for package in request.earlier.pypi},
         hashes=request.hashes,
     )

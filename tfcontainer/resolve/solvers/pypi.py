@@ -1,5 +1,6 @@
 """Chooses versions and files of Python packages, through uv."""
 
+import copy
 import json
 import re
 import sys
@@ -8,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging import pylock
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tfcontainer.host import process
 from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
@@ -23,6 +26,7 @@ from tfcontainer.packages.unsolvable import (
 from tfcontainer.packages.user_requirements import UserRequirements, name_of
 from tfcontainer.resolve.solvers import uv_result
 from tfcontainer.resolve.solvers.held import HeldPackages
+from tfcontainer.resolve.solvers.releases import Preferences, Releases
 
 _GLIBCS = (17, 28, *range(31, 41))  # those that uv has a name for
 # These take long to compile, and seldom compile for a Python that came after them.
@@ -33,6 +37,7 @@ _WHEELS_ONLY = (
     *("tokenizers", "sentencepiece", "spacy", "dm-tree", "pyzmq", "lxml", "tensorflow-gpu"),
 )
 _FOREIGN_VERSIONS = 5  # how many to pass over, of a package that is held to another source
+_ROUNDS = 5  # an older release may need other packages, which have older releases too
 _NETWORK = re.compile(r"Request failed|error sending request|Failed to (fetch|download) ?[:`]")
 _ABOUT_PYTHON = re.compile(r"Python ABI tag|Python (version|implementation)|no usable wheels")
 
@@ -51,6 +56,10 @@ class ResolveRequest:
     preferred: Mapping[str, str] = field(default_factory=dict)
     preferred_files: Collection[str] = ()
     """Their hashes."""
+    preferences: Preferences | None = None
+    """For the packages that have no preferred version. None leaves those to uv."""
+    yielding: Collection[str] = ()
+    """The packages whose preferred versions give way to `preferences`."""
     locked: Sequence[Package] = ()
     """Packages that are known to fit each other. If none has to move, no index is asked of them."""
     hashes: Mapping[str, Collection[str]] = field(default_factory=dict)
@@ -78,6 +87,7 @@ class PypiResolver:
         self._folder, self._platform, self._users = folder, platform, requirements
         self._options = requirements.options
         self._indexes = indexes.configured(self._options)
+        self.releases = Releases(requirements, platform)
         self._held_by_python: dict[str, HeldPackages] = {}
         self._interpreter = interpreter
         self._interpreters = {"{}.{}".format(*sys.version_info): Path(sys.executable)}
@@ -90,7 +100,9 @@ class PypiResolver:
 
         Raises Unsolvable if no versions fit, and a plain Error if that cannot be found out.
         """
-        wheels = self._resolve_beside_locked(request) or self._resolve_on_all_indexes(request)
+        wheels = self._resolve_once(request)
+        if request.preferences:
+            wheels = self._with_better_releases(request, request.preferences, wheels)
         return ptxas.with_sound_ptxas(wheels)
 
     def may_keep_file(self, package: Package, python: str) -> bool:
@@ -98,6 +110,55 @@ class PypiResolver:
         hides_pypi = f"--index-strategy {indexes.FIRST_INDEX}" in self._options
         is_held = package.name in self._held(python).sources
         return not (hides_pypi or is_held or package.origin or package.name in self._users.hashes)
+
+    def _resolve_once(self, request: ResolveRequest) -> tuple[Package, ...]:
+        return self._resolve_beside_locked(request) or self._resolve_on_all_indexes(request)
+
+    def _with_better_releases(
+        self, request: ResolveRequest, preferences: Preferences, wheels: tuple[Package, ...]
+    ) -> tuple[Package, ...]:
+        """Resolves again, until each package that uv was free to choose has been looked at."""
+        lines = [*request.requirements, *request.constraints]
+        settled = {name_of(line) for line in lines if re.match(r"[^;]*==[^*;]*(;|$)", line)}
+        kept = {n: v for n, v in request.preferred.items() if n not in request.yielding}
+        for _ in range(_ROUNDS):
+            free = {
+                p.name: Version(p.version)
+                for p in wheels
+                if not (p.origin or p.name in settled or core.is_protected(p.name))
+                and kept.get(p.name) != p.version
+            }
+            self.releases.fetch(free)
+            settled |= free.keys()
+            excluded, better = [], {}
+            for name, version in free.items():
+                versions = self.releases.excluded(name, request.python)
+                if version in versions:
+                    excluded += [f"{name}!={each}" for each in versions]
+                best = self.releases.best(name, version, request.python, preferences)
+                if best != version:
+                    better[name] = str(best)
+            if not (excluded or better):
+                break
+            request = replace(request, constraints=[*request.constraints, *excluded])
+            request, wheels = self._resolve_preferring(request, better)
+        return wheels
+
+    def _resolve_preferring(
+        self, request: ResolveRequest, versions: Mapping[str, str]
+    ) -> tuple[ResolveRequest, tuple[Package, ...]]:
+        """Returns the request with these preferred versions, less any that does not build."""
+        failed_builds = copy.deepcopy(self._failed_builds)
+        attempt = replace(request, preferred={**request.preferred, **versions})
+        try:
+            return attempt, self._resolve_once(attempt)
+        except Unsolvable as error:
+            if not versions:  # so it is for the releases that exclude this Python
+                error.blames_python = True
+                raise
+            self._failed_builds = failed_builds
+            rest = {name: v for name, v in versions.items() if not error.mentions(name)}
+            return self._resolve_preferring(request, rest if rest != versions else {})
 
     def _held(self, python: str) -> HeldPackages:
         if python not in self._held_by_python:
@@ -119,6 +180,12 @@ class PypiResolver:
             or any(name_of(line) in locked for line in self._overrides(request))
             or any(request.preferred.get(name) != version for name, version in locked.items())
             or any(" @ " in line and name_of(line) in locked for line in lines)
+            # Stubs need nothing, so uv would not come upon a constraint on what TensorFlow needs.
+            or any(
+                not Requirement(line).specifier.contains(locked[name_of(line)], prereleases=True)
+                for line in request.constraints
+                if name_of(line) in locked
+            )
         ):
             return None
         try:

@@ -1,0 +1,190 @@
+"""Orders the stacks by the evidence that is weaker than a pin: the code, a README and a date."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from packaging.specifiers import SpecifierSet
+
+from tfcontainer.diagnosis.versions import numbers
+from tfcontainer.host.errors import Error
+from tfcontainer.host.wording import first_few
+from tfcontainer.resolve import companions, names, stack
+from tfcontainer.resolve.behaviours import Behaviour
+from tfcontainer.resolve.code import hints
+from tfcontainer.resolve.code.fit import Target, bound_of, cited
+from tfcontainer.resolve.code.needs import Use
+from tfcontainer.resolve.code.project import Program, Project, modules_of
+from tfcontainer.resolve.companions import position
+from tfcontainer.resolve.conflict_report import quote
+from tfcontainer.resolve.solvers.applicable import ApplicableRequirements, allows_series
+from tfcontainer.resolve.stack import Stack
+from tfcontainer.resolve.stack_search import PYTHONS, release
+
+_OLDEST = "1.15"
+_FIRST_WITH_KERAS_3 = "2.16"
+_KERAS_3_CAME = datetime(2024, 3, 8, tzinfo=timezone.utc)
+"""With TensorFlow 2.16. It changed more than names can show, such as how a model is built."""
+_WITH_KERAS_3 = [python for python in PYTHONS if numbers(python) >= (3, 9)]
+_USES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How a project's programs fare on one release of TensorFlow."""
+
+    target: Target
+    served: list[Program]
+    """Those that no release suits better. A misspelt name, which all lack, rules out none."""
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    cost: Callable[[Stack], int]
+    """The lower the better."""
+    reason: Callable[[Stack, Stack], str]
+    """Says why the first stack is taken and the second is not."""
+
+
+class Ranking:
+    def __init__(
+        self, project: Project, applicable: ApplicableRequirements, *, tf1_compat: bool
+    ) -> None:
+        self._project, self._applicable, self._tf1_compat = project, applicable, tf1_compat
+        self._hints = {} if tf1_compat else hints.by_package(project.hints, ("tensorflow", "keras"))
+        self._targets = {name: self._targets_of(name) for name in stack.releases()}
+        targets = [target for each in self._targets.values() for target in each]
+        if tf1_compat:  # or a program that needs tf.contrib would count as served
+            targets += [Target(_OLDEST, keras) for keras in names.keras_choices(_OLDEST)]
+        self._least = {p: min(target.distance(p) for target in targets) for p in project.programs}
+        self._fits: dict[str, Fit] = {}
+
+    def fit(self, candidate: Stack) -> Fit:
+        name = release(candidate)
+        if name not in self._fits:
+            fits = []
+            for target in self._targets.get(name) or self._targets_of(name):
+                served = [p for p, least in self._least.items() if target.distance(p) <= least]
+                fits.append(Fit(target, served))
+            self._fits[name] = max(fits, key=lambda fit: len(fit.served))
+        return self._fits[name]
+
+    def ordered(self, stacks: Sequence[Stack]) -> list[Stack]:
+        """Returns the stacks with the likeliest first. Equals keep their order."""
+        evidence = self._evidence()
+        return sorted(stacks, key=lambda candidate: [each.cost(candidate) for each in evidence])
+
+    def reason(self, chosen: Stack, newer: Stack) -> str | None:
+        """Returns why `chosen` comes before `newer`, or None if it does not."""
+        for evidence in self._evidence():
+            difference = evidence.cost(newer) - evidence.cost(chosen)
+            if difference:
+                return evidence.reason(chosen, newer) if difference > 0 else None
+        return None
+
+    def require_served(self, stacks: Sequence[Stack], which: str, fix: str) -> None:
+        """Raises an Error unless one of the stacks serves all named programs, or some main one."""
+        main = self._project.main_programs
+        best = self.fit(self.ordered(stacks)[0])
+        unserved = [program for program in main if program not in best.served]
+        if unserved and (self._project.has_entries or len(unserved) == len(main)):
+            uses = self._telling(best.target, unserved)
+            raise Error(f"{cited(uses[0])} rules out every stack {which}.", fix=fix)
+
+    def _targets_of(self, name: str) -> list[Target]:
+        """Returns the release with each Keras that it may get, the preferred one first."""
+        choices = [] if self._tf1_compat else names.keras_choices(name)
+        wanted = [range_ for _, package, range_ in self._applicable.versions if package == "keras"]
+        for versions in wanted:
+            choices = [
+                c for c in choices if allows_series(versions, c.rpartition(".")[0])
+            ] or choices
+        if hint := self._hints.get("keras"):
+            choices = sorted(choices, key=lambda choice: choice not in hint.versions)
+        return [
+            Target(name, keras, self._tf1_compat, self._project.sets_legacy_keras)
+            for keras in choices or [""]
+        ]
+
+    def _evidence(self) -> list[_Evidence]:
+        """Returns the evidence, the strongest first."""
+        project = self._project
+        evidence = [self._of_programs(project.main_programs), self._of_programs(project.programs)]
+        for line, package, versions in self._applicable.versions:
+            if made_for := companions.releases_for(package, versions):
+                reason = f"the newest that {quote(line)} is made for"
+                evidence.append(_near(companions.releases_in(made_for), reason))
+        if hint := self._hints.get("tensorflow"):
+            evidence.append(_near(_releases_like(hint.versions), f"the nearest to {hint}"))
+        if (hint := self._hints.get("keras")) and (
+            made_for := companions.releases_for("keras", hint.versions)
+        ):
+            evidence.append(_near(companions.releases_in(made_for), f"the nearest to {hint}"))
+        if not self._tf1_compat and (sign := _sign_of_keras_2(project)):
+            earlier = [n for n in stack.releases() if numbers(n) < numbers(_FIRST_WITH_KERAS_3)]
+            evidence.append(_near(earlier, f"the newest with Keras 2, going by {sign}"))
+        return evidence
+
+    def _of_programs(self, programs: list[Program]) -> _Evidence:
+        def cost(candidate: Stack) -> int:
+            return len(set(programs).difference(self.fit(candidate).served))
+
+        def reason(chosen: Stack, newer: Stack) -> str:
+            ours, theirs = self.fit(chosen), self.fit(newer)
+            lost = [p for p in programs if p in ours.served and p not in theirs.served]
+            uses = [use for use in self._telling(theirs.target, lost) if not ours.target.lacks(use)]
+            return f"{newer.name} lacks {first_few(list(map(cited, uses)), _USES_SHOWN)}"
+
+        return _Evidence(cost, reason)
+
+    def _telling(self, target: Target, programs: Sequence[Program]) -> list[Use]:
+        """Returns the obstacles. Those that --tf1-compat cannot mend come first."""
+        mended = Target(stack.DEFAULT, tf1_compat=True)
+        obstacles = target.obstacles(modules_of(programs))
+        older = [each for targets in self._targets.values() for each in targets]
+        obstacles.sort(key=lambda use: (all(t.lacks(use) for t in older), not mended.lacks(use)))
+        distinct: list[Use] = []
+        for use in obstacles:
+            if not any(str(use).startswith(str(other)) for other in distinct[:_USES_SHOWN]):
+                distinct.append(use)
+        return distinct
+
+
+def runs_under_tf1_compat(project: Project) -> bool:
+    """Whether all the names of the main programs work on the default stack, with --tf1-compat."""
+    target = Target(stack.DEFAULT, tf1_compat=True, locked={})
+    return not target.obstacles(modules_of(project.main_programs))
+
+
+def _sign_of_keras_2(project: Project) -> str | None:
+    """Returns what shows that a project which uses Keras was written before Keras 3."""
+    uses = [use for module in modules_of(project.main_programs) for use in module.names]
+    if not any("keras" in use.name and use.behaviour is not Behaviour.EAGER for use in uses):
+        return None
+    if project.date and project.date < _KERAS_3_CAME:
+        return f"the code's last commit, {project.date:%F}"
+    python = hints.by_package(project.hints, ["python"]).get("python")
+    if python and not any(allows_series(python.versions, each) for each in _WITH_KERAS_3):
+        return str(python)
+    for use in uses:
+        bound = None if use.is_guarded else bound_of(use)
+        if bound and bound.package == "numpy" and "1.26.4" not in bound.versions:
+            return cited(use)
+    return None
+
+
+def _near(releases: Sequence[str], reason: str) -> _Evidence:
+    """Prefers these releases, and then the nearest."""
+
+    def cost(candidate: Stack) -> int:
+        own = position(release(candidate))
+        return min((abs(own - position(each)) for each in releases), default=0)
+
+    return _Evidence(cost, lambda chosen, newer: reason)
+
+
+def _releases_like(versions: SpecifierSet) -> list[str]:
+    """Returns the stacks' releases in a range. For one that is older than all, the oldest."""
+    allowed = [name for name in stack.releases() if allows_series(versions, name)]
+    is_older = str(versions).startswith(("==0.", "==1."))
+    return allowed or (stack.releases()[-1:] if is_older else [])
