@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from inspect import Parameter, Signature
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,9 @@ def _from_command(name: str, *, short_flags: bool = True) -> Task[Any]:
 
 
 def _keyword(option: click.Option) -> str:
-    """Returns the option's long name as a Python name: plain_http for --plain-http."""
-    return max(option.opts, key=len).removeprefix("--").replace("-", "_")
+    """Returns the option's long name as a Python name: plain_http, or with_ for --with."""
+    name = max(option.opts, key=len).removeprefix("--").replace("-", "_")
+    return f"{name}_" if iskeyword(name) else name
 
 
 def _words(option: click.Option, value: bool | str | list[str] | None) -> list[str]:
