@@ -8,6 +8,7 @@ import pytest
 from tests.support.commands import ROOT, need, refusal, run, tfcontainer
 from tests.support.fabric import adapter
 from tfcontainer import training
+from tfcontainer.host import paths
 
 SAY_COMMUNICATION = """
 from tfcontainer import training
@@ -69,6 +70,45 @@ def test_a_fabric_that_fails_is_kept_from_any_program(
     result = cluster.run(*container, "sh", "-c", script)
     assert result.stdout.splitlines() == [expected] * 2
     assert result.stderr.count("[nccl-network-failure]") == (0 if setting else 1)
+
+
+@pytest.mark.parametrize(("groups", "expected"), [([], ""), (["0"], "ring")])
+def test_one_task_tries_nccl_among_its_gpus_where_an_iommu_is_on(
+    inside, toy_image, scratch, groups, expected
+):
+    """The toy's TensorFlow fails every rehearsal."""
+    for group in groups:
+        (scratch / "iommu_groups" / group).mkdir(parents=True)
+    task = ["tfcontainer-task", "--peers", "2", "--", "sh", "-c", "echo $TFCONTAINER_COMMUNICATION"]
+    result = inside(toy_image, *task, options=["--bind", f"{scratch}:/sys/kernel"])
+    assert result.stdout.strip() == expected
+    assert ("[nccl-peer-to-peer]" in result.stderr) == bool(expected)
+
+
+def test_the_rehearsals_two_sums_stay_apart(inside, cpu_image):
+    program = """if True:
+        import tensorflow as tf
+        from tfcontainer.node.collectives import rehearsal
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        tf.distribute.MirroredStrategy = lambda: strategy
+        tf.config.set_visible_devices = lambda *_: None
+        trace = tf.function
+
+        def tell_sizes(function, **options):
+            traced = trace(function, **options)
+            operations = traced.get_concrete_function().graph.get_operations()
+            print(*{each.outputs[0].shape[0] for each in operations if each.type == "Fill"})
+            return traced
+
+        tf.function = tell_sizes
+        print([result for result in rehearsal._probe([], {}, True) if isinstance(result, bool)])
+    """
+    options = ["--bind", f"{paths.PACKAGE}:/mnt/tfcontainer", "--pwd", "/mnt"]
+    printed = inside(cpu_image, "python", "-B", "-c", program, options=options).stdout
+    assert printed.splitlines() == ["4", "4194304", "[True]"]
 
 
 def test_a_sites_network_reaches_each_task(submit, gpu_image, scratch):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.node.test_explain import explain
 from tests.support.commands import ROOT, TFCONTAINER, run, tfcontainer, until
 
 # In its first run, it waits in epoch 3 until it has been told to stop.
@@ -191,6 +192,100 @@ def test_a_job_that_ends_after_the_signal_is_not_requeued(running, toy_image, st
     with running(toy_image, "--", "sh", "-c", f"{WAIT}; exit {status}", status=status) as job:
         job.signal_at("waiting")
     assert "Requeueing" not in job.log.read_text()
+
+
+ASKS = """
+import os, sys, time
+from tfcontainer import training
+from tfcontainer.node import requeue
+os.makedirs("backup-1", exist_ok=True)
+requeue.remove_when_done("backup-1")
+if not requeue.is_restart():
+    print("waiting", file=sys.stderr)
+    while not requeue.is_stop_requested():
+        time.sleep(0.1)
+    requeue.expect_exit()
+    sys.exit(training.REQUEUE_STATUS)
+print("trained")
+"""
+OWN_CHECKPOINTS = """
+import os, signal, sys, time
+def save(*_):
+    import csv, decimal
+    open("step" + os.environ["SLURM_PROCID"], "w").close()
+    sys.exit(0)
+signal.signal(signal.SIGINT, save)
+if not os.path.exists("step" + os.environ["SLURM_PROCID"]):
+    print("waiting", file=sys.stderr)
+    time.sleep(600)
+print("trained")
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "options", "nodes"),
+    [
+        (ASKS, "--watch=report", 1),
+        (ASKS, "--watch=off", 2),
+        (OWN_CHECKPOINTS, "--requeue-signal=INT", 1),
+        (OWN_CHECKPOINTS, "--requeue-signal=INT", 2),
+    ],
+    ids=["asks", "asks-unwatched-on-two-nodes", "signal", "signal-on-two-nodes"],
+)
+def test_requeueing_holds_through_a_shell(running, toy_image, scratch, program, options, nodes):
+    (scratch / "train.py").write_text(program)
+    command = ["bash", "-c", "python train.py | tee /dev/null; echo evaluated"]
+    with running(options, f"--nodes={nodes}", toy_image, "--", *command) as job:
+        job.signal_at("waiting", times=nodes)
+        job.hurry()
+    log = job.log.read_text()
+    story = re.findall("Requeueing|trained|evaluated", log)
+    assert story[0] == "Requeueing"
+    assert sorted(story[1:]) == ["evaluated"] * nodes + ["trained"] * nodes
+    assert not re.search(r"\[[a-z-]+\]$|timer expired", log, re.MULTILINE), log
+    assert not (scratch / "backup-1").exists()
+
+
+def test_a_program_that_does_not_stop_is_told_of_before_its_time_limit(running, cluster, toy_image):
+    program = f"{WAIT}; echo ignored; exec sleep 600"
+    with running(toy_image, "--", "sh", "-c", program, status=143) as job:
+        job.signal_at("waiting")
+        job.wait_for("ignored")
+        cluster.run("scancel", job.job)  # the same signals as at the limit, which takes a minute
+    timed_out = job.log.read_text().replace(" ***\n", " DUE TO TIME LIMIT ***\n")
+    findings = explain(timed_out)
+    assert [found.cause for found in findings] == ["requeue-ignored", "slurm-time-limit"]
+    assert findings[0].fix == findings[0].cause.fix
+
+
+def test_a_job_that_saves_as_it_is_cancelled_is_not_brought_back(running, cluster, toy_image):
+    program = f"trap 'exit 75' TERM; {WAIT}; echo saving; sleep 600"
+    with running(toy_image, "--", "sh", "-c", program, status=75) as job:
+        job.signal_at("waiting")
+        job.wait_for("saving")
+        cluster.run("scancel", job.job)
+    assert "Requeueing" not in job.log.read_text()
+
+
+def test_a_job_learns_how_those_that_left_backups_ended(any_cluster, submit, toy_image, scratch):
+    def start(command):
+        return any_cluster.run(
+            "sbatch", "--parsable", "--wrap", command, cwd=scratch
+        ).stdout.strip()
+
+    jobs = [start(command) for command in ("true", "false", "sleep 600", "sleep 600")]
+    any_cluster.run("scancel", jobs[2])
+    until(
+        lambda: len(any_cluster.run("squeue", "-h", "-j" + ",".join(jobs)).stdout.splitlines()) == 1
+    )
+    names = [f"test-{job}" for job in [*jobs, 987654]]
+    (scratch / ".tfcontainer-jobs").mkdir()
+    for name in names:
+        (scratch / ".tfcontainer-jobs" / name).touch()
+    program = f"from tfcontainer.node.requeue import *; print(*(fate_of(j).name for j in {names}))"
+    log = submit("--check=off", toy_image, "--", "python", "-c", program, on=any_cluster)
+    any_cluster.run("scancel", jobs[3])
+    assert "COMPLETED ENDED CANCELLED ACTIVE UNKNOWN" in log
 
 
 def test_workers_stop_together_and_resume(running, cpu_image):

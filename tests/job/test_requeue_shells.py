@@ -42,7 +42,7 @@ DRIVER = "import os; os.system('python asks.py 75 0'); print('later')"
 @pytest.fixture
 def stopped(tmp_path):
     def stopped(*command, options=(), ready=("0",), margin=60):
-        """Runs a task and tells it to stop. Returns its output, and whether it is to be requeued."""
+        """Runs a task and stops it. Returns its output, and whether it is to be requeued."""
         (tmp_path / "asks.py").write_text(ASKS)
         (tmp_path / "own.py").write_text(OWN)
         env = os.environ | {

@@ -51,6 +51,10 @@ def binds_in(arguments):
     return found
 
 
+def is_utf8(words):
+    return "\udcff" not in "".join(words)
+
+
 @given(arguments=st.lists(TEXT, max_size=4), value=TEXT, name=TEXT, shape=st.sampled_from(SHAPES))
 def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     programs = {
@@ -78,6 +82,11 @@ def test_users_text_arrives_unchanged(tmp_path, arguments, value, name, shape):
     unpack = [*received[image + 1 :][:4], "/usr/bin/printenv", "A"]
     printed = subprocess.check_output(unpack, env={"TFCONTAINER_ENV": packed})
     assert os.fsdecode(printed) == f"{value}\n"
+    if not is_utf8(arguments):  # the shell that comes next restores them
+        shell = received.index("/bin/sh", image + 2)
+        restore = [*received[shell : shell + 4], "/usr/bin/printf", "%s\\01340"]
+        printed = subprocess.check_output([*restore, *received[-len(command) :]])
+        received[-len(command) :] = os.fsdecode(printed).split("\0")[:-1]
     assert received[-len(command) :] == command
     fixed, variable = job.binds
     asked = [
@@ -130,7 +139,7 @@ def launch(settings, **options):
     return run("bash", "-c", f'{start}; source "$0"', LAUNCH_SH, env=NO_NODE_FOLDERS, **options)
 
 
-@pytest.mark.parametrize("folder", IMAGE_FOLDERS)
+@pytest.mark.parametrize("folder", sorted({*IMAGE_FOLDERS} - {"/opt"}))  # its entries are bound
 def test_no_bind_may_hide_the_images_own_folders(folder):
     assert "would hide" in launch(f"tfc_binds=(/var {folder} rw)", status=255).stderr
 

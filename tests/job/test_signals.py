@@ -102,6 +102,13 @@ def test_each_rank_gets_a_warning_signal_once(researcher, toy_image, options):
     assert job.state() == "COMPLETED"
 
 
+def test_one_task_gets_the_signal_that_its_job_asks_for(researcher, toy_image):
+    with submitted(researcher, toy_image, "--directive=signal=USR1@60") as job:
+        assert "--signal=B:USR1@60\n" in (job.work / f"slurm-{job.number}.sbatch").read_text()
+        job.cancel("--batch", "--signal=USR1")  # as Slurm does for B, a minute before the limit
+        assert job.saved() == ["SIGUSR1"], job.log
+
+
 def test_a_rank_passes_on_a_signal_that_only_it_gets(researcher, toy_image):
     """That is how Slurm signals a task where it tracks processes by cgroups."""
     with submitted(researcher, toy_image, seconds=(0, 0)) as job:
@@ -113,7 +120,6 @@ def test_a_rank_passes_on_a_signal_that_only_it_gets(researcher, toy_image):
 
 def test_a_converted_script_saves_on_its_signal(researcher, toy_image):
     script = researcher.folder() / "job.sbatch"
-    # Slurm sends the signal at once, or up to a minute early. scancel sends the same.
     script.write_text("#!/bin/bash\n#SBATCH -t 30 --signal=USR1@60\nsrun python saves.py 1\n")
     converted = researcher.run("tfcontainer", "convert", toy_image, script).stdout
     assert "tfcontainer run" in converted

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.node.test_explain import explain
 from tests.support.commands import ROOT, tfcontainer
 
 EXAMPLE = ROOT / "singularity/examples/train_distributed.py"
@@ -37,21 +38,23 @@ def test_each_task_has_its_own_address_gpu_and_cores(submit, gpu_image):
         assert workers[int(rank)].startswith(f"{node}:")
 
 
-def test_ports_differ_by_job_and_avoid_those_in_use(cluster, submit, toy_image, scratch):
+def test_ports_are_drawn_at_random_and_avoid_those_in_use(cluster, toy_image, scratch):
     command = ["-n2", "--check=off", toy_image, "--", "printenv", "TF_CONFIG"]
     (scratch / "job").write_text(tfcontainer("script", *command, cwd=scratch).stdout)
-    # In one job the script runs twice, and the second time a server has a port of the first's.
-    twice = f"""
-        bash job | tee first
-        taken=$(grep -oP 'node\\d:\\K\\d+' first | head -1)
-        {sys.executable} -m http.server --bind 127.0.0.1 $taken >/dev/null 2>&1 &
-        until (: </dev/tcp/127.0.0.1/$taken) 2>/dev/null; do sleep 0.1; done
-        bash job >second"""
-    cluster.run("sbatch", "--wait", "-n2", input=f"#!/bin/bash{twice}", cwd=scratch)
-    logs = [(scratch / "first").read_text(), (scratch / "second").read_text(), submit(*command)]
-    first, second, other_job = (re.findall(r'node\d:(\d+)"', log)[:2] for log in logs)
-    assert (second[0] not in first, second[1]) == (True, first[1])
-    assert len({*first, *other_job}) == 4
+    # The third time, each task's first draw is 0, and a server has rank 0's lowest port.
+    thrice = f"""
+        bash job >first
+        bash job >second
+        {sys.executable} -m http.server --bind 127.0.0.1 10000 >/dev/null 2>&1 &
+        until (: </dev/tcp/127.0.0.1/10000) 2>/dev/null; do sleep 0.1; done
+        od() {{ mkdir "drawn$SLURM_PROCID" 2>/dev/null && echo 0 || echo 5; }}
+        export -f od
+        bash job >third"""
+    cluster.run("sbatch", "--wait", "-n2", input=f"#!/bin/bash{thrice}", cwd=scratch)
+    logs = [(scratch / name).read_text() for name in ("first", "second", "third")]
+    first, second, third = (re.findall(r'node\d:(\d+)"', log)[:2] for log in logs)
+    assert first != second
+    assert third == ["10010", "10001"]
 
 
 def test_one_crashed_rank_ends_the_job_and_is_named(submit, any_cluster, toy_image):
@@ -71,6 +74,7 @@ def test_one_crashed_rank_ends_the_job_and_is_named(submit, any_cluster, toy_ima
     assert re.findall("error: rank.*", log) == [
         "error: rank 1 on node2 failed with exit status 42."
     ]
+    assert [found.cause for found in explain(log)] == ["task-failed"], log
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.node.test_diagnosis import quadro
 from tests.node.test_explain import explain
 from tests.support import ports
 from tfcontainer.diagnosis.findings import passed
+from tfcontainer.node import gather
 from tfcontainer.node.collectives import rehearsal, rendezvous
 from tfcontainer.node.collectives.cluster import host_and_port
-from tfcontainer.node.collectives.rehearsal import SOCKETS, Result, choose
+from tfcontainer.node.collectives.rehearsal import NO_PEER_TO_PEER, SOCKETS, Result, choose
 from tfcontainer.node.collectives.rendezvous import Workers
+from tfcontainer.node.rules import diagnose
 
 REFUSED = Result(["while adding up, it exited.", "NCCL WARN Call to ibv_reg_mr failed"])
 HUNG = Result(["while adding up, it gave no answer."])
@@ -84,6 +87,48 @@ def test_if_nccl_fails_for_one_all_take_the_ring(addresses, with_fabric, attempt
     choices = all_choose(addresses, rehearse, with_fabric=with_fabric)
     assert [(c.uses_nccl, c.report.cause) for c in choices] == [(False, "nccl-network-failure")] * 3
     assert list(tried.values()) == [attempts] * 3
+
+
+def hangs_peer_to_peer(variables):
+    return Result([]) if variables == NO_PEER_TO_PEER else HUNG
+
+
+def test_workers_that_share_a_node_try_without_direct_transfers(addresses):
+    addresses[1] = "127.0.0.1:1"
+    choices = all_choose(addresses, lambda _, variables: hangs_peer_to_peer(variables))
+    assert [chosen.variables for chosen in choices] == [NO_PEER_TO_PEER] * 3
+    assert choices[0].uses_nccl
+
+
+@pytest.mark.parametrize(
+    ("rehearse", "variables"),
+    [
+        (lambda _: Result([]), {}),
+        (hangs_peer_to_peer, {"NCCL_P2P_DISABLE": "1"}),
+        (lambda _: HUNG, {"TFCONTAINER_COMMUNICATION": "ring"}),
+    ],
+)
+def test_one_task_takes_the_first_way_that_works_among_its_gpus(rehearse, variables):
+    chosen = rehearsal.choose_for_one_task(rehearse)
+    assert chosen.variables == variables
+    assert ("[nccl-peer-to-peer]" in str(chosen.report)) == bool(variables)
+
+
+@pytest.mark.parametrize(
+    ("rehearse", "fixes"),
+    [
+        (lambda _: Result([]), []),
+        (hangs_peer_to_peer, ["export NCCL_P2P_DISABLE=1,"]),
+        (lambda _: HUNG, ["Give MirroredStrategy cross_device_ops"]),
+    ],
+)
+def test_a_full_check_sums_across_the_gpus(monkeypatch, rehearse, fixes):
+    monkeypatch.setattr(rehearsal, "rehearse", lambda _, variables, **__: rehearse(variables))
+    facts = quadro()
+    gather._sum_across_gpus(facts)
+    found = diagnose(facts)
+    assert [each.fix[: len(fix)] for each, fix in zip(found, fixes, strict=True)] == fixes
+    assert passed(found)
 
 
 @pytest.mark.parametrize(("ranks", "absent"), [((0, 2), 1), ((1, 2), 0)])

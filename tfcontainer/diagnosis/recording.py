@@ -95,6 +95,8 @@ class Exit:
     """The value that the program gave CUDA_VISIBLE_DEVICES."""
     none_visible: bool = False
     """The driver answered, and showed no GPU under the variables that the program was given."""
+    repeats_rank: int | None = None
+    """Another task that did the same training. Only the first task to find one says so."""
     failure: list[Finding] = field(default_factory=list)
     """What its output says of why it failed."""
 

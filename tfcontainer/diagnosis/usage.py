@@ -108,6 +108,8 @@ def of_run(run: Recording) -> list[Finding]:
     wasted = _never_seen(run) or _never_used(run)
     if not wasted:
         wasted = _idle(run) + _unused(run) + _underused(run)
+    if run.exit and run.exit.repeats_rank is not None:
+        wasted.insert(0, duplicate_finding(run.start.rank, run.exit.repeats_rank))
     return worst_first(_failure(run) + wasted)
 
 
@@ -145,6 +147,14 @@ def is_idle(run: Recording, sample: Sample) -> bool:
 def idle_finding(severity: Severity, seconds: float, *evidence: str) -> Finding:
     summary = f"No GPU of this task has done any work for {duration(seconds)}."
     return finding(severity, Cause.GPU_IDLE, *evidence, summary=summary)
+
+
+def duplicate_finding(rank: int | None, other: int) -> Finding:
+    evidence = (
+        f"Ranks {other} and {rank} train with the same settings or checkpoint file, and exchange "
+        "no gradients."
+    )
+    return warning(Cause.RANKS_DUPLICATE_WORK, evidence)
 
 
 def hung_finding(severity: Severity, seconds: float) -> Finding:

@@ -32,11 +32,11 @@ tfc_fail() {
     exit "$1"
 }
 
-# Prints this user's private folder on the node, which is kept from job to job.
+# Prints this user's private folder on the node, which is kept from job to job. It is in $1 if it can.
 tfc_private_folder() {
     local folder
-    for folder in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
-        folder+=/tfcontainer-$UID
+    for folder in "$1" /tmp /var/tmp /dev/shm; do
+        folder+=/.tfcontainer-$UID
         mkdir -m 700 "$folder" 2>/dev/null || :
         # Another user may have made it. Some file systems run no programs.
         if [[ -d $folder && -O $folder && ! -L $folder ]] && : >>"$folder/probe" &&
@@ -399,7 +399,7 @@ tfc_shield_mounts() {
     [[ $setting == *\$PATH:* ]] || setting=$libexec:$setting:\$PATH:
     search=${setting%%\$PATH:*}$libexec:$PATH:${setting#*\$PATH:}
     programs=$(PATH=$search type -P squashfuse_ll squashfuse fuse-overlayfs || :)
-    folder=$(tfc_private_folder) || return 0
+    folder=$(tfc_private_folder /tmp) || return 0 # not $TMPDIR, where users unpack their data
     folder+=/fuse-$(cat - "$tfc_runtime_conf" <<<"$programs" | cksum | tr ' ' -)
     [[ $programs && $folder != *[,:]* ]] && mkdir -p "$folder" || return 0
     while IFS= read -r program; do
@@ -495,14 +495,14 @@ tfc_prepare_container() {
     tfc_options=(--no-privs --pwd "$(pwd -P)") tfc_runtime_options=()
     [[ $tfc_mode != verify ]] || tfc_options+=(--cleanenv) # the user's variables are not on trial
     [[ $tfc_mode == verify ]] || tfc_shield_mounts
-    # It has the job's limits. A setuid runtime mounts a new /sys, which lacks it.
-    [[ ! -d /sys/fs/cgroup ]] || tfc_mount /sys/fs/cgroup /sys/fs/cgroup rw
     tfc_uncover_image
     tfc_bind_for_site
     tfc_choose_programs
     tfc_bind required "${tfc_binds[@]}"
     tfc_prepare_gpus
     tfc_bind_certificates
+    # It has the job's limits. A setuid runtime mounts a new /sys, which lacks it.
+    [[ ! -d /sys/fs/cgroup ]] || tfc_mount /sys/fs/cgroup /sys/fs/cgroup rw
     tfc_bind_node_folders
     tfc_container=("$tfc_runtime" "${tfc_runtime_options[@]}" exec "${tfc_options[@]}" "$tfc_image"
         "${tfc_entry[@]}")
@@ -528,6 +528,9 @@ tfc_choose_options() {
     if [[ $tfc_ranks_per_node && " ${tfc_env[*]} " != *" TF_CONFIG "* ]]; then
         tfc_task_options+=(--workers "$tfc_workers")
     fi
+    if [[ $tfc_check && -z $tfc_ranks_per_node && $tfc_gpus != auto ]] && ((tfc_gpus > 1)); then
+        tfc_task_options+=(--peers "$tfc_gpus")
+    fi
     tfc_task_options+=(${tfc_requeue_signal:+--requeue-signal "$tfc_requeue_signal"})
     if [[ $tfc_check && $tfc_mode != module ]]; then
         tfc_task_options+=(--check "${tfc_check_options[@]}")
@@ -550,7 +553,7 @@ tfc_check_once_per_job() (
     [[ $TFCONTAINER_CHECK != off ]] && tfc_job_has_gpus || exit 0
     tfc_job="${SLURM_JOB_ID:-$PBS_JOBID$LSB_JOBID$JOB_ID} $SLURM_JOB_START_TIME $SLURM_RESTART_COUNT"
     tfc_note="${SLURMD_NODENAME:-$HOSTNAME} $tfc_job $tfc_image"
-    if tfc_notes=$(tfc_private_folder); then
+    if tfc_notes=$(tfc_private_folder "${TMPDIR:-/tmp}"); then
         exec 9<"$tfc_notes"
         flock 9 2>/dev/null || : # of the tasks that start together, the first checks
         if grep -sqxFe "$tfc_note" "$tfc_notes/jobs"; then exit 0; fi
@@ -624,20 +627,29 @@ tfc_print_address() {
 tfc_srun() {
     unset SLURM_STDINMODE SRUN_INPUT # by default, every task gets a copy
     # srun inherits neither the environment nor the CPUs.
-    # shellcheck disable=SC2016,SC2046  # the functions' names
-    { declare -p "${!tfc_@}"; declare -f $(declare -F | sed -n 's/.* tfc_/tfc_/p'); } 2>/dev/null |
-        srun --label --kill-on-bad-exit --export=ALL \
-            ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
-            bash -ec 'eval "$(cat)"; "$1" </dev/null' bash "$1"
+    # shellcheck disable=SC2016
+    srun --label --kill-on-bad-exit --export=ALL \
+        ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
+        bash -ec 'eval "$(cat)"; "$1" </dev/null' bash "$1" < <(tfc_print_self 2>/dev/null)
+}
+
+tfc_print_self() {
+    declare -p "${!tfc_@}"
+    # shellcheck disable=SC2046  # the functions' names
+    declare -f $(declare -F | sed -n 's/.* tfc_/tfc_/p')
+}
+
+# Passes the ranks' standard error on, and prints the lines in which tfc_run_rank tells an ending.
+tfc_copy_endings() {
+    local ending=': Rank [0-9]+ ended without error|error: rank .* failed with exit status [0-9]+'
+    { tee >(grep -aoE "$ending" >&4) >&2; } 4>&1
 }
 
 tfc_run_ranks() {
     local tfc_endings tfc_status=0 tfc_ended
     trap '' "${tfc_signals[@]}" # the ranks' last lines must still reach the log
     tfc_workers=$(tfc_srun tfc_print_address | sort -n | sed -n 's/.*: worker //p' | paste -sd,)
-    { tfc_endings=$(tfc_srun tfc_run_rank 2>&1 >&3 3>&- | { tee >(grep -aoE \
-        ': Rank [0-9]+ ended without error|error: rank .* failed with exit status [0-9]+') >&2; }); } 3>&1 ||
-        tfc_status=$?
+    { tfc_endings=$(tfc_srun tfc_run_rank 2>&1 >&3 3>&- | tfc_copy_endings); } 3>&1 || tfc_status=$?
     # srun reports the highest status, which may be that of a rank that it killed.
     [[ ! $tfc_endings =~ status\ ([0-9]+) ]] || exit "${BASH_REMATCH[1]}"
     ((tfc_status == 0)) || exit "$tfc_status"

@@ -68,6 +68,11 @@ def is_marked_saved() -> bool:
     return os.path.exists(os.environ.get("TFCONTAINER_SAVED_FILE", ""))
 
 
+def unmark_saved() -> None:
+    with suppress(KeyError, OSError):
+        os.unlink(os.environ["TFCONTAINER_SAVED_FILE"])
+
+
 def leave() -> NoReturn:
     """Ends a program that has saved, and the rest of its command, so that the job is requeued."""
     mark_saved()

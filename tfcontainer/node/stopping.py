@@ -112,7 +112,7 @@ def _wait_for_end(pid: int, deadline: float) -> bool:
 
 
 def _command(root: int) -> set[int]:
-    """Returns a process and its descendants, but for the watcher's own and those that have ended."""
+    """Returns a process and its descendants, but for the watcher's and any that have ended."""
     tree = processes.Tree(root)
     tree.find_new()
     return {pid for pid in tree.pids if not (_has_ended(pid) or is_watcher(pid))}

@@ -7,7 +7,9 @@
 #   --tasks-per-node N   the node's cores are for this many tasks
 #   --gpus-per-task N    each task takes this many of the node's GPUs
 #   --workers LIST       each rank's HOST:PORT, in order and with commas between them
-#   --requeue-signal NAME  near the time limit, the program is sent this: see stopping.py
+#   --peers N            the job's only task has this many GPUs, among which to try NCCL
+#   --requeue-signal NAME
+#                        near the time limit, the program is sent this: see stopping.py
 #
 # It is in sh, as a third-party image may have no Python that is new enough. Its variables
 # start with tfc_, since setting one that the user has exported would change it for the program.
@@ -99,6 +101,18 @@ tfc_rehearse() {
     [ -z "$tfc_chosen" ] || export $tfc_chosen
 }
 
+# Has one task try NCCL among its GPUs. With an IOMMU, Linux also turns on ACS, and either can make
+# a direct transfer hang for ever, which looks like work.
+tfc_rehearse_alone() {
+    [ -z "${NCCL_P2P_DISABLE-}${NCCL_P2P_LEVEL-}" ] || return 0
+    [ "${TFCONTAINER_COMMUNICATION:-auto}" = auto ] || return 0
+    set -- /sys/kernel/iommu_groups/*
+    [ -e "$1" ] && [ -e /opt/tf/bin/tfcontainer-task ] || return 0
+    tfc_chosen=$(/opt/tf/bin/python -I -m tfcontainer.node.collectives --alone </dev/null)
+    # shellcheck disable=SC2086,SC2163  # words of the form NAME=VALUE
+    [ -z "$tfc_chosen" ] || export $tfc_chosen
+}
+
 # Replaces this shell with the check that came with this file: the image's own, or the host's.
 # An older image's own would pass a compiler that is now known to give wrong results.
 tfc_become_check() {
@@ -124,6 +138,7 @@ while :; do
     --tasks-per-node) tfc_tasks=$2 ;;
     --gpus-per-task) tfc_gpus=$2 ;;
     --workers) tfc_workers=$2 ;;
+    --peers) tfc_peers=$2 ;;
     --requeue-signal) tfc_signal=$2 ;;
     --check | --watch | --) break ;;
     *)
@@ -158,6 +173,7 @@ if [ "$1" = --check ]; then
     until [ "${1---}" = -- ] || [ "$1" = --watch ]; do shift; done
 fi
 [ -z "${tfc_workers-}" ] || tfc_rehearse
+[ -z "${tfc_peers-}" ] || tfc_rehearse_alone
 [ -z "${TFCONTAINER_SAVED_FILE-}" ] || export TFCONTAINER_TASK_PID=$$
 if [ -n "${tfc_signal-}" ]; then
     /bin/sh "${0%/*}/stopping.sh" --signal "$tfc_signal" </dev/null >/dev/null || exit

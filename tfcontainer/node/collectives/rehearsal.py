@@ -1,8 +1,8 @@
 """Chooses how workers exchange gradients: the fastest way that works for every one of them.
 
-That is NCCL on the fast network, NCCL on sockets, or TensorFlow's own ring. Workers that chose
-differently would wait for each other for ever. A rehearsal is one all-reduce through NCCL. It runs
-in child processes, since NCCL can hang or abort.
+That is NCCL as it is set, NCCL on sockets or through main memory, or TensorFlow's own ring. Workers
+that chose differently would wait for each other for ever. A rehearsal is two sums through NCCL. It
+runs in child processes, since NCCL can hang or abort.
 """
 
 from __future__ import annotations
@@ -28,11 +28,11 @@ REHEARSED = "TFCONTAINER_REHEARSED"
 """`nccl` or `ring`, where the job has chosen before its program started."""
 SOCKETS = {"NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket"}
 """The first keeps NCCL off InfiniBand and RoCE, and the second off a plugin's network."""
+NO_PEER_TO_PEER = {"NCCL_P2P_DISABLE": "1"}
+"""Has a node's GPUs send through main memory. With IOMMU or ACS on, a direct transfer may hang."""
 _RENDEZVOUS_SECONDS = 180
-
-
 _STEP_SECONDS = 120
-_STEPS = 5
+_STEPS = 6
 """The number of steps in `_probe`, and one for starting Python."""
 _SIZES = (4, 1 << 22)  # NCCL connects a tree for small sums, and a ring for large ones
 
@@ -72,7 +72,8 @@ def nccl_works(tf: Any) -> bool:
     if REHEARSED in os.environ:
         return os.environ[REHEARSED] == "nccl"
     indexes = [tf.config.list_physical_devices("GPU").index(gpu) for gpu in gpus]
-    chosen = choose(workers, functools.partial(rehearse, indexes), has_fabric=fabric.is_present())
+    rehearse_here = functools.partial(rehearse, indexes)
+    chosen = choose(workers, rehearse_here, has_fabric=fabric.is_present(), gpus=len(gpus))
     if workers.rank == 0:
         print(chosen.report, file=sys.stderr, flush=True)
     if chosen.uses_nccl:
@@ -81,18 +82,26 @@ def nccl_works(tf: Any) -> bool:
 
 
 def choose(
-    workers: Workers, rehearse: Rehearse, *, has_fabric: bool, seconds: float = _RENDEZVOUS_SECONDS
+    workers: Workers,
+    rehearse: Rehearse,
+    *,
+    has_fabric: bool,
+    gpus: int = 1,
+    seconds: float = _RENDEZVOUS_SECONDS,
 ) -> Choice:
     """Rehearses with the other workers, who must all call this, and returns their common choice.
 
-    `has_fabric` is whether this node has a fast network that NCCL might take.
+    `has_fabric` is whether this node has a fast network that NCCL might take, and `gpus` is how
+    many this worker has.
     """
     try:
         with contextlib.closing(Rendezvous(workers)) as rendezvous:
             rendezvous.connect(seconds=seconds)
             # The first worker answers once all have come, and it may have come last itself.
             any_fabric = any(rendezvous.exchange(has_fabric, seconds=2 * seconds))
-            return _choose(rendezvous, rehearse, any_fabric and workers.are_on_several_nodes)
+            any_fabric = any_fabric and workers.are_on_several_nodes
+            most_gpus = max(rendezvous.exchange(gpus, seconds=seconds))
+            return _choose(rendezvous, rehearse, any_fabric, most_gpus > 1 or workers.share_a_node)
     except RendezvousError as error:
         summary = "The workers did not all meet to try NCCL, so gradients go over TCP."
         fix = (
@@ -103,7 +112,11 @@ def choose(
         return Choice(False, SOCKETS, report)
 
 
-def _choose(rendezvous: Rendezvous, rehearse: Rehearse, has_fabric: bool) -> Choice:
+def _choose(
+    rendezvous: Rendezvous, rehearse: Rehearse, has_fabric: bool, has_peers: bool
+) -> Choice:
+    """`has_peers` is whether some node has several of the GPUs."""
+
     def rehearse_together(variables: Mapping[str, str]) -> tuple[list[str], str]:
         """Rehearses once. Returns the evidence of any failure, and the first worker's network."""
         longest = (_STEPS + 1) * _STEP_SECONDS
@@ -127,6 +140,8 @@ def _choose(rendezvous: Rendezvous, rehearse: Rehearse, has_fabric: bool) -> Cho
         fix = "The job goes on more slowly. Send this to your cluster's support."
         report = warning(Cause.NCCL_SLOW_TRANSPORT, *evidence, summary=summary, fix=fix)
         return Choice(True, SOCKETS, report)
+    if has_peers and not rehearse_together(NO_PEER_TO_PEER)[0]:
+        return Choice(True, NO_PEER_TO_PEER, _went_on_without_peer_to_peer(evidence))
     summary = "NCCL failed a rehearsal, so training.strategy() sends gradients over gRPC."
     fix = (
         "The job goes on more slowly. Send this to your cluster's support. To skip the "
@@ -136,10 +151,40 @@ def _choose(rendezvous: Rendezvous, rehearse: Rehearse, has_fabric: bool) -> Cho
     return Choice(False, SOCKETS, report)
 
 
-def rehearse(gpus: list[int] | None, variables: Mapping[str, str]) -> Result:
+def choose_for_one_task(rehearse: Rehearse) -> Choice:
+    """Rehearses among the GPUs of a job's only task."""
+    failure = rehearse({}).failure
+    if not failure:
+        return Choice(True, {}, "NCCL passed a rehearsal among the GPUs.")
+    evidence = [f"In a sum across the GPUs, {failure[0]}", *failure[1:]]
+    if not rehearse(NO_PEER_TO_PEER).failure:
+        return Choice(True, NO_PEER_TO_PEER, _went_on_without_peer_to_peer(evidence))
+    summary = "NCCL failed a rehearsal among the GPUs, so training.strategy() does without it."
+    fix = (
+        "The job goes on more slowly. Send this to your cluster's support. A MirroredStrategy of "
+        "your own needs cross_device_ops=tf.distribute.ReductionToOneDevice()."
+    )
+    report = warning(Cause.NCCL_PEER_TO_PEER, *evidence, summary=summary, fix=fix)
+    return Choice(False, {"TFCONTAINER_COMMUNICATION": "ring"}, report)
+
+
+def _went_on_without_peer_to_peer(evidence: list[str]) -> Finding:
+    fix = (
+        "The job goes on more slowly, with NCCL_P2P_DISABLE=1. Send this to your cluster's support."
+    )
+    return warning(Cause.NCCL_PEER_TO_PEER, *evidence, fix=fix)
+
+
+def rehearse(
+    gpus: list[int] | None,
+    variables: Mapping[str, str],
+    *,
+    alone: bool = False,
+    python: str | None = None,
+) -> Result:
     """Tries NCCL with these variables set, on the GPUs with these indexes, or on all if None.
 
-    Every worker must call this at about the same time.
+    Every worker must call this at about the same time, unless the task is to try its GPUs `alone`.
     """
     with contextlib.ExitStack() as to_remove:
         try:
@@ -151,7 +196,8 @@ def rehearse(gpus: list[int] | None, variables: Mapping[str, str]) -> Result:
             "NCCL_DEBUG_SUBSYS": "INIT,NET",
             "NCCL_DEBUG_FILE": log,
         }
-        outcome = isolation.run(_probe, gpus, {**variables, **log_settings}, timeout=_STEP_SECONDS)
+        arguments = gpus, {**variables, **log_settings}, alone
+        outcome = isolation.run(_probe, *arguments, timeout=_STEP_SECONDS, python=python)
         nccl_log = read_text(log)
     if outcome.result:
         network = re.search(r"NCCL INFO Using network (.+)", nccl_log)
@@ -178,34 +224,52 @@ def has_nccl_strategy(tf: Any) -> bool:
     return hasattr(tf.distribute.experimental, "CommunicationOptions")
 
 
-def _probe(gpus: list[int] | None, variables: dict[str, str]) -> Iterator[Step | bool]:
+def _probe(gpus: list[int] | None, variables: dict[str, str], alone: bool) -> Iterator[Step | bool]:
     """Yields whether the sums are right."""
     os.environ.update(variables, NO_GCE_CHECK="true", TF_FORCE_GPU_ALLOW_GROWTH="true")
+    if alone:
+        os.environ.pop("TF_CONFIG", None)
     yield Step("importing TensorFlow")
     import tensorflow as tf
 
-    if not has_nccl_strategy(tf):
+    if not (alone or has_nccl_strategy(tf)):
         raise NotImplementedError("a rehearsal needs TensorFlow 2.4")
-    present = tf.config.list_physical_devices("GPU")
+    present = tf.config.experimental.list_physical_devices("GPU")
     if gpus is not None:
         tf.config.set_visible_devices([present[index] for index in gpus], "GPU")
     elif not present:
         raise RuntimeError("TensorFlow lists no GPU")  # on the CPU, it would pass without NCCL
-    yield Step("connecting the workers")
-    strategy = nccl_strategy(tf)
-
-    def add_up() -> Any:
-        context = tf.distribute.get_replica_context()
-        own = tf.cast(context.replica_id_in_sync_group, tf.float32) + 1
-        return context.all_reduce("SUM", [tf.fill([size], own) for size in _SIZES])
-
-    run = tf.function(lambda: strategy.run(add_up), autograph=False)
-    yield Step("adding up through NCCL")
-    sums = tf.nest.flatten(strategy.experimental_local_results(run()))
+    yield Step("connecting the GPUs" if alone else "connecting the workers")
+    if not tf.executing_eagerly():
+        tf.compat.v1.enable_eager_execution()
+    strategy = tf.distribute.MirroredStrategy() if alone else nccl_strategy(tf)
+    expected = sum(range(strategy.num_replicas_in_sync + 1))
+    are_right = []
+    for size in _SIZES:
+        yield Step(f"adding up {4 * size} bytes through NCCL")
+        are_right += [(total == expected).all() for total in _add_up(tf, strategy, size)]
+    if alone:
+        yield all(are_right)
+        return
     # With several GPUs, this is added up on the CPU. TensorFlow 2.4 crashes if NCCL is given that.
     strategy.reduce("SUM", tf.constant(1.0), axis=None).numpy()
-    expected = sum(range(strategy.num_replicas_in_sync + 1))
-    yield all((total.numpy() == expected).all() for total in sums)
+    yield all(are_right)
     # A worker that left now would take down those that have not reported yet.
     yield Step("waiting for the other workers")
-    tf.nest.flatten(strategy.experimental_local_results(run()))[0].numpy()
+    _add_up(tf, strategy, _SIZES[0])
+
+
+def _add_up(tf: Any, strategy: Any, size: int) -> list[Any]:
+    """Adds up an array from each replica, filled with its number from 1. Returns the local results.
+
+    Each sum has a graph of its own, since TensorFlow joins those of one graph into one.
+    """
+
+    def on_replica() -> Any:
+        context = tf.distribute.get_replica_context()
+        own = tf.cast(context.replica_id_in_sync_group, tf.float32) + 1
+        return context.all_reduce("SUM", tf.fill([size], own))
+
+    run = getattr(strategy, "run", None) or strategy.experimental_run_v2  # before TensorFlow 2.2
+    totals = tf.function(lambda: run(on_replica), autograph=False)()
+    return [total.numpy() for total in strategy.experimental_local_results(totals)]

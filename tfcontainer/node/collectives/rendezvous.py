@@ -40,7 +40,15 @@ class Workers(NamedTuple):
 
     @property
     def are_on_several_nodes(self) -> bool:
-        return len({host_and_port(address)[0] for address in self.addresses}) > 1
+        return len(self._hosts) > 1
+
+    @property
+    def share_a_node(self) -> bool:
+        return len(self._hosts) < len(self.addresses)
+
+    @property
+    def _hosts(self) -> set[str]:
+        return {host_and_port(address)[0] for address in self.addresses}
 
 
 class _Peer:

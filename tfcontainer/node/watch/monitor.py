@@ -18,6 +18,7 @@ from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.diagnosis.recording import Exit, Recording, Sample, Start
 from tfcontainer.diagnosis.units import duration, size
 from tfcontainer.node import requeue
+from tfcontainer.node.watch import duplicates
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
 from tfcontainer.node.watch.processes import ControlGroup, Tree, Usage
@@ -53,7 +54,10 @@ def watch(settings: Settings, program: Program) -> int:
     monitor = _Monitor(settings, program)
     while not monitor.wait():
         monitor.take_sample()
-    return FAIL_THE_JOB if monitor.finish() else 0
+    if not monitor.finish():
+        return 0
+    requeue.unmark_saved()  # or the job would be requeued
+    return FAIL_THE_JOB
 
 
 class _Monitor:
@@ -79,6 +83,7 @@ class _Monitor:
         # Each is in seconds from the start.
         self._sampled_at = self._gpu_worked_at = self._progressed_at = self._next_search_at = 0.0
         self._stopped_at: float | None = None
+        self._repeats_rank: int | None = None
         self._warned_of_idling = self._warned_of_hanging = self._warned_of_memory = False
 
     def wait(self) -> bool:
@@ -216,6 +221,19 @@ class _Monitor:
             if kind == "devices":  # of several processes, the one that had most GPUs counts
                 note = max(note, self._notes.get(kind, note), key=lambda n: n.split()[::-1])
             self._notes[kind] = note
+            if kind == "training":
+                self._check_duplicates(note.split())
+
+    def _check_duplicates(self, checksums: list[str]) -> None:
+        """Warns once in a job, if another task has started the training that this one starts."""
+        rank = self._run.start.rank
+        if rank is None or self._repeats_rank is not None:
+            return
+        self._file.update(self._run)  # this makes the folder
+        folder = os.path.dirname(self._file.path)
+        self._repeats_rank = duplicates.first_to_repeat(folder, rank, checksums)
+        if self._repeats_rank is not None:
+            _print_finding(usage.duplicate_finding(rank, self._repeats_rank))
 
     def _check_idling(self, now: float) -> None:
         """Warns of GPUs that stay idle. A strict watch then stops the program."""
@@ -291,6 +309,7 @@ class _Monitor:
         self._sample(used)
         self._merge()
         end.out_of_memory = self._cgroup.kills() > self._earlier_kills
+        end.repeats_rank = self._repeats_rank
         end.none_visible = self._gpus.none_visible
         end.stopped_for_idling = self._stopped_at is not None
         if requeue.is_marked_saved():  # the command's own status is that of a shell that was ended

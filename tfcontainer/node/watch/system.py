@@ -98,7 +98,7 @@ def _die_with(parent: int) -> None:
 
 
 def take_own_name() -> None:
-    """Renames this process and its forks, so that `pgrep` takes none for the program or a Python."""
+    """Renames this process and its forks, so `pgrep` takes none for the program or a Python."""
     with suppress(OSError):
         with open("/proc/self/comm", "wb") as name:
             name.write(_NAME)

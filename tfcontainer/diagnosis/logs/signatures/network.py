@@ -4,6 +4,12 @@ from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.signatures.kinds import SURVIVABLE, WARNS, shows, suggests
 
 WORKERS = [
+    suggests(
+        [Cause.KERAS3_SEVERAL_WORKERS, Cause.PROGRAM_ERROR],
+        "attempt to convert a value (perreplica",
+        note="Outside fit, it means that a distributed value was used outside strategy.run.",
+        weight=8,
+    ),
     shows(
         Cause.GRPC_PROXY, "scheme not supported in proxy uri", "http proxy returned response code"
     ),

@@ -1,7 +1,8 @@
 """Runs inside the user's Python, and tells the watcher what cannot be seen from outside.
 
-It starts no thread, replaces no function, and calls nothing of TensorFlow's. At the start it
-imports only what is built into Python, so that no file of the user's can be run in its place.
+It starts no thread, and but for `_tfcontainer_training` replaces no function and calls nothing of
+TensorFlow's. At the start it imports only what is built into Python, so that no file of the user's
+can be run in its place.
 """
 
 import atexit
@@ -19,6 +20,10 @@ def install() -> None:
     if "TFCONTAINER_WATCH_NOTES" in os.environ:
         atexit.register(_at_exit, os.environ["TFCONTAINER_WATCH_NOTES"])
         faulthandler.register(STACKS_SIGNAL, file=2, all_threads=True)
+        if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
+            address = os.environ["TFCONTAINER_WATCH_NOTES"]
+            __import__("_tfcontainer_training").install(lambda notes: _send(address, notes))
+            del sys.modules["_tfcontainer_training"]
     if "TFCONTAINER_WATCH_CRASHES" in os.environ:
         _send_crashes_to(os.environ["TFCONTAINER_WATCH_CRASHES"])
 
@@ -45,13 +50,17 @@ def _at_exit(address: str) -> None:
     """Sends the watcher its notes. Nothing that goes wrong here may disturb the program."""
     try:
         notes = {**_exception(), **_tensorflow()}
-        if notes:
-            text = "".join(f"\0{kind} {note}\0" for kind, note in notes.items())
-            descriptor = _open(address)
-            os.write(descriptor, text.encode("utf-8", "replace"))
-            os.close(descriptor)
+        _send(address, notes)
     except Exception:
         pass
+
+
+def _send(address: str, notes: "dict[str, str]") -> None:
+    if notes:
+        text = "".join(f"\0{kind} {note}\0" for kind, note in notes.items())
+        descriptor = _open(address)
+        os.write(descriptor, text.encode("utf-8", "replace"))
+        os.close(descriptor)
 
 
 def _exception() -> "dict[str, str]":
