@@ -70,7 +70,7 @@ def test_a_cycle_is_found_even_through_a_late_import(tmp_path):
 
 def test_image_is_handed_a_resolution_and_cannot_resolve():
     used = {name[-1] for name in imports("image") if name[:2] == ["tfcontainer", "resolve"]}
-    assert used <= {"Resolution", "Stack", "ARCHES", "Inputs", "CodeNeeds", "Use"}  # data alone
+    assert used <= {"Resolution", "Stack", "ARCHES", "Inputs", "StartingPoint", "CodeNeeds", "Use"}
 
 
 @pytest.mark.parametrize("part", sorted(path.stem for path in PACKAGE.glob("[a-z]*")))

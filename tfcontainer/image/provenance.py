@@ -15,7 +15,10 @@ from tfcontainer.node.labels import LABEL_PREFIX
 from tfcontainer.packages.user_requirements import UserRequirement
 from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.resolve import Resolution
+from tfcontainer.resolve.starting_point import StartingPoint
 from tfcontainer.runtime.labels import OCI_PREFIX
+
+_TITLE = f"{OCI_PREFIX}title"
 
 
 def parse_labels(texts: Sequence[str]) -> dict[str, str]:
@@ -34,10 +37,14 @@ def parse_labels(texts: Sequence[str]) -> dict[str, str]:
     return labels
 
 
-def labels(inputs: Inputs, resolution: Resolution) -> dict[str, str]:
+def labels(
+    inputs: Inputs, resolution: Resolution, start: StartingPoint | None = None
+) -> dict[str, str]:
     found = {}
     if folder := _project_folder(inputs):
         found = _of_project(folder, resolution.lock_path)
+    elif start and (title := start.description.labels.get(_TITLE)):
+        found = {_TITLE: title}  # it is no longer that commit's image
     lines = [*resolution.requirements.conda, *resolution.requirements.pypi]
     if requested := sorted({_without_source(line) for line in lines} - {""}):
         found[f"{LABEL_PREFIX}requested"] = " ".join(requested)
@@ -58,7 +65,7 @@ def _project_folder(inputs: Inputs) -> Path | None:
 def _of_project(folder: Path, lock: Path | None) -> dict[str, str]:
     if _holds_home(folder):  # its name may be the user's
         return {}
-    found = {f"{OCI_PREFIX}title": printable(folder.name)}
+    found = {_TITLE: printable(folder.name)}
     if checkout := _checkout_of(folder):
         found[f"{OCI_PREFIX}revision"] = checkout.commit
         is_clean = checkout.is_clean(ignoring=[lock] if lock else [])  # the build writes the lock
