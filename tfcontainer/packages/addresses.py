@@ -97,8 +97,21 @@ def shown(address: str) -> str:
 def local_path(address: str) -> Path | None:
     """Returns the file or folder that a path or a file: URL names, and None for any other URL."""
     if address.startswith("file:"):
-        return Path(unquote(urlsplit(address).path))
+        return Path(unquote(urlsplit(in_own_home(address)).path))
     return None if "://" in address else Path(os.path.abspath(address))
+
+
+def without_home(origin: str) -> str:
+    """Returns a file: URL in the home folder as file://~/..., which does not name the user."""
+    return re.sub(rf"file://(?:{_homes()})/", "file://~/", origin, count=1)
+
+
+def in_own_home(origin: str) -> str:
+    return origin.replace("file://~/", Path.home().as_uri().rstrip("/") + "/", 1)
+
+
+def _homes() -> str:
+    return "|".join(re.escape(quote(str(home))) for home in (Path.home(), Path.home().resolve()))
 
 
 def local_paths(requirements: Iterable[str]) -> list[Path]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -168,6 +168,13 @@ class Lock:
     def added_to(self, base: "Lock") -> "Lock":
         """Returns the packages that `base` lacks, or has in another version or build."""
         return self.only(lambda package: package not in base.packages)
+
+    def with_origins(self, change: Callable[[str], str]) -> "Lock":
+        conda, pypi = (
+            tuple(replace(package, origin=change(package.origin)) for package in side)
+            for side in (self.conda, self.pypi)
+        )
+        return replace(self, conda=conda, pypi=pypi)
 
     def without_tools(self) -> "Lock":
         return Lock(self.pins, tuple(p for p in self.conda if p.name not in self.tools), self.pypi)
