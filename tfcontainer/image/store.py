@@ -42,8 +42,9 @@ class SegmentStore:
         self._work, self._compression, self._keep = work, compression, keep
         self._open_files = ExitStack()
         self._used: list[Segment] = []
-        self._offered: dict[str, tuple[io.BufferedReader, int, int]] = {}
-        """By name, another image's segments: its file, and the offset and size of each."""
+        self._lender: io.BufferedReader | None = None
+        self._offered: list[Part] = []
+        """The last part of each of another image's segments, which gives the segment's place."""
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
@@ -68,13 +69,24 @@ class SegmentStore:
             return
         if listed is None:
             progress.note(f"No package is taken from {image}: it has no list of parts.")
-        for part in listed or ():  # a segment's last part gives its size
-            start = part.offset - part.segment_offset
-            self._offered[part.segment] = file, start, part.end - start
+        self._lender = file
+        self._offered = list({p.offset - p.segment_offset: p for p in listed or ()}.values())
+
+    def borrow_wheel(self, owner: str) -> FileTable | None:
+        """Returns a Python package's files from the other image, whatever their segment's name."""
+        for last in self._offered:
+            found = self._borrowed(last, owner, name="") if last.owner == owner else None
+            # Its other segments have bytecode, or files that laying out made, such as a RECORD.
+            if found and any(path.endswith(".dist-info/WHEEL") for path in found.files):
+                self._used.append(found)
+                return found.files
+        return None
 
     def find(self, name: str, owner: str) -> FileTable | None:
         """Returns the files of an intact segment of that name, if there is one."""
-        found = self._cached(name, owner) or self._borrowed(name, owner)
+        found = self._cached(name, owner)
+        if not found and (last := next((p for p in self._offered if p.segment == name), None)):
+            found = self._borrowed(last, owner, name=name)
         if not found:
             return None
         self._used.append(found)
@@ -122,10 +134,10 @@ class SegmentStore:
                 return Segment(file, 0, size, name=name, owner=owner)
         return None
 
-    def _borrowed(self, name: str, owner: str) -> Segment | None:
-        if name not in self._offered:
-            return None
-        file, start, size = self._offered[name]
+    def _borrowed(self, last: Part, owner: str, *, name: str) -> Segment | None:
+        assert self._lender
+        file, start = self._lender, last.offset - last.segment_offset
+        size = last.end - start
         try:
             segment.check(file, start, size)
         except segment.DamagedError:
