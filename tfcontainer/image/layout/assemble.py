@@ -14,6 +14,7 @@ from tfcontainer.image.layout import capi, cuda, loader, overlaps, system, varia
 from tfcontainer.image.layout.tree import IN_PREFIX, OWN, Tree
 from tfcontainer.image.recipe import Recipe
 from tfcontainer.image.store import SegmentStore
+from tfcontainer.node import tf1_compat
 from tfcontainer.node.labels import LABELS_FILE
 from tfcontainer.packages import core
 from tfcontainer.runtime import labels
@@ -48,6 +49,9 @@ def lay_out(
         if not recipe.base:
             system.lay_out(tree, recipe.arch)
         fixed = variables.lay_out(tree, recipe.resolution.requirements.variables)
+        if fixed.get(tf1_compat.VARIABLE) == "1":
+            start = Entry.of(tf1_compat.START_LINE.encode(), owner=OWN)
+            tree.add(f"{tree.site_packages}/tfcontainer-tf1-compat.pth", start)
         loader.add_settings(tree)
         if recipe.is_native:
             capi.lay_out(tree, recipe.versions["tensorflow"], binutils=binutils, work=work / "capi")
