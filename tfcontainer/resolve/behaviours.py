@@ -4,7 +4,7 @@ import re
 from enum import Enum
 
 
-class Behaviour(Enum):
+class Behaviour(str, Enum):
     """Each is tried on every real library, by the trial of its name in tests/names/behaviours.py.
 
     A keyword that a release takes and then ignores, as `lr=` is from 2.11, counts as refused.

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tfcontainer.diagnosis.versions import allows
 from tfcontainer.host import paths, progress
 from tfcontainer.host.errors import Error
 from tfcontainer.node import catalogue
 from tfcontainer.packages import conda, core, tools
 from tfcontainer.packages.lock import HEADER, Lock, Pins, Platform
+from tfcontainer.packages.unsolvable import Unsolvable
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import stack
+from tfcontainer.resolve import names, stack
 from tfcontainer.resolve.solvers import pypi
 from tfcontainer.runtime import apptainer
 
@@ -35,8 +37,8 @@ def renew(stacks: Sequence[str] = ()) -> None:
 
 def catalogue_text() -> str:
     """Returns the JSON table of stacks that ships in images, where `check` reads it."""
-    names = [*stack.names(), catalogue.NIGHTLY]
-    rows = (json.dumps({"name": name, **stack.find(name).summary()}) for name in names)
+    listed = [*stack.names(), catalogue.NIGHTLY]
+    rows = (json.dumps({"name": name, **stack.find(name).summary()}) for name in listed)
     return "[\n" + ",\n".join(rows) + "\n]\n"
 
 
@@ -46,7 +48,7 @@ def current(chosen: stack.Stack) -> Lock:
         return chosen.lock()
     require_own(chosen.lock_path)
     earlier = Lock.read(chosen.lock_path) if chosen.lock_path.exists() else None
-    if not (earlier and earlier.pins == chosen.pins.digest):
+    if not earlier or earlier.pins != chosen.pins.digest or _broken_numpy_bounds(earlier):
         with progress.step(f"Resolving {chosen.path.name}"):
             lock = resolve(chosen.pins)
         locked = core.versions(lock)
@@ -87,7 +89,23 @@ def resolve(pins: Pins) -> Lock:
         resolver = pypi.PypiResolver(
             folder, Platform(pins.arch), UserRequirements(), lambda version: python
         )
-        return replace(lock, pypi=resolver.resolve(request))
+        locked = replace(lock, pypi=resolver.resolve(request))
+        if bounds := _broken_numpy_bounds(locked):
+            try:
+                wheels = resolver.resolve(replace(request, constraints=[f"numpy{bounds}"]))
+            except Unsolvable as error:
+                version = core.versions(locked)["tensorflow"]
+                error.summary = f"TensorFlow {version} trains only with numpy{bounds}."
+                raise
+            locked = replace(lock, pypi=wheels)
+        return locked
+
+
+def _broken_numpy_bounds(lock: Lock) -> str:
+    """Returns the measured bounds of the lock's TensorFlow, if its NumPy wheel is outside them."""
+    numpy = next((package.version for package in lock.pypi if package.name == "numpy"), None)
+    bounds = names.numpy_bounds(core.versions(lock).get("tensorflow", ""))
+    return bounds if numpy and not allows(bounds, numpy) else ""
 
 
 def _with_tools(lock: Lock, pins: Pins) -> Lock:

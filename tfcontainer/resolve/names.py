@@ -18,7 +18,9 @@ from dataclasses import replace
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import paths, tomlfile
+from tfcontainer.node.tf1_compat import VARIABLE
 from tfcontainer.packages import core
+from tfcontainer.packages.lock import Lock
 from tfcontainer.resolve import behaviours
 from tfcontainer.resolve.behaviours import Behaviour
 from tfcontainer.resolve.code.needs import LIBRARIES, Use
@@ -26,7 +28,7 @@ from tfcontainer.resolve.code.needs import LIBRARIES, Use
 FOLDER = paths.IMAGES / "names"
 NUMPY_BOUNDS = FOLDER / "numpy-bounds.toml"
 IMPORT = "import"
-TF1_COMPAT_VARIABLES = {"TFCONTAINER_TF1_COMPAT": "1"}
+TF1_COMPAT_VARIABLES = {VARIABLE: "1"}
 """All that an image needs, for the user's code to get TensorFlow 1's interface."""
 # Under --tf1-compat these are the release's own, since tensorflow.compat.v1 has nothing like them.
 _PRIVATE = re.compile(r"tensorflow\.(python|core|compiler|tools|examples)\b")
@@ -41,26 +43,28 @@ _METHODS = {
     "predict_generator": "models.Model",
     "reset_states": "models.Model",
 }
+_FIRST_TF_KERAS = (2, 14)
 _KEYWORDS_OF_FIT = ("workers", "use_multiprocessing", "max_queue_size", "nb_epoch")
 
 
-class _Table:
+class Table:
     def __init__(self, text: str) -> None:
         _, columns, *lines = text.splitlines()
         self.columns = columns.split()
-        self._lines: dict[str, list[str]] = {}
+        self.parents: dict[str, list[str]] = {}
+        """The lines of each name that has some, without the name."""
         for line in lines:
             parent, _, rest = line.partition(" ")
-            self._lines.setdefault(parent, []).append(rest)
+            self.parents.setdefault(parent, []).append(rest)
         self.members = functools.cache(self._members)
         self.nearest = functools.cache(self._nearest)
 
-    def _members(self, parent: str) -> dict[str, set[str]]:
+    def _members(self, parent: str) -> dict[str, frozenset[str]]:
         """Returns the columns that have each listed member of a name."""
         members = {}
-        for line in self._lines.get(parent, ()):
+        for line in self.parents.get(parent, ()):
             ranges, _, names = line.partition(": ")
-            members.update(dict.fromkeys(names.split(), set(self._columns_in(ranges))))
+            members.update(dict.fromkeys(names.split(), frozenset(self._columns_in(ranges))))
         return members
 
     def _columns_in(self, ranges: str) -> Iterator[str]:
@@ -69,12 +73,15 @@ class _Table:
             start, end = self.columns.index(first), self.columns.index(last or first)
             yield from self.columns[start : end + 1]
 
-    def having(self, entries: list[tuple[str, str]]) -> set[str]:
-        """Returns the columns that have all of these parents and members."""
+    def serving(self, use: Use) -> set[str]:
+        """Returns the columns that serve a use."""
         columns = set(self.columns)
-        for parent, member in entries:
+        for parent, member in _entries(use.name, use.module, use.keyword, use.behaviour):
             columns &= self.members(parent).get(member, columns)
         return columns
+
+    def serves(self, release: str, use: Use) -> bool:
+        return self.nearest(release) in self.serving(use)
 
     def _nearest(self, release: str) -> str:
         """Returns a release's column. One that was not measured gets that of the one before it."""
@@ -87,8 +94,8 @@ def behaviour_entry(behaviour: Behaviour) -> str:
 
 
 @functools.cache
-def _table(name: str) -> _Table:
-    return _Table((FOLDER / f"{name}.txt").read_text(encoding="utf-8"))
+def table(name: str) -> Table:
+    return Table((FOLDER / f"{name}.txt").read_text(encoding="utf-8"))
 
 
 def has(
@@ -103,68 +110,64 @@ def has(
     if library == "numpy" or library not in LIBRARIES:
         return True
     if library == "tf_keras":
-        return _brings_keras3(release) and _serves("tf_keras", release, use)
+        return numbers(release) >= _FIRST_TF_KERAS and table("tf_keras").serves(release, use)
     if tf1_compat:
         is_offered = numbers(release) >= numbers(tf1_compat_releases()[-1])
         return is_offered and _has_under_tf1_compat(release, use)
     if library == "keras":
         column = _keras_column(release, keras)
-        return not column or column in _columns_serving("keras", use)
+        return not column or column in table("keras").serving(use)
     if legacy_keras and _brings_keras3(release):
         return _has_with_legacy_keras(release, use)
-    return _serves("tensorflow", release, use)
+    return table("tensorflow").serves(release, use)
 
 
 def _has_under_tf1_compat(release: str, use: Use) -> bool:
     """Follows node/tf1_compat.py: tensorflow.compat.v1 serves what it has, and `keras` is its."""
     if _PRIVATE.match(use.name):
-        return _serves("tensorflow", release, use)
+        return table("tensorflow").serves(release, use)
     name = re.sub(r"^keras\b", "tensorflow.keras", use.name)
-    if _serves("tf1-compat", release, _renamed(use, name.replace(".compat.v1", "", 1))):
+    if table("tf1-compat").serves(release, _renamed(use, name.replace(".compat.v1", "", 1))):
         return True
     # The package keras has private modules, which an import falls back on.
     has_keras2 = not _brings_keras3(release) and not keras_choices(release)
-    return has_keras2 and use.module.startswith("keras.") and _serves("keras", release, use)
+    return has_keras2 and use.module.startswith("keras.") and table("keras").serves(release, use)
 
 
 def _has_with_legacy_keras(release: str, use: Use) -> bool:
     if use.name.startswith("tensorflow.compat.v1."):
-        return _serves("tf1-compat", release, _renamed(use, use.name.replace(".compat.v1", "", 1)))
+        return table("tf1-compat").serves(
+            release, _renamed(use, use.name.replace(".compat.v1", "", 1))
+        )
     name = _TF_KERAS.sub("tf_keras", use.name)
     if use.behaviour:
         name = "tf_keras"
     if name != use.name:
-        return _serves("tf_keras", release, _renamed(use, name))
-    return _serves("tensorflow", release, use)
+        return table("tf_keras").serves(release, _renamed(use, name))
+    return table("tensorflow").serves(release, use)
 
 
 def _brings_keras3(release: str) -> bool:
-    return numbers(release) >= numbers(_table("tf_keras").columns[0])
+    return numbers(release) >= numbers(table("tf_keras").columns[0])
 
 
 def _renamed(use: Use, name: str) -> Use:
+    """Returns the use under another name, which is reached as an attribute and not imported."""
     return replace(use, name=name, module="")
 
 
-def _serves(table: str, release: str, use: Use) -> bool:
-    return _table(table).nearest(release) in _columns_serving(table, use)
-
-
-def _columns_serving(table: str, use: Use) -> set[str]:
-    return _having(table, use.name, use.module, use.keyword, use.behaviour)
-
-
 @functools.cache
-def _having(
-    table: str, name: str, module: str, keyword: str, behaviour: Behaviour | None
-) -> set[str]:
+def _entries(
+    name: str, module: str, keyword: str, behaviour: Behaviour | None
+) -> list[tuple[str, str]]:
+    """Returns each parent and member that a use needs."""
     entries = list(_steps(name))
     entries += [(f"{parent}.{member}", IMPORT) for parent, member in _steps(module)]
     if keyword:
         entries.append((name, f"{keyword}="))
     if behaviour := behaviour or behaviours.of_call(name, keyword):
         entries.append((name.partition(".")[0], behaviour_entry(behaviour)))
-    return _table(table).having(entries)
+    return entries
 
 
 def _steps(name: str) -> Iterator[tuple[str, str]]:
@@ -180,16 +183,16 @@ def keras_choices(release: str) -> list[str]:
 
     The newest is first. A column for such a pair is named like 1.15+2.2.4.
     """
-    pairs = (column.partition("+") for column in reversed(_table("keras").columns))
+    pairs = (column.partition("+") for column in reversed(table("keras").columns))
     return [keras for its_release, _, keras in pairs if keras and its_release == release]
 
 
 @functools.cache
 def _keras_column(release: str, keras: str) -> str | None:
     """Returns the column that stands for this Keras on this release, if one was measured."""
-    columns = _table("keras").columns
+    columns = table("keras").columns
     if not keras or numbers(keras) >= (2, 5):
-        return _table("keras").nearest(release)
+        return table("keras").nearest(release)
     wanted = [each for each in columns if core.series(each.partition("+")[2]) == core.series(keras)]
     exact = [each for each in wanted if numbers(each.partition("+")[2]) >= numbers(keras)]
     same_release = [each for each in exact or wanted if each.startswith(f"{release}+")]
@@ -200,7 +203,7 @@ def is_known(name: str) -> bool:
     """Whether a name has a line in a table, as one must that only some releases have."""
     parent, _, member = name.rpartition(".")
     library = name.partition(".")[0]
-    return library in LIBRARIES and member in _table(library).members(parent)
+    return library in LIBRARIES and member in table(library).members(parent)
 
 
 def method(library: str, attribute: str, keyword: str = "") -> str:
@@ -215,12 +218,12 @@ def method(library: str, attribute: str, keyword: str = "") -> str:
 
 def tf1_compat_releases() -> list[str]:
     """Returns the releases for which --tf1-compat is offered, the newest first."""
-    return _table("tf1-compat").columns[::-1]
+    return table("tf1-compat").columns[::-1]
 
 
 def numpy_range(use: Use) -> str:
     """Returns specifiers for the releases of NumPy that serve this use, or "" if all do."""
-    columns, having = _table("numpy").columns, _columns_serving("numpy", use)
+    columns, having = table("numpy").columns, table("numpy").serving(use)
     if not having:
         return ""
     indexes = [index for index, column in enumerate(columns) if column in having]
@@ -237,6 +240,15 @@ def numpy_bounds(tensorflow: str) -> str:
     What TensorFlow declares holds as well. A release that was not measured gets "".
     """
     return _numpy_bounds().get(core.series(tensorflow), "")
+
+
+def keras_bound(wheels: Lock) -> str:
+    """Returns the constraint that these packages break, if their Keras needs a later NumPy, or "".
+
+    Keras 3.16 does not say so, but on NumPy 1 it cannot save a model or read a variable.
+    """
+    keras, numpy = (numbers(wheels.version(name)) for name in ("keras", "numpy"))
+    return "keras<3.16" if keras >= (3, 16) and numpy[:1] == (1,) else ""
 
 
 @functools.cache
