@@ -26,6 +26,10 @@ def installed(tmp_path, monkeypatch):
     return installed
 
 
+def check(distributions, seconds):
+    return imports.check(distributions, [], seconds).distributions
+
+
 def test_which_modules_stand_for_a_distribution(installed):
     modules = installed(
         opencv={"cv2/__init__.py": "", "cv2/gapi/__init__.py": "", "tests/__init__.py": ""},
@@ -58,7 +62,7 @@ def test_each_failure_is_told_and_spoils_no_other(installed):
         "sound": "",
     }
     modules = installed(**{name: {f"{name}.py": text} for name, text in sources.items()})
-    assert imports.check(modules, 60) == {
+    assert check(modules, 60) == {
         "spoiler": None,
         "touchy": None,
         "raises": (Kind.BROKEN, "ModuleNotFoundError: No module named 'tfc_absent'"),
@@ -83,7 +87,7 @@ def test_each_failure_is_told_and_spoils_no_other(installed):
     ],
 )
 def test_only_the_lack_of_a_gpu_is_excused(installed, source, kind):
-    assert imports.check(installed(mine={"mine.py": source}), 60)["mine"].kind == kind
+    assert check(installed(mine={"mine.py": source}), 60)["mine"].kind == kind
 
 
 @pytest.mark.parametrize(
@@ -91,13 +95,13 @@ def test_only_the_lack_of_a_gpu_is_excused(installed, source, kind):
 )
 def test_a_dependency_in_a_freeze_may_lack_an_optional_package(installed, source, kind):
     installed(needs=["inline>=1"], shell={"shell.py": ""})
-    assert imports.check(installed(inline={"inline.py": source}), 60)["inline"].kind == kind
+    assert check(installed(inline={"inline.py": source}), 60)["inline"].kind == kind
 
 
 @pytest.mark.parametrize(("other", "kind"), [("", Kind.UNUSED), ("1 / 0", Kind.BROKEN)])
 def test_a_package_of_several_parts_is_broken_if_none_imports(installed, other, kind):
     files = {"plots/__init__.py": "import tfc_absent", "nets/__init__.py": other}
-    assert imports.check(installed(paper=files), 60)["paper"].kind == kind
+    assert check(installed(paper=files), 60)["paper"].kind == kind
 
 
 def test_what_tensorflow_loads_by_itself_is_not_imported_again():
@@ -108,9 +112,9 @@ def test_what_tensorflow_loads_by_itself_is_not_imported_again():
 
 def test_an_import_that_hangs_is_given_up(installed):
     modules = installed(hangs={"hangs.py": "import time; time.sleep(600)"})
-    assert imports.check(modules, 0.2) == {"hangs": (Kind.UNDECIDED, "it took over 0.2 s")}
+    assert check(modules, 0.2) == {"hangs": (Kind.UNDECIDED, "it took over 0.2 s")}
 
 
 def test_a_signal_that_has_no_name_is_told_by_its_number(installed):
     modules = installed(signalled={"signalled.py": "import os; os.kill(os.getpid(), 40)"})
-    assert imports.check(modules, 60) == {"signalled": (Kind.BROKEN, "Python ended with signal 40")}
+    assert check(modules, 60) == {"signalled": (Kind.BROKEN, "Python ended with signal 40")}

@@ -1,4 +1,4 @@
-"""Imports Python's own modules and the packages that the user asked for, in the image."""
+"""Tries in the image Python's own modules, the user's packages, and what the user's code needs."""
 
 import json
 import re
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from tfcontainer.host import process, progress
 from tfcontainer.host.wording import first_few
 from tfcontainer.node import imports
-from tfcontainer.node.imports import Kind
+from tfcontainer.node.imports import FIT, SAVE, Failure, Kind, Step
 from tfcontainer.packages import conda_names, core, cuda
 from tfcontainer.packages.lock import Lock
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve.code.needs import CodeNeeds
+from tfcontainer.resolve.code.needs import CodeNeeds, Use
 
 Execute = Callable[[Sequence[str]], process.Result]
 """Runs a command in the image."""
@@ -28,9 +28,13 @@ _PARTS_OF_TENSORFLOW = (
 )
 _EXPLANATIONS = {
     Kind.NEEDS_GPU: "It needs a GPU, so it may import on a GPU node.",
-    Kind.UNDECIDED: "This machine may be too busy or too small to tell. Try the import in a job.",
+    Kind.GOES_FIRST: "It does import before TensorFlow, so keep your imports in that order.",
+    Kind.UNDECIDED: "This machine may be too busy or too small to tell. Try it in a job.",
     Kind.UNUSED: "That matters only if your program imports that part of it.",
 }
+_MISFIT = re.compile(
+    r"(Import|ModuleNotFound|Attribute|NotFound|AlreadyExists|Type)Error|dtype size|Python ended"
+)
 # A module whose library the image does not have at all is optional, as tkinter is without X11.
 _IMPORT_COMPILED_MODULES = """
 import importlib, os, sys, sysconfig
@@ -76,49 +80,120 @@ def of_python(execute: Execute) -> ImportCheck:
     return ImportCheck(["Python's compiled modules import"])
 
 
-def of_packages(execute: Execute, names: Sequence[str]) -> ImportCheck:
-    """Imports the user's packages."""
-    if not names:
-        return ImportCheck()
-    with progress.step("Importing your packages"):
-        output = execute(["python", "-m", imports.__name__, str(SECONDS), *names]).output
-    report = re.search(f"^{imports.MARK}(.*)", output, re.MULTILINE)
-    if not report:
-        last = "".join(output.strip().splitlines()[-1:])
-        return ImportCheck(failures=[f"your packages could not be imported: {last}"])
-    result, imported = ImportCheck(), []
-    for name, failure in json.loads(report[1]).items():
-        if not failure:
-            imported.append(name)
-            continue
-        kind, message = Kind(failure[0]), failure[1]
-        if kind == Kind.BROKEN:
-            result.failures.append(f"{name} does not import: {message}\n  {_advice(message)}")
-        else:
-            result.warnings.append(f"{name} does not import: {message}\n  {_EXPLANATIONS[kind]}")
-    if imported:
-        result.proved.append(f"your packages import: {first_few(imported, _NAMES_SHOWN)}")
-    return result
-
-
 def of_wanted(execute: Execute, packages: Sequence[str], needs: CodeNeeds) -> ImportCheck:
-    """Tries the user's packages and what the code needs."""
-    return of_packages(execute, packages)
+    """Imports the user's packages, tries the code's imports and names, and trains a small model.
+
+    What the code is sure to reach must work. What it may never reach only gives a warning.
+    """
+    # Only the table of names can judge a behaviour.
+    uses = [use for use in (*needs.imports, *needs.names) if not use.behaviour]
+    libraries = _keras_libraries(uses)
+    trials = [Step(library, name) for library in libraries for name in (FIT, SAVE)]
+    steps = dict.fromkeys(map(str, [*map(_step_of, uses), *trials]))
+    with progress.step("Trying your code's needs" if uses else "Training a small model"):
+        result = execute(["python", "-m", imports.__name__, str(SECONDS), *packages, *steps])
+    line = re.search(f"^{imports.MARK}(.*)", result.output, re.MULTILINE)
+    if not line:
+        last = "".join(result.output.strip().splitlines()[-1:]) or f"exit status {result.status}"
+        return ImportCheck(failures=[f"your code and packages could not be tried: {last}"])
+    by_package, by_step = map(_parse_failures, json.loads(line[1]))
+
+    check = ImportCheck()
+    told = _judge_uses(check, [(use, by_step[str(_step_of(use))]) for use in uses])
+    for name, failure in by_package.items():
+        if failure and (failure not in told or not check.failures):
+            _add(check, f"{name} does not import", failure)
+    if imported := [name for name, failure in by_package.items() if not failure]:
+        check.proved.append(f"your packages import: {first_few(imported, _NAMES_SHOWN)}")
+    needs_keras = not uses or any("keras" in use.name for use in uses if not use.is_guarded)
+    for library in libraries:
+        _judge_model(check, library, by_step, is_needed=needs_keras)
+    return check
 
 
-def _advice(failure: str) -> str:
-    """Returns what to do about a failed import."""
-    if library := re.search(r"(lib[\w.+-]+)\.so[\d.]*: cannot open", failure):
+def _step_of(use: Use) -> Step:
+    return Step(use.module, use.name.removeprefix(use.module).lstrip("."), use.keyword)
+
+
+def _keras_libraries(uses: list[Use]) -> list[str]:
+    """Returns the modules whose Keras the code uses, or else tensorflow."""
+    modules = {use.package for use in uses if "keras" in use.name and not use.is_guarded}
+    known = [module for module in ("tensorflow", "keras", "tf_keras") if module in modules]
+    return known or ["tensorflow"]
+
+
+def _parse_failures(rows: dict[str, list[str] | None]) -> dict[str, Failure | None]:
+    return {name: Failure(Kind(row[0]), row[1]) if row else None for name, row in rows.items()}
+
+
+def _judge_uses(check: ImportCheck, outcomes: list[tuple[Use, Failure | None]]) -> set[Failure]:
+    """Tells each failure once, at its surest use. Returns the failures."""
+    by_failure: dict[Failure, list[Use]] = {}
+    for use, failure in outcomes:
+        if failure:
+            by_failure.setdefault(failure, []).append(use)
+    for failure, uses in by_failure.items():
+        use = min(uses, key=lambda use: (use.is_guarded, not use.is_at_start))
+        is_needed = use.is_at_start and not use.is_guarded
+        _add(check, f"{use.place}: {use} fails", failure, is_needed=is_needed)
+    if outcomes:
+        tried = {_step_of(use) for use, _ in outcomes}
+        working = {_step_of(use) for use, failure in outcomes if not failure}
+        share = "all" if working == tried else f"{len(working)} of"
+        check.proved.append(f"your code's imports and library names work: {share} {len(tried)}")
+    return set(by_failure)
+
+
+def _judge_model(
+    check: ImportCheck, library: str, by_step: dict[str, Failure | None], *, is_needed: bool
+) -> None:
+    keras = "tf.keras" if library == "tensorflow" else library
+    fit, save = str(Step(library, FIT)), str(Step(library, SAVE))
+    if fit not in by_step:  # this TensorFlow comes without Keras
+        return
+    if failure := by_step[fit]:
+        _add(check, f"a small model does not train with {keras}", failure, is_needed=is_needed)
+        return
+    check.proved.append(f"a small model trains with {keras}")
+    if failure := by_step[save]:
+        advice = "A job would lose its training."
+        if "copy mode" in failure.message:
+            advice += " This Keras needs NumPy 2: build with --with 'keras<3.16'."
+        check.warnings.append(
+            f"a model cannot be saved with {keras}: {failure.message}\n  {advice}"
+        )
+
+
+def _add(check: ImportCheck, what: str, failure: Failure, *, is_needed: bool = True) -> None:
+    """Adds a failure, or a warning if the program may run in spite of it."""
+    text = f"{what}: {failure.message}\n  "
+    if failure.kind in _EXPLANATIONS:
+        check.warnings.append(text + _EXPLANATIONS[failure.kind])
+    elif is_needed:
+        check.failures.append(text + _advice(failure))
+    else:
+        check.warnings.append(text + "That matters only if your program needs it.")
+
+
+def _advice(failure: Failure) -> str:
+    """Returns what to do about a failure."""
+    message = failure.message
+    if failure.kind == Kind.MISSING:
+        return "The code is for another release of that package. Pin that one, or change the line."
+    if library := re.search(r"(lib[\w.+-]+)\.so[\d.]*: cannot open", message):
         return f"Add the conda-forge package that has {library[1]}, with --environment."
-    if "No module named 'pkg_resources'" in failure:
+    if "No module named 'pkg_resources'" in message:
         return "Add setuptools<81 to your requirements."
-    if re.search(r"No module named '\w+'", failure):
+    if needed := re.search(r"requires TensorFlow version (>= ?[\d.]*\d)", message):
+        return (
+            "It and this TensorFlow do not import together. "
+            f"Pin an earlier release of it, or tensorflow{needed[1].replace(' ', '')}."
+        )
+    if re.search(r"No module named '\w+'", message):
         return "Add the package that has that module to your requirements."
-    if re.search(
-        r"ImportError|ModuleNotFoundError|AttributeError|NotFoundError|dtype size", failure
-    ):
+    if _MISFIT.search(message):
         return (
             "It does not fit the version of a package that it uses, though it does not say so. "
-            "Pin it, or TensorFlow, to releases of one date."
+            "Pin it, NumPy and TensorFlow to releases of one date."
         )
     return "It may need data, a login or a display that the build does not have."

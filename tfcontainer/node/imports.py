@@ -1,19 +1,22 @@
-"""Imports installed distributions, and says which do not import. A build runs this in its image.
+"""Tries what a user needs of an image, and says what fails. A build runs this in its image.
 
-    python -m tfcontainer.node.imports SECONDS NAME...
+    python -m tfcontainer.node.imports SECONDS [DISTRIBUTION | STEP]...
 
-One child imports them in turn, so that TensorFlow loads once. After a failure, a new one goes on.
+TensorFlow is imported first, as some packages load only their outside until it is. One child then
+takes the steps in turn. After an import that fails, a new one goes on.
 """
 
 from __future__ import annotations
 
 import csv
-import importlib
+import importlib.util
+import inspect
 import json
 import multiprocessing
 import os
 import re
 import signal
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -22,12 +25,16 @@ import traceback
 from enum import Enum
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tfcontainer.node import small_fit
 from tfcontainer.node.isolation import signal_name
 
 MARK = "imports: "
-"""Starts the one line of output, which maps each name to its `Failure`, or to null."""
+"""Starts the one line of output, which is a `Report`."""
+FIT, SAVE = "fit()", "save()"
+"""In place of a step's name: train, or save, a small model with the Keras of that module."""
+_TRIALS = {FIT: small_fit.fit, SAVE: small_fit.save}
 # Some wheels put these beside their own package by mistake.
 _STRAY_MODULES = re.compile(r"tests?|testing|docs?|examples?|benchmarks?|scripts?|setup|conftest")
 _MOST_MODULES = 3
@@ -44,11 +51,17 @@ _NO_GPU = re.compile(
     r"|^(Index|Assertion)Error.*(physical_devices|\bgpus\b|cuda\.is_available)",
     re.IGNORECASE | re.MULTILINE,
 )
+# Two libraries that each bring their own LLVM, say, may load together in only one order.
+_CLASH = re.compile(r"^Python ended|undefined symbol|static TLS block")
 
 
 class Kind(str, Enum):
     BROKEN = "broken"
+    MISSING = "missing"
+    """The module imports, but lacks the name, or the name does not take the keyword."""
     NEEDS_GPU = "needs-gpu"
+    GOES_FIRST = "goes-first"
+    """It imports, but only before TensorFlow does."""
     UNDECIDED = "undecided"
     """The build machine's time or memory ran out, which says nothing about the package."""
     UNUSED = "unused"
@@ -58,6 +71,23 @@ class Kind(str, Enum):
 class Failure(NamedTuple):
     kind: Kind
     message: str
+
+
+class Step(NamedTuple):
+    module: str
+    name: str = ""
+    """A dotted name inside the module to look up, or FIT or SAVE."""
+    keyword: str = ""
+
+    def __str__(self) -> str:
+        """As the command line and the report have it."""
+        return ":".join(self)
+
+
+class Report(NamedTuple):
+    distributions: dict[str, Failure | None]
+    """Those that have something to import."""
+    steps: dict[str, Failure | None]
 
 
 class Distribution(NamedTuple):
@@ -74,14 +104,19 @@ def distributions(site_packages: Path) -> dict[str, Distribution]:
     found = {}
     for info in infos:
         name = _normalised(info.stem.partition("-")[0])
-        if (info / "RECORD").is_file():
+        # An editable distribution's RECORD lists no module.
+        is_editable = (info / "direct_url.json").is_file()
+        if (info / "RECORD").is_file() and not is_editable:
             with (info / "RECORD").open(encoding="utf-8", errors="replace", newline="") as file:
                 top_level = _top_level_modules([row[0] for row in csv.reader(file) if row])
         elif (info / "top_level.txt").is_file():
             top_level = (info / "top_level.txt").read_text(encoding="utf-8").split()
+        elif is_editable and importlib.util.find_spec(name.replace("-", "_")):
+            top_level = [name.replace("-", "_")]
         else:
             top_level = []
-        found[name] = Distribution(_main_modules(name, top_level, site_packages), name in required)
+        modules = _main_modules(name, top_level, site_packages)
+        found[name] = Distribution(modules, name in required)
     return found
 
 
@@ -150,34 +185,80 @@ def _failure_of(error: BaseException) -> Failure:
     return Failure(kind, messages[0][:500])
 
 
-def _import_each(modules: list[str], results: Connection) -> None:
-    """Runs in the child: imports each module, and sends None or the failure."""
+def keywords(function: Any) -> list[str] | None:
+    """Returns the keywords that a call may have, or None if the signature does not tell."""
+    if inspect.isclass(function):
+        if "__call__" in vars(type(function)) and type(function) is not type:
+            return None  # its metaclass takes the call, as tf.Variable's does
+        function = function.__init__
+    if hasattr(function, "_original_function"):  # Keras 2's wrapper, which takes Keras 1's keywords
+        return None
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return None
+    kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return [p.name for p in parameters if p.kind in kinds and p.name not in ("self", "cls")]
+
+
+def _import_as_user(module: str, member: str = "__name__") -> Any:
+    """Imports as `from module import member` does in a program, which --tf1-compat tells apart."""
+    return __import__(module, {"__name__": "__main__"}, None, [member])
+
+
+def _take(step: Step) -> Failure | None:
+    """Takes one step. Raises an exception if Python may be the worse for its failure."""
+    if step.name in _TRIALS:
+        module = _import_as_user(step.module)
+        _TRIALS[step.name](module.keras if step.module == "tensorflow" else module)
+        return None
+    members = step.name.split(".") if step.name else []
+    value, path = _import_as_user(step.module, *members[:1]), step.module
+    for member in members:
+        if not (inspect.ismodule(value) or inspect.isclass(value)):
+            return None  # an object's attributes may be the program's own, as those of FLAGS are
+        try:
+            value = getattr(value, member)
+        except AttributeError as error:
+            try:  # another line of the program may import it
+                value = _import_as_user(f"{path}.{member}")
+            except ModuleNotFoundError:
+                return Failure(Kind.MISSING, _failure_of(error).message)
+        path = f"{path}.{member}"
+    accepted = keywords(value) if step.keyword else None
+    if accepted is not None and step.keyword not in accepted:
+        return Failure(Kind.MISSING, f"{members[-1]} takes no keyword {step.keyword}")
+    return None
+
+
+def _take_each(steps: list[Step], results: Connection) -> None:
+    """Runs in the child: takes each step, and sends None or the failure."""
     with open(os.devnull, "r+") as null:
         for descriptor in (0, 1, 2):
             os.dup2(null.fileno(), descriptor)
-    for name in modules:
+    for step in steps:
         try:
-            importlib.import_module(name)
+            results.send(_take(step))
         except BaseException as error:  # some call sys.exit
             results.send(_failure_of(error))
             return
-        results.send(None)
 
 
-def _import_until_failure(
-    modules: list[str], seconds: float, deadline: float
-) -> list[Failure | None]:
-    """Imports in one child process, and returns None or the failure for each module tried.
+def _ends_child(result: Failure | None) -> bool:
+    return result is not None and result.kind != Kind.MISSING
 
-    The last result is a failure, unless all imported or the time is up.
-    """
+
+def _take_until_failure(steps: list[Step], seconds: float, deadline: float) -> list[Failure | None]:
+    """Takes steps in one child process, and returns None or the failure for each one tried."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=_import_each, args=(modules, theirs))
+    child = context.Process(target=_take_each, args=(steps, theirs))
     child.start()
     theirs.close()
     results: list[Failure | None] = []
-    while len(results) < len(modules) and not any(results) and time.monotonic() < deadline:
+    while len(results) < len(steps) and time.monotonic() < deadline:
         if not ours.poll(seconds):
             results.append(Failure(Kind.UNDECIDED, f"it took over {seconds:g} s"))
             break
@@ -189,33 +270,58 @@ def _import_until_failure(
             how = signal_name(-status) if status < 0 else f"exit status {status}"
             kind = Kind.UNDECIDED if status == -signal.SIGKILL else Kind.BROKEN
             results.append(Failure(kind, f"Python ended with {how}"))
+        if _ends_child(results[-1]):
+            break
     child.kill()
     child.join()
     return results
 
 
-def check(asked: dict[str, Distribution], seconds: float) -> dict[str, Failure | None]:
-    """Returns each distribution's failure, or None if it imports.
-
-    Each module has `seconds`, and all together five times that.
-    """
+def take_all(steps: list[Step], seconds: float) -> dict[Step, Failure | None]:
+    """Returns each step's failure, or None. Each has `seconds`, and all have five times that."""
     deadline = time.monotonic() + 5 * seconds
-    waiting = list(dict.fromkeys(module for each in asked.values() for module in each.modules))
-    outcomes: dict[str, Failure | None] = {}
+    imports = [Step(step.module) for step in steps]
+    waiting = list(dict.fromkeys([*imports, *steps]))
+    outcomes: dict[Step, Failure | None] = {}
     while waiting and time.monotonic() < deadline:
-        results = _import_until_failure(waiting, seconds, deadline)
-        if len(results) > 1 and results[-1]:
+        results = _take_until_failure(waiting, seconds, deadline)
+        if len(results) > 1 and _ends_child(results[-1]):
             results.pop()  # an earlier import may be to blame, so it gets a fresh Python
         outcomes.update(zip(waiting, results))
-        waiting = waiting[len(results) :]
-    for module in waiting:
-        outcomes[module] = Failure(Kind.UNDECIDED, "the time ran out before its turn")
-    return {name: _judge(each, outcomes) for name, each in asked.items()}
+        for step in waiting[len(results) :]:
+            if outcomes.get(Step(step.module)):
+                outcomes[step] = outcomes[Step(step.module)]
+        waiting = [step for step in waiting if step not in outcomes]
+    for step in waiting:
+        outcomes[step] = Failure(Kind.UNDECIDED, "the time ran out before its turn")
+    return outcomes
 
 
-def _judge(distribution: Distribution, outcomes: dict[str, Failure | None]) -> Failure | None:
+def _imports_before_tensorflow(module: str, seconds: float) -> bool:
+    command = [sys.executable, "-c", f"import {module}, tensorflow"]
+    try:
+        return subprocess.run(command, capture_output=True, timeout=seconds).returncode == 0
+    except subprocess.TimeoutExpired:
+        return False
+
+
+def check(installed: dict[str, Distribution], steps: list[Step], seconds: float) -> Report:
+    """Imports these distributions, and takes these steps."""
+    of_distributions = [Step(module) for each in installed.values() for module in each.modules]
+    outcomes = take_all([*steps, *of_distributions], seconds)
+    for step, failure in list(outcomes.items()):
+        if step.name or not failure or failure.kind != Kind.BROKEN:
+            continue
+        if _CLASH.search(failure.message) and _imports_before_tensorflow(step.module, seconds):
+            same_module = [each for each in outcomes if each.module == step.module]
+            outcomes.update(dict.fromkeys(same_module, failure._replace(kind=Kind.GOES_FIRST)))
+    judged = {name: _judge(each, outcomes) for name, each in installed.items() if each.modules}
+    return Report(judged, {str(step): outcomes[step] for step in steps})
+
+
+def _judge(distribution: Distribution, outcomes: dict[Step, Failure | None]) -> Failure | None:
     """Returns a distribution's failure, from those of its modules."""
-    failures = list(filter(None, (outcomes[module] for module in distribution.modules)))
+    failures = list(filter(None, (outcomes[Step(module)] for module in distribution.modules)))
     if not failures:
         return None
     failure = failures[0]
@@ -229,15 +335,20 @@ def _judge(distribution: Distribution, outcomes: dict[str, Failure | None]) -> F
     return failure
 
 
-def main(seconds: str, *names: str) -> None:
+def main(seconds: str, *wanted: str) -> None:
     installed = distributions(Path(sysconfig.get_path("purelib")))
-    asked = {name: installed[name] for name in names if name in installed}
-    asked = {name: distribution for name, distribution in asked.items() if distribution.modules}
-    # Packages write caches as they load, and a window cannot open.
+    asked = {name: installed[name] for name in wanted if name in installed}
+    steps = [Step(*text.split(":")) for text in wanted if ":" in text]
+    # Packages write caches as they load, a window cannot open, and MPI cannot start.
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(HOME=home, MPLBACKEND="Agg", NUMBA_CACHE_DIR=home, NO_GCE_CHECK="true")
+        os.environ.update(MPI4PY_RC_INITIALIZE="0", CUDA_VISIBLE_DEVICES="-1")
         os.chdir(home)
-        print(MARK + json.dumps(check(asked, float(seconds))), flush=True)
+        if not hasattr(importlib.import_module("tensorflow"), "keras"):
+            steps = [
+                step for step in steps if step.name not in _TRIALS or step.module != "tensorflow"
+            ]
+        print(MARK + json.dumps(check(asked, steps, float(seconds))), flush=True)
 
 
 if __name__ == "__main__":

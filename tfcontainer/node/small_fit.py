@@ -1,25 +1,27 @@
-"""Trains a very small Keras model on the CPU.
+"""Trains and saves a very small Keras model.
 
 TensorFlow can import and compute with a NumPy or a Keras on which `fit` still dies.
 """
 
-import importlib
-import sys
+from typing import Any
 
 
-def fit(library: str = "tensorflow") -> None:
-    """Raises an exception unless the model learns. `library` is "tensorflow", or a Keras."""
+def fit(keras: Any) -> None:
+    """Raises an exception unless a model of this Keras, such as `tf.keras`, learns."""
     import numpy as np
 
-    module = importlib.import_module(library)
-    keras = module.keras if library == "tensorflow" else module
-    inputs = keras.layers.Input(shape=(2,))
-    model = keras.models.Model(inputs, keras.layers.Dense(1, kernel_initializer="zeros")(inputs))
+    model = _model(keras)
     model.compile("sgd", "mse")
     losses = model.fit(np.eye(2), np.ones((2, 1)), epochs=2).history["loss"]
     if not losses[1] < losses[0]:
         raise ArithmeticError(f"the loss does not fall: {losses}")
 
 
-if __name__ == "__main__":
-    fit(*sys.argv[1:])
+def save(keras: Any) -> None:
+    """Saves a model's weights in the working folder."""
+    _model(keras).save_weights("small.weights.h5")
+
+
+def _model(keras: Any) -> Any:
+    inputs = keras.layers.Input(shape=(2,))
+    return keras.models.Model(inputs, keras.layers.Dense(1, kernel_initializer="zeros")(inputs))
