@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -53,6 +54,14 @@ class Site:
         record = Record(job=JobId(name), state=state, since=since, **fields)
         self.jobs.setdefault(number, []).append(record)
 
+    def recent(self):
+        jobs = []
+        for number, elements in self.jobs.items():
+            is_over = all(element.ended for element in elements)
+            seen = SimpleNamespace(records=elements, is_over=is_over, submitted_at=(0, 0))
+            jobs.append(lookup.KnownJob(JobId(number), queued=seen))
+        return lookup.JobList(jobs)
+
     def ask(self, *arguments, **options):
         return CliRunner().invoke(cli.tfcontainer, arguments, catch_exceptions=False, **options)
 
@@ -73,7 +82,7 @@ def site(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "is_installed", lambda: True)
     monkeypatch.setattr(lookup, "find", lambda number, clusters: site.jobs.get(number, []))
-    monkeypatch.setattr(lookup, "recent", lambda *_, **__: lookup.JobList([*site.jobs.values()]))
+    monkeypatch.setattr(lookup, "recent", lambda *_, **__: site.recent())
     return site
 
 
@@ -218,7 +227,7 @@ def test_so_are_its_elements_in_the_list_of_jobs(tmp_path, monkeypatch):
         history.remember(
             [Record(job=job, index=index, state="FAILED", user="me", log_names=names)], "c"
         )
-    assert [record.job.number for record in history.recall()] == ["7"]
+    assert [record.job.number for record in history.recall()[0].records] == ["7"]
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_a_damaged_or_closed_history_does_no_harm(monkeypatch, tmp_path):
     history.remember([record], "c")
     (tmp_path / "tfcontainer/jobs/8@c.json").write_text('[{"job"')
     (tmp_path / "tfcontainer/jobs/9@c.json").write_text("[1]")
-    assert history.recall() == [record]
+    assert [each for job in history.recall() for each in job.records] == [record]
 
     monkeypatch.setenv("XDG_STATE_HOME", "/dev/null")
     history.remember([record], "c")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.watch.runs import CLOSED, SILENT, made_up, stored
-from tfcontainer.history import listing
+from tfcontainer.history import evidence, listing
 from tfcontainer.node.watch.settings import FOLDER
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Logs
@@ -14,6 +14,10 @@ def record(folder, state, index=None, **fields):
     job = JobId("7" if index is None else f"7_{index}")
     names = Logs(folder, "train", "me", is_array=index is not None)
     return Record(job=job, index=index, state=state, has_gpus=True, log_names=names, **fields)
+
+
+def summary(elements):
+    return listing.summarise(evidence.of_job(elements, quick=True))
 
 
 @pytest.mark.parametrize(
@@ -31,21 +35,23 @@ def record(folder, state, index=None, **fields):
 )
 def test_time_gpu_use_and_verdict(tmp_path, state, run, cells):
     stored(run, tmp_path / FOLDER / "7-1.jsonl")
-    assert listing.ListedJob([record(tmp_path, state)]).cells()[-3:] == cells
+    assert listing.cells(summary([record(tmp_path, state)]))[-3:] == cells
 
 
 def test_a_failure_late_in_a_long_array_is_found(tmp_path):
     elements = [record(tmp_path, "COMPLETED", index, seconds=5) for index in range(50)]
     elements.append(record(tmp_path, "OUT_OF_MEMORY", 50, seconds=9))
-    line = listing.ListedJob(elements)
-    assert line.cells()[3:] == ["50 COMPLETED, 1 OUT_OF_MEMORY", "9 s", "?", "slurm-oom-kill"]
-    assert line.as_json()["state"] == "OUT_OF_MEMORY"
+    line = summary(elements)
+    assert listing.cells(line)[3:] == [
+        "50 COMPLETED, 1 OUT_OF_MEMORY",
+        "9 s",
+        "?",
+        "slurm-oom-kill",
+    ]
+    assert listing.as_json(line)["state"] == "OUT_OF_MEMORY"
 
 
 def test_a_log_that_is_too_large_to_read_gives_no_all_clear(tmp_path):
     with (tmp_path / "log").open("wb") as log:
         log.truncate(10**9)
-    assert (
-        listing.ListedJob([record(tmp_path, "COMPLETED", logs=(tmp_path / "log",))]).verdict
-        == "unknown"
-    )
+    assert summary([record(tmp_path, "COMPLETED", logs=(tmp_path / "log",))]).verdict == "unknown"

@@ -18,13 +18,16 @@ from tfcontainer.cli import (
     convert,
     diagnose,
     find_jobs,
+    inspect,
     interactive,
     launch,
     module,
+    record,
     report,
     sharing,
     stacks,
     survey,
+    verify,
 )
 from tfcontainer.diagnosis.findings import without_secrets
 from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
@@ -33,11 +36,12 @@ from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
 @click.group(
     commands=[
         build.build,
+        verify.verify,
         sharing.push,
         sharing.pull,
         cache.cache,
         stacks.stacks,
-        sharing.inspect,
+        inspect.inspect,
         launch.script,
         launch.submit,
         launch.run,
@@ -48,6 +52,8 @@ from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
         convert.convert,
         find_jobs.jobs,
         find_jobs.logs,
+        record.show,
+        record.rerun,
         diagnose.check,
         diagnose.explain,
         report.report,

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfcontainer.cli import printing
+from tfcontainer.cli import launch, printing
 from tfcontainer.host import cache as the_cache
 from tfcontainer.host import parallel, paths
 from tfcontainer.host.cache import Part, Usage
 from tfcontainer.host.errors import UsageError
+from tfcontainer.host.wording import file_size
 from tfcontainer.resolve import stack
+from tfcontainer.slurm import claims, history
 from tfcontainer.slurm.client import is_login_node
 
 if TYPE_CHECKING:
@@ -34,10 +36,21 @@ if TYPE_CHECKING:
     show_default=True,
     help="With --fill: the compression that users will build their images with.",
 )
+@click.option(
+    "--forget-jobs",
+    "days",
+    type=click.IntRange(0),
+    metavar="DAYS",
+    help="Delete the records of ended jobs that were submitted over this many days ago.",
+)
 def cache(
-    clean: bool, everything: bool, stacks: tuple[str, ...], compression: "Compression"
+    clean: bool,
+    everything: bool,
+    stacks: tuple[str, ...],
+    compression: "Compression",
+    days: int | None,
 ) -> None:
-    """Show, fill or empty the cache. Images do not depend on it.
+    """Show, fill or empty the cache, on which no image depends. Show or free jobs' records.
 
     \b
     Example:
@@ -51,7 +64,10 @@ def cache(
         the_cache.clean(part for part in Part if everything or part is not Part.APPTAINER)
     if chosen:
         _fill(chosen, compression)
+    if days is not None:
+        _forget_jobs(days)
     _show()
+    _show_jobs()
     if chosen:
         folder = shlex.quote(str(paths.cache().parent))
         click.echo(f"\nUsers build from it after: export TFCONTAINER_SHARED_CACHE={folder}")
@@ -79,6 +95,33 @@ def _show() -> None:
     for shared in paths.shared_caches():
         state = "" if (shared / "segments").is_dir() else ", which is empty or cannot be read"
         click.echo(f"Builds also read {shared}{state}.")
+
+
+def _forget_jobs(days: int) -> None:
+    from tfcontainer.history import space  # slow to import
+
+    count, silent = space.forget(days)
+    printing.status(f"Forgot {count} job(s).")
+    for cluster in silent:
+        printing.warn(
+            f"the cluster {cluster} does not answer, so jobs that may be active are kept."
+        )
+
+
+def _show_jobs() -> None:
+    from tfcontainer.history import space  # slow to import
+
+    launch.let_images_go()
+    if history.folder().exists():
+        used = space.usage(history.folder())
+        click.echo(
+            f"\nJobs' records take {file_size(used.size)} in {used.files:,} files, in "
+            f"{history.folder()}. --clean leaves them, and --forget-jobs frees them."
+        )
+    for image in claims.kept_images():
+        click.echo(
+            f"A replaced image of {file_size(space.usage(image).size)} is still needed: {image}"
+        )
 
 
 def _row(title: str, used: Usage) -> list[str]:

@@ -1,11 +1,10 @@
 """Commands that find the user's jobs and their output: `jobs` and `logs`."""
 
-import json
 import sys
 
 import click
 
-from tfcontainer.cli import printing
+from tfcontainer.cli import launch, printing
 from tfcontainer.history import print_logs
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.slurm import client, history, lookup
@@ -53,12 +52,12 @@ def jobs(days: int, limit: int, clusters: str | None, as_json: bool) -> None:
     recent = lookup.recent(clusters, days)
     if recent.no_answer:
         printing.warn(f"some jobs may be missing. {recent.no_answer}")
-    others = [record for job in recent.jobs for record in job]
-    listed = [listing.ListedJob(job, others) for job in recent.jobs[:limit]]
+    listed = [listing.summary_of(job, recent.jobs, quick=True) for job in recent.jobs[:limit]]
+    launch.let_images_go()
     if as_json:
-        click.echo(json.dumps({"schema": 1, "jobs": [job.as_json() for job in listed]}, indent=2))
+        printing.json_report(jobs=list(map(listing.as_json, listed)))
     elif listed:
-        printing.table([listing.HEADINGS, *(job.cells() for job in listed)])
+        printing.table([listing.HEADINGS, *map(listing.cells, listed)])
     else:
         click.echo(f"No job of yours is known from the last {days} day(s).")
     if len(recent.jobs) > limit:
@@ -96,7 +95,7 @@ def logs(number: str | None, follow: bool, clusters: str | None) -> None:
 
 def last_job(clusters: str | None) -> list[Record]:
     """Returns the records of the user's last job, and says which it is."""
-    elements = lookup.last(clusters)
+    elements = lookup.last(clusters).elements
     printing.status(f"Your last job is {elements[0].array}, named {elements[0].name!r}.")
     return elements
 

@@ -77,7 +77,7 @@ def notebook(
     jupyter.require("jupyterlab", job)
     folder = connection.create()
     try:
-        submission = send(notebooks.with_connection_folder(job, folder))
+        submission = send(notebooks.with_connection_folder(job, folder), is_work=False)
     except Exception:
         folder.remove()
         raise

@@ -1,14 +1,16 @@
 """The options that the commands which launch jobs share, and how they become `plan.Options`."""
 
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tfcontainer.host.errors import UsageError
+from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.launch import plan, sites
+from tfcontainer.node.record import files
 from tfcontainer.node.watch.settings import IDLE_MINUTES
 from tfcontainer.slurm import options
 from tfcontainer.slurm.request import MAX_REQUEUES, REQUEUE_MARGIN, Requeue
@@ -46,9 +48,7 @@ _CONTAINER = [
     click.Option(
         ["--check"],
         type=click.Choice(["quick", "full", "off"]),
-        default="quick",
-        show_default=True,
-        help="What must pass before the command starts.",
+        help="What must pass before the command starts. Default: quick.",
     ),
     click.Option(
         ["--watch"],
@@ -62,7 +62,17 @@ _CONTAINER = [
         metavar="MINUTES",
         help=f"How long the GPUs may be idle. Default: the site's, else {IDLE_MINUTES:g}.",
     ),
+    click.Option(
+        ["--resume"],
+        metavar="BACKUP",
+        help="Resume from this backup of training.requeue_callback(), even if it is another run's.",
+    ),
 ]
+FROZEN = click.Option(
+    ["--frozen"],
+    is_flag=True,
+    help="At each start, run the Python and shell sources as they are now, whatever is edited.",
+)
 _BATCH = [
     click.Option(
         ["--directive", "extra"],
@@ -104,11 +114,43 @@ class _JobCommand(click.Command):
         return super().parse_args(ctx, args)
 
 
-def job_command(*, scheduled: bool) -> Callable[[Callable[..., None]], click.Command]:
+def job_command(
+    *, scheduled: bool, extra: Sequence[click.Parameter] = ()
+) -> Callable[[Callable[..., None]], click.Command]:
     """Returns a decorator for a command that takes an image, a COMMAND and a job's options."""
     slurm = [*map(_option, options.SCHEDULING), *_BATCH] if scheduled else []
-    parameters = [*_ARGUMENTS, _option(options.GPUS), *slurm, *_CONTAINER]
+    parameters = [*_ARGUMENTS, _option(options.GPUS), *slurm, *_CONTAINER, *extra]
     return click.command(cls=_JobCommand, params=parameters)
+
+
+def submit_options() -> list[click.Parameter]:
+    return [*map(_option, (options.GPUS, *options.SCHEDULING)), *_BATCH, *_CONTAINER, FROZEN]
+
+
+def typed(values: Mapping[str, Any]) -> files.Options:
+    """Returns those of click's values that were typed, by the options' long names."""
+    given: files.Options = {}
+    for option in submit_options():
+        value = values.get(str(option.name))
+        if value is None or value is False or value == ():
+            continue
+        if isinstance(value, tuple | list):
+            given[option.opts[0][2:]] = list(value)
+        else:
+            given[option.opts[0][2:]] = value is True or str(value)
+    return given
+
+
+def values_of(given: files.Options) -> dict[str, Any]:
+    """Returns click's values for options that `typed` gave."""
+    known = {option.opts[0][2:]: option for option in submit_options()}
+    values: dict[str, Any] = {"site": None}
+    for name, value in given.items():
+        if name not in known:
+            raise Error(f"this tfcontainer has no option --{name}.", fix="upgrade tfcontainer.")
+        option = known[name]
+        values[str(option.name)] = option.type_cast_value(click.get_current_context(), value)
+    return values
 
 
 def options_named(*names: str) -> list[click.Parameter]:
@@ -127,7 +169,12 @@ def one_task_options(*, without: Sequence[str] = ()) -> list[click.Parameter]:
     return [*slurm, *options_named(*ours)]
 
 
-def parse(
+def parse(**values: Any) -> plan.Options:
+    """Turns click's values into a job's options, with Slurm's own gathered in `scheduling`."""
+    return replace(_parse(**values), typed=typed(values))
+
+
+def _parse(
     site: str | None,
     extra: Sequence[str] = (),
     requeue: bool = False,
@@ -136,7 +183,6 @@ def parse(
     max_requeues: int | None = None,
     **values: Any,
 ) -> plan.Options:
-    """Turns click's values into a job's options, with Slurm's own gathered in `scheduling`."""
     scheduling = {}
     for directive in (options.GPUS, *options.SCHEDULING):
         if (value := values.pop(directive.name.replace("-", "_"), None)) is not None:
@@ -152,6 +198,7 @@ def parse(
         raise UsageError(
             "--requeue-margin and --max-requeues work only with --requeue.", fix="add --requeue."
         )
+    values["check"] = values.get("check") or "quick"
     return plan.Options(site=sites.find(site), scheduling=scheduling, **values)
 
 

@@ -2,18 +2,26 @@
 
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tfcontainer.cli import printing
-from tfcontainer.cli.job_options import job_command, parse
+from tfcontainer.cli.job_options import FROZEN, job_command, parse
+from tfcontainer.host import interruptions
 from tfcontainer.host.errors import Error
 from tfcontainer.launch import local, plan, shell
 from tfcontainer.launch.job import Job
 from tfcontainer.launch.script import render
-from tfcontainer.slurm import client, follow, history, submission
-from tfcontainer.slurm.records import Record
+from tfcontainer.slurm import claims, client, follow, history, submission
+
+if TYPE_CHECKING:
+    from tfcontainer.launch.recording import NewRecord, Original
+
+wait_option = click.option(
+    "--wait", "-W", is_flag=True, help="Wait for the job, and exit with its code."
+)
+parsable_option = click.option("--parsable", is_flag=True, help="Print only the job's id.")
 
 
 @job_command(scheduled=True)
@@ -38,25 +46,21 @@ def script(**given: Any) -> None:
         )
     if names := job.request.overriding_variables:
         printing.warn(f"sbatch obeys your shell over the script. First: unset {' '.join(names)}")
-    click.echo(render(job), nl=False)
+    printing.script(render(job))
 
 
-@job_command(scheduled=True)
-@click.option("--wait", "-W", is_flag=True, help="Wait for the job, and exit with its code.")
-def submit(wait: bool, **given: Any) -> None:
+@job_command(scheduled=True, extra=[FROZEN])
+@wait_option
+@parsable_option
+def submit(wait: bool, parsable: bool, **given: Any) -> None:
     """Submit a command to Slurm, to run in an image.
 
     \b
     Example:
       tfcontainer submit --gpus 1 --partition gpu tf.sif -- python train.py --epochs 10
     """
-    submitted = send(prepare(plan.plan(parse(**given))))
-    if wait:
-        printing.status("Waiting. Ctrl-C leaves the job running.")
-        ended = follow.wait(submitted, printing.status)
-        history.remember(ended)
-        sys.exit(_print_endings(ended))
-    follow.require_can_start(submitted.job, printing.warn)
+    job = prepare(plan.plan(parse(**given)))
+    follow_up(send(job, parsable=parsable), wait=wait, parsable=parsable)
 
 
 @job_command(scheduled=False)
@@ -76,6 +80,7 @@ def run(**given: Any) -> None:
         printing.warn(
             "this looks like a login node, which others share. For real work, use submit or srun."
         )
+    claims.claim_for_this_run(job.container.image)
     local.run(shell.with_launcher(job))
 
 
@@ -87,27 +92,81 @@ def prepare(job: Job) -> Job:
     return replace(job, container=plan.with_runtime(job.container))
 
 
-def send(job: Job) -> submission.Submission:
-    """Submits the job, and says where its log and its script are."""
-    text = render(job)
-    submitted = submission.submit(text, job.request, job.container.site.rules)
-    lines = [f"Submitted batch job {submitted.job}"]
-    for title, path in zip(("Log", "Errors"), submitted.log_paths, strict=False):
-        lines.append(f"{title}: {path}")
+def send(
+    job: Job, original: "Original | None" = None, *, parsable: bool = False, is_work: bool = True
+) -> submission.Submission:
+    """Submits the job with a record, and says where its log and its script are.
+
+    The sources of a job that `is_work` are recorded. Those of a notebook are meant to change.
+    """
+    text, record = render(job), new_record(job, original, with_sources=is_work)
     try:
-        lines.append(f"Script: {submitted.save(text)}")
-    except OSError as error:
-        printing.warn(f"the job is queued, but its script was not saved: {error}.")
-    printing.out("\n".join(lines))
-    history.remember_job(submitted.job)
+        request = record.give_to(job).request if record else job.request
+        submitted = submission.submit(text, request, job.container.site.rules)
+    except Error:
+        if record:
+            record.discard()
+        raise
+    lines = [f"Submitted batch job {submitted.job}"]
+    with interruptions.deferred():
+        queued = history.remember_job(submitted.job)
+        try:
+            if record:
+                record.assign(submitted.job, queued)
+        except OSError as error:
+            printing.warn(f"the job is queued, but its record lacks its id: {error}.")
+        for title, path in zip(("Log", "Errors"), submitted.log_paths, strict=False):
+            lines.append(f"{title}: {path}")
+        try:
+            lines.append(f"Script: {submitted.save(text)}")
+        except OSError as error:
+            printing.warn(f"the job is queued, but its script was not saved: {error}.")
+        printing.out(submitted.job.number if parsable else "\n".join(lines))
+    submitted.keep_out_of_git()
+    let_images_go()
     return submitted
 
 
-def _print_endings(ended: list[Record]) -> int:
-    """Says how the job ended and what it used, and returns the first failure's exit code."""
+def new_record(
+    job: Job, original: "Original | None", *, with_sources: bool = True
+) -> "NewRecord | None":
+    """Returns the job's record. If none can be made it says so, and refuses only a frozen job."""
+    from tfcontainer.launch import recording  # slow to import
+
+    try:
+        record = recording.create(job, original, with_sources=with_sources)
+    except OSError as error:
+        problem = f"cannot keep the job's record in {history.folder()}: {error.strerror or error}"
+        fix = "free some space (tfcontainer cache), or set XDG_STATE_HOME to a folder with room."
+        if job.is_frozen:
+            raise Error(f"{problem}. Without one, no job can be frozen.", fix=fix) from error
+        printing.warn(f"{problem}. The job has none, so no change will be told.\n  Fix: {fix}")
+        return None
+    if not record.launch.has_all_sources:
+        printing.warn(f"the record holds only some sources: its limit is {recording.limits()}.")
+    return record
+
+
+def follow_up(submitted: submission.Submission, *, wait: bool, parsable: bool) -> None:
+    """Makes sure that the job can start; or waits, says how it ended, and exits with its code."""
+    if not wait:
+        follow.require_can_start(submitted.job, printing.warn)
+        return
     from tfcontainer.history import waiting  # slow to import
 
-    printing.out(waiting.states(ended))
+    printing.status("Waiting. Ctrl-C leaves the job running.")
+    ended = follow.wait(submitted, printing.status)
+    history.remember(ended)
+    (printing.status if parsable else printing.out)(waiting.states(ended))
     if account := waiting.account(ended):
         printing.status(f"\n{account}")
-    return waiting.exit_code(ended)
+    let_images_go()
+    sys.exit(waiting.exit_code(ended))
+
+
+def let_images_go() -> None:
+    """Deletes the replaced images that were kept for jobs which have ended since."""
+    if claims.kept_images():
+        from tfcontainer.image import output  # slow to import
+
+        output.sweep_all()

@@ -34,13 +34,15 @@ class Evidence:
     logs: Sequence[Log] = ()
     recordings: Sequence[Recording] = ()
     """In the order of rank, and then of time."""
-    # The rest is the scheduler's record.
+    # The next four are the scheduler's record.
     ending: Ending | None = None
     ended_at: float | None = None
     """In seconds since 1970."""
     is_active: bool = False
     """The job is queued or running."""
     has_gpus: bool = False
+    changes: Finding | None = None
+    """`code-changed`, if the job's record shows a change in any of its attempts."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,10 @@ def judge(evidence: Evidence, tfcheck: str | None = None) -> Verdict:
         clues.add(Clue.GPU_EXPECTED)
     if tasks and all(map(usage.any_used_a_gpu, tasks)):
         clues.add(Clue.GPU_FOUND)
-    outcome, findings = rank.explain(evidence.logs, end, usage.of_job(recordings), clues, tfcheck)
+    measured = usage.of_job(recordings)
+    if evidence.changes:
+        measured = [*measured, evidence.changes]
+    outcome, findings = rank.explain(evidence.logs, end, measured, clues, tfcheck)
     # What the log of an active job ends with is not the job's end.
     return Verdict(Outcome.UNKNOWN if evidence.is_active else outcome, findings, recordings)
 

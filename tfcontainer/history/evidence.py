@@ -14,19 +14,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-import zstandard
-
 from tfcontainer.diagnosis import recording
 from tfcontainer.diagnosis.findings import Finding, worst_first
 from tfcontainer.diagnosis.judge import Evidence, Verdict, judge
 from tfcontainer.diagnosis.logs import compressed
+from tfcontainer.diagnosis.logs.ending import Outcome
 from tfcontainer.diagnosis.logs.scan import Log
 from tfcontainer.diagnosis.recording import Recording
-from tfcontainer.history import missing_files
+from tfcontainer.history import launches, missing_files, verdicts
+from tfcontainer.history.launches import Launched
 from tfcontainer.host.errors import Error
 from tfcontainer.node.explanation import Explanation
+from tfcontainer.node.record import changes
+from tfcontainer.node.record.files import Attempt
 from tfcontainer.node.watch.settings import FOLDER
 from tfcontainer.slurm import client, endings, lookup, options, queries
+from tfcontainer.slurm.lookup import KnownJob
 from tfcontainer.slurm.records import Record
 
 _JOB_NAME = re.compile(r"\d[\w.\[\]-]*")  # PBS adds its server's name, and an index in brackets
@@ -51,6 +54,12 @@ class JudgedJob(Explanation):
     """Each recording that could not be read, with the reason."""
     is_all_read: bool = True
     """Every element's logs were read, or at least its recordings, to their end."""
+    has_skipped: bool = False
+    """Some files were left unread, to be quick."""
+    launched: Launched | None = None
+    restarts: Counter[int | None] = field(default_factory=Counter)
+    earlier_seconds: Counter[int | None] = field(default_factory=Counter)
+    """These two are by the element's index. The time is that before its last restart."""
 
     def add(self, evidence: Evidence) -> Verdict:
         verdict = judge(evidence)
@@ -68,7 +77,8 @@ def find(source: str, clusters: str | None = None) -> JudgedJob:
     try:
         is_slurms = client.is_job_id(source) and client.is_installed()
         if is_slurms and (elements := lookup.find(source, clusters)):
-            return of_job(elements, also=here)
+            job = of_job(elements, also=here)
+            return job if "_" in source else _with_kept_verdict(job)
     except queries.NoAnswer:
         if not (here or os.path.exists(default_log)):
             raise
@@ -86,7 +96,7 @@ def of_job(
     elements: Sequence[Record],
     *,
     also: Sequence[Path] = (),
-    others: Sequence[Record] | None = None,
+    others: Sequence[KnownJob] | None = None,
     quick: bool = False,
 ) -> JudgedJob:
     """Judges a job, or each element of an array.
@@ -99,7 +109,9 @@ def of_job(
         record="\n".join(dict.fromkeys(record.state_and_code for record in elements)),
         cluster=elements[0].job.cluster,
         is_over=all(record.ended for record in elements),
+        launched=launches.find(elements),
     )
+    code = _Code(job)
     files = _Files(job, also, others)
     writers = Counter(log for element in elements for log in element.logs)
     findings = {}
@@ -112,12 +124,23 @@ def of_job(
             job.is_all_read = False
         if runs and not element.exit_code and any(writers[log] > 1 for log in element.logs):
             logs = []  # what a shared log shows may be another element's
+        ending, is_active = endings.of(element), not element.ended
         evidence = Evidence(
-            logs, runs, endings.of(element), element.until, not element.ended, element.has_gpus
+            logs, runs, ending, element.until, is_active, element.has_gpus, code.changes(element)
         )
         findings[element.index or 0] = job.add(evidence).findings
     job.runs.sort(key=_order)
     job.findings = _by_element(findings) if len(elements) > 1 else findings.popitem()[1]
+    return job
+
+
+def _with_kept_verdict(job: JudgedJob) -> JudgedJob:
+    """Returns the job with the findings that were kept of it, if some of its files are gone."""
+    if job.is_over and (job.unread or job.unread_runs):
+        kept = verdicts.kept(job.elements[0].array, verdicts.last_submitted_at(job.elements))
+        if kept and kept.coverage is verdicts.Coverage.ALL:
+            job.findings = kept.findings
+            job.outcomes = Counter({Outcome(name): count for name, count in kept.outcomes.items()})
     return job
 
 
@@ -153,11 +176,47 @@ def _of_files(source: str | None, kept: Sequence[Path] = ()) -> JudgedJob:
     return job
 
 
+class _Code:
+    """Reads what a job's record says of each element's attempts."""
+
+    def __init__(self, job: JudgedJob) -> None:
+        self._job = job
+
+    def changes(self, element: Record) -> Finding | None:
+        launched = self._job.launched
+        attempts = launched.by_element.get(element.index, []) if launched else []
+        times = [(a.restart, a.ended - a.started if a.ended else 0) for a in attempts]
+        _note_restarts(self._job, element, times)
+        if not launched:
+            return None
+        if element.logs and element.ended and not attempts:
+            attempts = [self._stand_in]
+        return changes.finding(launched.launch, attempts)
+
+    @cached_property
+    def _stand_in(self) -> Attempt:
+        assert self._job.launched
+        ended_at = max(element.until or 0 for element in self._job.elements)
+        return self._job.launched.stand_in_attempt(ended_at)
+
+
+def _note_restarts(job: JudgedJob, element: Record, times: list[tuple[int, float]]) -> None:
+    """Takes the restart and the seconds of runs. Each source may miss some, so the most counts."""
+    last = max([element.restarts, *(restart for restart, _ in times)])
+    longest: dict[int, float] = defaultdict(float)
+    for restart, seconds in times:
+        if restart < last:
+            longest[restart] = max(longest[restart], seconds)
+    earlier = max(element.earlier_seconds, round(sum(longest.values())))
+    job.restarts[element.index] = max(job.restarts[element.index], last)
+    job.earlier_seconds[element.index] = max(job.earlier_seconds[element.index], earlier)
+
+
 class _Files:
     """Finds and reads the files of one job's elements. What cannot be read is noted in `job`."""
 
     def __init__(
-        self, job: JudgedJob, also: Sequence[Path], others: Sequence[Record] | None
+        self, job: JudgedJob, also: Sequence[Path], others: Sequence[KnownJob] | None
     ) -> None:
         self._job, self._others = job, others
         self._logs: dict[Path, Log | None] = {}
@@ -172,6 +231,7 @@ class _Files:
     def logs(self, element: Record, *, quick: bool, may_skip: bool) -> list[Log]:
         """Returns the logs that still hold the element's output."""
         if may_skip and self._log_bytes > _QUICK_ARRAY_BYTES:
+            self._job.has_skipped = True
             return []
         for path in element.logs:
             if path in self._logs:  # elements may share one
@@ -182,6 +242,8 @@ class _Files:
                 if not quick or size <= _QUICK_LOG_BYTES:
                     self._log_bytes += size
                     self._logs[path] = self._own_log(path, element)
+                else:
+                    self._job.has_skipped = True
             except OSError as error:
                 self._job.unread.append(f"{path}: {_reason(error)}")
         return [log for path in element.logs if (log := self._logs[path])]
@@ -189,6 +251,7 @@ class _Files:
     def recordings(self, element: Record, logs: list[Log], *, may_skip: bool) -> list[Recording]:
         """Returns the recordings of the element's last attempt."""
         if may_skip and self._recording_bytes > _QUICK_ARRAY_BYTES:
+            self._job.has_skipped = True
             return []
         name = job_name(element)
         named = {path.name: path for log in logs for path in _named_in(log, element.logs[0].parent)}
@@ -203,6 +266,7 @@ class _Files:
             for run in _read_recordings([path], self._job):
                 if run.start.job == name and element.was_running_at(run.start.time, skew):
                     runs.append(run)
+        _note_restarts(self._job, element, [(run.start.restart, run.seconds) for run in runs])
         return _last_attempts(runs)
 
     def _own_log(self, path: Path, element: Record) -> Log:
@@ -233,8 +297,8 @@ class _Files:
             others = []
             days = int((time.time() - (first.since or time.time())) / 86400) + lookup.RECENT_DAYS
             with suppress(Error):
-                others = [record for job in lookup.recent(days=days).jobs for record in job]
-        later = [r for r in others if _start_order(r) > _start_order(first)]
+                others = lookup.recent(days=days).jobs
+        later = [r for job in others for r in job.elements if _start_order(r) > _start_order(first)]
         return sorted((r for r in later if r.array != first.array), key=_start_order, reverse=True)
 
 
@@ -255,13 +319,13 @@ def _kept_in(folder: Path, job: str) -> list[Path]:
     In their names, a date, an element's index or the name of PBS's server follows the id.
     """
     names = re.compile(rf"{re.escape(job)}[-_.\[]")
-    return [path for path in (folder / FOLDER).glob("*.jsonl") if names.match(path.name)]
+    return [path for path in folder.glob(f"{FOLDER}*/*.jsonl") if names.match(path.name)]
 
 
 def _named_in(log: Log, folder: Path) -> Iterator[Path]:
     """Yields the recordings that a log names, or their copies in the folder it was moved to."""
     for path in map(Path, dict.fromkeys(log.recordings)):
-        moved = folder / FOLDER / path.name
+        moved = folder / path.parent.name / path.name
         yield moved if not os.path.isfile(path) and os.path.isfile(moved) else path
 
 
@@ -313,6 +377,8 @@ def _by_element(findings: dict[int, list[Finding]]) -> list[Finding]:
 
 def _blocks(file: io.BufferedReader) -> Iterator[bytes]:
     """Adds zstd to the formats that `compressed` reads, which has only the standard library."""
+    import zstandard  # slow, and a kept verdict needs no log
+
     unzstd = zstandard.ZstdDecompressor().stream_reader
     return compressed.blocks(file, lambda packed: unzstd(packed, read_across_frames=True))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error, info, worst_first
-from tfcontainer.history import evidence
+from tfcontainer.history import evidence, listing
 from tfcontainer.history.evidence import JudgedJob
 from tfcontainer.slurm import errors
 from tfcontainer.slurm.client import JobId
@@ -15,6 +15,8 @@ from tfcontainer.slurm.records import Record
 def explain(source: str, clusters: str | None = None) -> JudgedJob:
     """Explains a log's path, a job's id, or - for standard input."""
     job = evidence.find(source, clusters)
+    if job.elements and "_" not in source:
+        listing.conclude(job)
     if pending := [record for record in job.elements if record.is_pending]:
         waiting = _why_waiting(JobId(source, job.cluster), pending)
         job.findings = worst_first([waiting, *job.findings])

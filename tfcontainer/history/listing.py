@@ -1,6 +1,7 @@
-"""Makes each line of `tfcontainer jobs`: a job's state, its use of GPUs, and the verdict."""
+"""Sums a job up, keeps that once it has ended, and makes each line of `tfcontainer jobs`."""
 
-from collections import Counter
+import getpass
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tfcontainer.diagnosis.causes import Cause
@@ -8,90 +9,158 @@ from tfcontainer.diagnosis.findings import printable
 from tfcontainer.diagnosis.logs.ending import Outcome
 from tfcontainer.diagnosis.recording import mean
 from tfcontainer.diagnosis.units import duration
-from tfcontainer.history import evidence, report
-from tfcontainer.slurm import records
+from tfcontainer.history import evidence, report, verdicts
+from tfcontainer.history.evidence import JudgedJob
+from tfcontainer.history.verdicts import Coverage, Summary
+from tfcontainer.node.record import freeze
+from tfcontainer.slurm import claims, history, options, records
+from tfcontainer.slurm.lookup import KnownJob
 from tfcontainer.slurm.records import Record
 
 HEADINGS = ("Job", "Name", "Submitted", "State", "Time", "GPU", "Verdict")
 _NAME_WIDTH = 24
 
 
-class ListedJob:
-    def __init__(self, elements: Sequence[Record], others: Sequence[Record] = ()) -> None:
-        """Judges a job, or an array, quickly. `others` are the user's recent jobs."""
-        self.job = evidence.of_job(elements, others=others, quick=True)
+def summary_of(job: KnownJob, others: Sequence[KnownJob] | None, *, quick: bool) -> Summary:
+    """Returns the kept verdict of a job, or else judges it. `others` are the user's recent jobs."""
+    kept = verdicts.kept(job.job, job.submitted_at[1]) if job.is_over else None
+    if kept and (quick or kept.coverage > Coverage.QUICK):
+        return kept
+    return conclude(evidence.of_job(job.elements, others=others, quick=quick))
 
-    @property
-    def causes(self) -> list[Cause]:
-        """Those of the errors and warnings, the worst first."""
-        return list(dict.fromkeys(f.cause for f in self.job.findings if f.severity != "info"))
 
-    @property
-    def states(self) -> Counter[str]:
-        return Counter(element.state for element in self.job.elements)
+def conclude(job: JudgedJob) -> Summary:
+    """Sums up a whole job. Of one that has ended, it keeps that, and lets go of what it held."""
+    summary, first = summarise(job), job.elements[0]
+    if not job.is_over or first.user not in ("", getpass.getuser()):
+        return summary
+    earlier = verdicts.kept(first.array, summary.last_submitted_at)
+    if earlier and earlier.coverage >= summary.coverage:
+        return earlier
+    history.remember(job.elements)
+    verdicts.keep(summary)
+    if job.launched:
+        claims.drop(first.array)
+        freeze.release_placeholders(job.launched.folder)
+    return summary
 
-    @property
-    def seconds(self) -> int | None:
-        """How long the longest element ran. Where Slurm has forgotten, the watcher's figure."""
-        known = [e.seconds for e in self.job.elements if e.seconds is not None and not e.is_pending]
-        return max(known or [round(run.seconds) for run in self.job.runs], default=None)
 
-    @property
-    def busy_percent(self) -> float | None:
-        readings = [
-            (percent, run.seconds)
-            for run in self.job.runs
-            for index in range(len(run.gpus))
-            if (percent := report.busy(run, index)) is not None
-        ]
-        return round(mean(readings), 1) if readings else None
+def summarise(job: JudgedJob) -> Summary:
+    first, in_order = job.elements[0], evidence.failures_first(job.elements)
+    coverage = Coverage.ALL_THAT_IS_LEFT if job.unread or not job.is_all_read else Coverage.ALL
+    return Summary(
+        job=first.array.number,
+        cluster=first.job.cluster,
+        name=first.name,
+        submitted=first.submitted,
+        last_submitted_at=verdicts.last_submitted_at(job.elements),
+        is_array=first.index is not None,
+        state=in_order[0].state,
+        reason=first.reason if first.is_pending and first.reason != "None" else "",
+        is_pending=first.is_pending,
+        states=dict(Counter(element.state for element in job.elements)),
+        endings=_endings(job.elements),
+        exit_code=in_order[0].exit_code if job.is_over else None,
+        seconds=_seconds(job),
+        restarts=sum(job.restarts.values()),
+        has_gpus=any(e.has_gpus for e in job.elements) or any(run.gpus for run in job.runs),
+        busy_percent=_busy_percent(job),
+        verdict=_verdict(job),
+        findings=job.findings,
+        outcomes={outcome.value: count for outcome, count in job.outcomes.items()},
+        logs=[str(log) for log in records.logs_of(job.elements)],
+        coverage=Coverage.QUICK if job.has_skipped else coverage,
+        record=job.launched.folder.path.name if job.launched else None,
+    )
 
-    @property
-    def has_gpus(self) -> bool:
-        return any(e.has_gpus for e in self.job.elements) or any(run.gpus for run in self.job.runs)
 
-    @property
-    def verdict(self) -> str | None:
-        """A cause's id, `ok`, `unknown`, or None while it is too early to say."""
-        if self.causes:
-            return str(self.causes[0])
-        if not self.job.is_over:
-            return None
-        finished = set(self.job.outcomes) <= {Outcome.FINISHED, Outcome.FINISHED_ON_CPU}
-        return "ok" if finished and self.job.is_all_read else "unknown"
+def cells(job: Summary) -> list[str]:
+    state = job.state
+    if job.is_array:
+        state = ", ".join(f"{count} {name}" for name, count in job.states.items())
+    elif job.reason:
+        state += f" ({job.reason})"
+    gpu = "?" if job.has_gpus and not job.is_pending else "-"
+    return [
+        job.job + (f" ({job.cluster})" if job.cluster else ""),
+        printable(job.name[:_NAME_WIDTH]),
+        job.submitted[5:16].replace("T", " "),
+        state,
+        time_of(job),
+        gpu if job.busy_percent is None else f"{job.busy_percent:.0f}% busy",
+        verdict_of(job),
+    ]
 
-    def cells(self) -> list[str]:
-        first, percent = self.job.elements[0], self.busy_percent
-        cluster = f" ({first.job.cluster})" if first.job.cluster else ""
-        state = first.state
-        if first.index is not None:
-            state = ", ".join(f"{count} {name}" for name, count in self.states.items())
-        elif first.is_pending and first.reason not in ("", "None"):
-            state += f" ({first.reason})"
-        gpu = "?" if self.has_gpus and not first.is_pending else "-"
-        return [
-            first.array.number + cluster,
-            printable(first.name[:_NAME_WIDTH]),
-            first.submitted[5:16].replace("T", " "),
-            state,
-            "-" if self.seconds is None else duration(self.seconds),
-            gpu if percent is None else f"{percent:.0f}% busy",
-            self.verdict or "-",
-        ]
 
-    def as_json(self) -> dict[str, object]:
-        first = self.job.elements[0]
-        return {
-            "job": first.array.number,
-            "cluster": first.job.cluster,
-            "name": first.name,
-            "submitted": first.submitted,
-            "state": evidence.failures_first(self.job.elements)[0].state,
-            "states": self.states,
-            "seconds": self.seconds,
-            "has_gpus": self.has_gpus,
-            "gpu_busy_percent": self.busy_percent,
-            "verdict": self.verdict,
-            "causes": self.causes,
-            "logs": [str(log) for log in records.logs_of(self.job.elements)],
-        }
+def time_of(job: Summary) -> str:
+    time = "-" if job.seconds is None else duration(job.seconds)
+    if not job.restarts:
+        return time
+    return f"{time}, {job.restarts} restart{'s' if job.restarts > 1 else ''}"
+
+
+def verdict_of(job: Summary) -> str:
+    """Returns the main cause. No other hides that the code changed."""
+    if Cause.CODE_CHANGED in job.causes[1:]:
+        return f"{job.verdict}, {Cause.CODE_CHANGED}"
+    return job.verdict or "-"
+
+
+def as_json(job: Summary) -> dict[str, object]:
+    return {
+        "job": job.job,
+        "cluster": job.cluster,
+        "name": job.name,
+        "submitted": job.submitted,
+        "state": job.state,
+        "states": job.states,
+        "seconds": job.seconds,
+        "restarts": job.restarts,
+        "has_gpus": job.has_gpus,
+        "gpu_busy_percent": job.busy_percent,
+        "verdict": job.verdict,
+        "causes": job.causes,
+        "logs": job.logs,
+    }
+
+
+def _verdict(job: JudgedJob) -> str | None:
+    for finding in job.findings:
+        if finding.severity != "info":
+            return str(finding.cause)
+    if not job.is_over:
+        return None
+    finished = set(job.outcomes) <= {Outcome.FINISHED, Outcome.FINISHED_ON_CPU}
+    return "ok" if finished and job.is_all_read else "unknown"
+
+
+def _endings(elements: Sequence[Record]) -> dict[str, str]:
+    indexes = defaultdict(list)
+    for element in elements:
+        has_code = element.ended and element.state != records.UNKNOWN
+        ending = f"{element.state}, exit code {element.exit_code}" if has_code else element.state
+        indexes[ending] += [] if element.index is None else [element.index]
+    return {ending: options.format_array(its) for ending, its in indexes.items()}
+
+
+def _seconds(job: JudgedJob) -> int | None:
+    """Returns the longest element's time. Where Slurm has forgotten, the watcher's figure."""
+    times = []
+    for element in job.elements:
+        earlier = job.earlier_seconds[element.index]
+        if element.seconds is not None and (earlier or not element.is_pending):
+            times.append(earlier + (0 if element.is_pending else element.seconds))
+    if not times:
+        earlier = max(job.earlier_seconds.values(), default=0)
+        times = [earlier + run.seconds for run in job.runs]
+    return round(max(times)) if times else None
+
+
+def _busy_percent(job: JudgedJob) -> float | None:
+    readings = [
+        (percent, run.seconds)
+        for run in job.runs
+        for index in range(len(run.gpus))
+        if (percent := report.busy(run, index)) is not None
+    ]
+    return round(mean(readings), 1) if readings else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from tfcontainer.history import evidence
+from tfcontainer.history import evidence, listing
 from tfcontainer.history.report import Report
 from tfcontainer.slurm import options, records
 from tfcontainer.slurm.records import Record
@@ -29,6 +29,7 @@ def states(ended: Sequence[Record]) -> str:
 def account(ended: Sequence[Record]) -> str:
     """Returns what the job used and, if it failed, why. It is empty if there is nothing to say."""
     report = Report(evidence.of_job(ended))
+    listing.conclude(report.job)
     if not exit_code(ended):
         return report.around(*map(str, report.findings))
     is_unknown = any(record.state == records.UNKNOWN for record in ended)

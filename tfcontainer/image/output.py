@@ -8,12 +8,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tfcontainer.host import paths, progress
+from tfcontainer.host import gitignore, paths, progress
 from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.host.wording import first_few
+from tfcontainer.image import unverified
 from tfcontainer.image.formats.table import MTIME
 from tfcontainer.node.labels import own_labels
+from tfcontainer.node.record import files
 from tfcontainer.packages.lock import digest
 from tfcontainer.runtime import engine, labels
+from tfcontainer.slurm import claims
 
 _FIX = "choose another --output, or add --force to replace it."
 _SIF_HEAD = 1 << 16
@@ -22,22 +26,64 @@ _SIF_HEAD = 1 << 16
 
 @contextmanager
 def replacing(output: Path, *, folder: bool, force: bool = False) -> Iterator[Path]:
-    """Yields where to make the image. It moves to `output` if the block succeeds."""
+    """Yields where to make the image. It moves to `output` if the block succeeds.
+
+    The old image is kept beside it while a job needs it, or until the new one is verified.
+    """
     require_replaceable(output, folder=folder, force=force)
     output.parent.mkdir(parents=True, exist_ok=True)
     with paths.scratch(output.parent, output.name) as scratch:
         new, old = scratch / "new", scratch / "old"
         yield new
         new.chmod(0o755 & ~paths.umask())
+        if folder:
+            _ignore_itself(new)
         require_replaceable(output, folder=folder, force=force)  # minutes have passed
+        aside = aside_path(output) if output.exists() else None
+        claimants = claims.claimants(aside) if aside else []
+        if aside and (claimants or aside == unverified.kept(output)):
+            old = aside
         try:
-            # A file is replaced in one step, and jobs that run from the old one keep it open.
-            if output.is_dir():
+            if old == aside or output.is_dir():  # else a file is replaced in one step
                 output.rename(old)
             new.replace(output)
         finally:
             if old.exists() and not output.exists():
                 old.rename(output)
+    if old == aside:
+        claims.note_kept(old)
+    if claimants:
+        progress.note(
+            f"The old image is kept for {first_few(claimants, 5)}, as {old}. "
+            "It is deleted once no job needs it."
+        )
+    name = gitignore.literal(output.name)
+    gitignore.add(output.parent, [name, f".{name}.*"])
+    sweep(output)
+
+
+def aside_path(image: Path) -> Path:
+    """Returns the name that the image gets if it is kept when it is replaced."""
+    first = claims.kept_path(image, files.image_id(image))
+    path, count = first, 1
+    while os.path.lexists(path):  # the same image was built again, and jobs may run from each
+        count += 1
+        path = first.with_name(f"{first.stem}-{count}.kept")
+    return path
+
+
+def sweep(image: Path) -> None:
+    """Deletes the earlier versions of an image that this user kept, and that nothing needs now."""
+    for kept in claims.kept_images():
+        is_version = claims.replaced_by(kept) == Path(os.path.realpath(image))
+        if is_version and kept != unverified.kept(image) and not claims.claimants(kept):
+            paths.remove(kept)
+
+
+def sweep_all() -> None:
+    for image in {claims.replaced_by(kept) for kept in claims.kept_images()}:
+        if image:
+            sweep(image)
 
 
 def warn_of_space(gigabytes: Mapping[Path, float]) -> None:
@@ -59,6 +105,7 @@ def require_replaceable(output: Path, *, folder: bool, force: bool = False) -> N
 
     `force` allows any image of the same format.
     """
+    sweep_all()
     fix = "choose another --output, or remove it yourself."
     if output.exists():
         if not (labels.is_image(output) or (output.is_file() and output.suffix == ".sif")):
@@ -91,12 +138,22 @@ def remember_pulled(image: Path) -> None:
         record.touch()
 
 
+def _ignore_itself(folder: Path) -> None:
+    """Keeps a folder image's thousands of files out of git, wherever it is moved."""
+    with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
+        file.write("*\n")
+        file.flush()
+        os.utime(file.fileno(), (MTIME, MTIME))
+
+
 def _require_own(image: Path) -> None:
     """Fails unless tfcontainer built or pulled the image, and nothing has been added to it."""
     if os.path.exists(_record_of(image)):
         return
     try:
         description = labels.read(image)
+    except labels.LaterFormatError as error:
+        raise UsageError(error.summary, fix=_FIX) from error
     except Error as error:
         raise UsageError(f"{image} is damaged, or is not an image.", fix=_FIX) from error
     # An image that was built from one of ours has its labels. As a SIF, it lacks the lock.
@@ -136,10 +193,10 @@ def _record_of(image: Path) -> Path:
 
 def _leaves(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """Yields the files, links and empty folders of a folder image."""
-    for parent, folders, files in os.walk(folder):
-        if not (folders or files):
+    for parent, folders, names in os.walk(folder):
+        if not (folders or names):
             yield Path(parent), os.lstat(parent)
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        for name in files + links:
+        for name in names + links:
             path = Path(parent, name)
             yield path, path.lstat()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.sites import Site
+from tfcontainer.node.record.files import Options
 from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm.request import ResourceRequest
 
@@ -50,6 +51,9 @@ class Job:
     env: Mapping[str, str | None] = field(default_factory=dict)
     """None for a bare --env NAME, whose value the script takes from its own environment."""
     warnings: tuple[str, ...] = ()
+    is_frozen: bool = False
+    typed: Options = field(default_factory=dict)
+    """The options that gave it, for its record."""
 
     @property
     def is_batch(self) -> bool:

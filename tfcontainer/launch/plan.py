@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from tfcontainer.launch import binds, command_checks, interpreter, sites
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Check, Container, Job, Watch
 from tfcontainer.launch.sites import Site
+from tfcontainer.node.record import files
 from tfcontainer.runtime import apptainer, labels
 from tfcontainer.runtime.labels import ImageKind
 from tfcontainer.slurm import layout, request
@@ -48,6 +48,11 @@ class Options:
     requeue: Requeue | None = None
     literal: bool = False
     """Whether to take the command and --env as typed, even where they look like a mistake."""
+    frozen: bool = False
+    resume: str | None = None
+    """A backup's folder."""
+    typed: files.Options = field(default_factory=dict)
+    """The options as the command line had them. A record keeps these, and `rerun` reads them."""
 
 
 def plan(options: Options) -> Job:
@@ -65,6 +70,8 @@ def plan(options: Options) -> Job:
     typed = {name: value for name, value in env.items() if value is not None}
     if not options.literal:
         command_checks.require_sound(image, command, typed)
+    if options.resume is not None:
+        env["TFCONTAINER_RESUME"] = _backup(options.resume)
     all_binds = (Bind(str(folder), str(folder)), *map(binds.parse, options.binds))
     return Job(
         container=container(image, options.site),
@@ -77,6 +84,8 @@ def plan(options: Options) -> Job:
         binds=tuple(dict.fromkeys(all_binds)),
         env=env,
         warnings=tuple(command_checks.warnings(image, command)),
+        is_frozen=options.frozen,
+        typed=options.typed,
     )
 
 
@@ -113,12 +122,16 @@ def require_runnable(container: Container) -> None:
             f"{image} is for {description.arch} CPUs, not {node_arch}. [image-wrong-arch]",
             fix=f'if your nodes have those, put arch = "{description.arch}" in the site profile.',
         )
-    runtime = shutil.which(site.runtime) if site.runtime else apptainer.site_runtime()
-    if description.compression == "zstd" and runtime and not apptainer.mounts_zstd(Path(runtime)):
-        raise Error(
-            f"{image} uses zstd, which {runtime} cannot mount. [squashfs-compression]",
-            fix="build it with --compression gzip, or use Apptainer 1.4 or later.",
-        )
+    runtime = apptainer.site_runtime(site.runtime)
+    if description.compression == "zstd" and runtime:
+        from tfcontainer.image.trial_image import starts  # slow to import
+
+        # A login node that mounts nothing says nothing of the compute nodes.
+        if not starts(runtime, "zstd") and starts(runtime, "gzip"):
+            raise Error(
+                f"{image} uses zstd, which {runtime} cannot mount here. [squashfs-compression]",
+                fix="build it with --compression gzip.",
+            )
 
 
 def require_files(job: Job) -> None:
@@ -171,6 +184,15 @@ def _watch(options: Options) -> Watch | None:
     if mode == "off" or options.command[0] == "check":
         return None
     return Watch(mode == "strict", minutes or options.site.idle_minutes)
+
+
+def _backup(text: str) -> str:
+    if not os.path.isdir(text):
+        raise UsageError(
+            f"--resume needs the folder of a backup, and {text!r} is not a folder.",
+            fix="name one such as checkpoints/backup-1a2b3c4d.",
+        )
+    return os.path.abspath(text)
 
 
 def _default_name(command: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from tfcontainer.launch import local, plan
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Job
 from tfcontainer.launch.script import render
-from tfcontainer.slurm import interactive
+from tfcontainer.slurm import claims, interactive
 
 # Earlier and third-party images lack these files, so every image gets this machine's.
 FILES = Bind(
@@ -34,6 +34,7 @@ def plan_shell(options: plan.Options) -> Job:
 def start(job: Job) -> NoReturn:
     """Replaces this process with the shell."""
     job = with_launcher(job)
+    claims.claim_for_this_run(job.container.image)
     if not job.is_batch:
         local.run(job)
     local.restore_signals()

@@ -38,7 +38,7 @@ _OUTPUT_FOLDER = re.compile(
 )
 _OUTPUT_WORDS = re.compile(
     r"(?<![a-z])(results?|metrics?|history|logs?|out|outputs?|predictions?|scores?|stats|summary"
-    r"|save|dump|report)(?![a-z])",
+    r"|save|dump|report|state|progress|checkpoints?|ckpts?)(?![a-z])",
     re.IGNORECASE,
 )
 _NOT_CODE = ("__pycache__", "node_modules", "site-packages", "dist-packages")

@@ -1,10 +1,11 @@
 """Runs Slurm's commands, and asks which Slurm this is."""
 
+import functools
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tfcontainer.diagnosis.versions import numbers
@@ -60,25 +61,28 @@ def is_login_node() -> bool:
     return is_installed() and "SLURMD_NODENAME" not in os.environ
 
 
-def environment(copied: Sequence[str]) -> dict[str, str]:
+def environment(copied: Sequence[str], notes: Mapping[str, str] | None = None) -> dict[str, str]:
     """Returns the environment for Slurm's commands. `copied` names variables that a job needs.
 
     Those get an alias, which launch.sh reads back. Slurm passes on every SLURM_ variable, whatever
-    --export is. Under its own name a variable might also be replaced, as TMPDIR is.
+    --export is. Under its own name a variable might also be replaced, as TMPDIR is. `notes`
+    are for launch.sh itself, and travel in the same way.
     """
     env = {k: v for k, v in os.environ.items() if not _MISLEADING_VARIABLES.fullmatch(k)}
     for name in copied:
         env[f"SLURM_TFCONTAINER_ENV_{name}"] = os.environ[name]
+    for name, value in (notes or {}).items():
+        env[f"SLURM_TFCONTAINER_{name}"] = value
     return env
 
 
 def run(
-    program: str, *arguments: str, stdin: str = "", copied: Sequence[str] = ()
+    program: str, *arguments: str, stdin: str = "", env: dict[str, str] | None = None
 ) -> process.Result:
     """Runs one of Slurm's commands. Returns NOT_INSTALLED if this machine does not have it."""
     if not shutil.which(program):
         return NOT_INSTALLED
-    env = environment(copied)
+    env = env or environment(())
     if program == "sacct":
         env["SLURM_BITSTR_LEN"] = "0"  # or it cuts the list of an array's waiting elements short
     return process.run([program, *arguments], stdin=stdin, env=env)
@@ -88,6 +92,19 @@ def version() -> Version:
     """Returns Slurm's version. On a machine without Slurm it is empty, and so below any other."""
     printed = re.search(r"^slurm\S* (\d+\.\d+)", run("sbatch", "--version").output, re.MULTILINE)
     return numbers(printed[1]) if printed else ()
+
+
+def own_cluster() -> str | None:
+    """Returns the name of the default cluster, or None if its controller does not answer."""
+    name = _own_cluster()
+    if name is None:
+        _own_cluster.cache_clear()
+    return name
+
+
+@functools.cache
+def _own_cluster() -> str | None:
+    return setting("ClusterName")
 
 
 def setting(name: str, cluster: str | None = None) -> str | None:

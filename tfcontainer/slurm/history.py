@@ -2,7 +2,11 @@
 
 Where a site has no accounting, Slurm forgets a job minutes after its end. Before 24.05, accounting
 does not know where the log is. So each job that tfcontainer sees leaves a small file. A job never
-fails for want of it.
+fails for want of it. For job 123 on the cluster htc, the folder has:
+
+    123@htc.json      what Slurm last said of it
+    123@htc.verdict   the verdict, once it has ended: see history/verdicts.py
+    123@htc.record    a link to what was submitted and what ran: see node/record/files.py
 """
 
 import getpass
@@ -10,17 +14,18 @@ import json
 import logging
 import os
 import re
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import cached_property
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
 from tfcontainer.host import paths
+from tfcontainer.node.record import files
 from tfcontainer.slurm import client, queries, records
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Ids, Logs
@@ -29,6 +34,7 @@ from tfcontainer.slurm.records import Record
 _log = logging.getLogger(__name__)
 
 KEPT_DAYS = 90
+RECORD, VERDICT = ".record", ".verdict"
 _DAY = 86400
 
 
@@ -40,52 +46,125 @@ def remember(job_records: Iterable[Record], default_cluster: str | None = None) 
             jobs[record.array].append(record)
     if not jobs:
         return
-    default_cluster = default_cluster or client.setting("ClusterName")
+    default_cluster = default_cluster or client.own_cluster()
     try:
-        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder()
         for job, elements in jobs.items():
             if cluster := job.cluster or default_cluster:
-                _store(_folder() / f"{job.number}@{cluster}.json", elements)
+                _store(folder() / f"{job.number}@{cluster}.json", elements)
     except OSError as error:
         _log.info("the job was not added to the history: %s", error)
 
 
-def remember_job(job: JobId) -> None:
-    """Stores what the controller says of a job now."""
-    with suppress(queries.NoAnswer):
-        remember(queries.in_queue(job))
+def remember_job(job: JobId) -> list[Record]:
+    """Stores what the controller says of a job now, and returns that."""
+    try:
+        queued = queries.in_queue(job)
+    except queries.NoAnswer:
+        return []
+    remember(queued)
+    return queued
+
+
+def this_job() -> JobId | None:
+    """Returns the job, or the array, that this process is in."""
+    number = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ.get("SLURM_JOB_ID", "")
+    cluster = os.environ.get("SLURM_CLUSTER_NAME")
+    return JobId(number, cluster) if number.isdecimal() and cluster else None
 
 
 def remember_this_job() -> None:
     """Stores the job that this process is in. Only its first task asks, and only once."""
-    number = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ.get("SLURM_JOB_ID", "")
-    cluster = os.environ.get("SLURM_CLUSTER_NAME")
-    if not (number.isdecimal() and cluster) or os.environ.get("SLURM_PROCID", "0") != "0":
+    job = this_job()
+    if not job or os.environ.get("SLURM_PROCID", "0") != "0":
         return
+    number, cluster = job.number, job.cluster
     with suppress(OSError):  # an older file is of an earlier job with this id
-        if time.time() - (_folder() / f"{number}@{cluster}.json").stat().st_mtime < 7 * _DAY:
+        if time.time() - (folder() / f"{number}@{cluster}.json").stat().st_mtime < 7 * _DAY:
             return
     with suppress(queries.NoAnswer, OSError):
-        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(_folder(), os.W_OK):  # some nodes' home folders are read-only
+        make_folder()
+        if os.access(folder(), os.W_OK):  # some nodes' home folders are read-only
             remember(queries.in_queue(JobId(number)), cluster)
 
 
-def recall(number: str = "*", days: int = KEPT_DAYS) -> list[Record]:
-    """Returns the stored jobs, and deletes old ones.
+class Stored:
+    """A `Sighting` in the list. A job that was last seen before its end is UNKNOWN."""
 
-    A job that was last seen before its end is UNKNOWN.
+    def __init__(self, entry: os.DirEntry[str]) -> None:
+        self._path = entry.path
+        number, _, cluster = entry.name.removesuffix(".json").partition("@")
+        self.job = JobId(number, cluster)
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        return _read(self._path)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._rows
+
+    @property
+    def submitted_at(self) -> tuple[float, float]:
+        times = [
+            row.get("submitted_at") or records.parse_time(row["submitted"]) or 0
+            for row in self._rows
+        ]
+        return min(times, default=0), max(times, default=0)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the end of every element was seen."""
+        return not self.is_empty and all(row["state"] in records.ENDED for row in self._rows)
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return [_as_ended(record) for record in _records(self._rows)]
+
+
+def recall(number: str | None = None, days: int | None = None) -> list[Stored]:
+    """Returns the stored jobs, or those with one id, or those that were seen in the last days.
+
+    It deletes old ones, but for those that were submitted with a record.
     """
-    recalled = []
-    for path in _folder().glob(f"{number.partition('_')[0]}@*.json"):
+    try:
+        entries = {entry.name: entry for entry in os.scandir(folder())}
+    except OSError:
+        return []
+    recalled, now = [], time.time()
+    start = f"{number.partition('_')[0]}@" if number else ""
+    for name, entry in entries.items():
+        if not (name.startswith(start) and name.endswith(".json") and "@" in name):
+            continue
         with suppress(OSError):
-            age = time.time() - path.stat().st_mtime
-            if age > KEPT_DAYS * _DAY:
-                if _is_ours(path):
-                    path.unlink()
-            elif age <= days * _DAY:
-                recalled += [_as_ended(record) for record in _load(path)]
-    return [record for record in recalled if "_" not in number or record.job.number == number]
+            age = now - entry.stat().st_mtime
+            if age > KEPT_DAYS * _DAY and name.removesuffix(".json") + RECORD not in entries:
+                forget(Path(entry))
+            elif days is None or age <= days * _DAY:
+                recalled.append(Stored(entry))
+    return recalled
+
+
+def path_of(job: JobId, suffix: str) -> Path | None:
+    """Returns a file of a job's, or None if its cluster's name cannot be learnt."""
+    cluster = job.cluster or client.own_cluster()
+    return folder() / f"{job.number}@{cluster}{suffix}" if cluster else None
+
+
+def forget(listed: Path) -> None:
+    """Takes a job off the list, given its file there."""
+    if _is_ours(listed):
+        listed.with_suffix(VERDICT).unlink(missing_ok=True)
+        listed.unlink()
+
+
+def folder() -> Path:
+    """Returns the folder of the list and the records. It may not exist."""
+    return paths.state() / "jobs"
+
+
+def make_folder() -> None:
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def _as_ended(record: Record) -> Record:
@@ -108,10 +187,6 @@ def _existing_logs(record: Record) -> tuple[Path, ...]:
     return tuple(Path(name) for pattern in patterns for name in sorted(glob(pattern)))
 
 
-def _folder() -> Path:
-    return paths.state() / "jobs"
-
-
 def _is_ours(path: Path) -> bool:
     """Whether the file is a job's, if only what a crash has left of one."""
     start = b'[{"job": {"number": '
@@ -123,26 +198,39 @@ def _store(path: Path, elements: list[Record]) -> None:
     """Merges the records into a job's file. Drops those of an older job with the same id."""
     if os.path.lexists(path) and not _is_ours(path):
         raise FileExistsError(f"tfcontainer did not write {path}")
-    earlier = _load(path)
+    earlier = _records(_read(path))
     same_job = [old for old in earlier if old.may_be_same_job(elements[0])]
     cluster = path.stem.partition("@")[2]
     now = [replace(record, job=JobId(record.job.number, cluster)) for record in elements]
     merged = list({record.index: record for record in same_job + now}.values())
     if merged == earlier:
         return
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".tmp", delete=False) as file:
-        json.dump([asdict(record) for record in merged], file, default=str)
-    os.replace(file.name, path)
+    text = json.dumps([asdict(record) for record in merged], default=str)
+    # The file's time says how recent the job is.
+    ends = [record.until for record in merged if record.until]
+    files.write(path, text.encode(), modified=max(ends) if len(ends) == len(merged) else None)
 
 
-def _load(path: Path) -> list[Record]:
+def _read(path: str | Path) -> list[dict[str, Any]]:
+    """Returns a file's rows, or none if it is damaged."""
     try:
-        return [_record(stored) for stored in json.loads(path.read_bytes())]
+        with open(path, "rb") as file:
+            rows: list[dict[str, Any]] = json.loads(file.read())
+        if all(isinstance(row["state"], str) and isinstance(row["submitted"], str) for row in rows):
+            return rows
     except FileNotFoundError:
         pass
     except (OSError, ValueError, KeyError, TypeError) as error:
         _log.info("%s was skipped: %s", path, error)
     return []
+
+
+def _records(rows: list[dict[str, Any]]) -> list[Record]:
+    try:
+        return [_record(row) for row in rows]
+    except (KeyError, TypeError) as error:
+        _log.info("a stored job was skipped: %s", error)
+        return []
 
 
 def _record(stored: dict[str, Any]) -> Record:
@@ -153,4 +241,5 @@ def _record(stored: dict[str, Any]) -> Record:
         "partitions": tuple(stored["partitions"]),
         "log_names": Logs(**{**names, "folder": Path(names["folder"])}),
     }
+    typed["submitted_at"] = stored.get("submitted_at") or records.parse_time(stored["submitted"])
     return Record(**{**stored, **typed})

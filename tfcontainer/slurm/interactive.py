@@ -65,4 +65,5 @@ def srun(script: str, request: ResourceRequest) -> NoReturn:
     start = f'eval "unset {_SCRIPT}; ${_SCRIPT}"'
     command = ["srun", *words, "--export=ALL", "bash", "-c", start]
     _log.debug("running %s", bash.join(command))
-    os.execvpe(command[0], command, client.environment(request.copied) | {_SCRIPT: script})
+    env = client.environment(request.copied, request.notes)
+    os.execvpe(command[0], command, env | {_SCRIPT: script})

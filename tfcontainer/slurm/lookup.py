@@ -2,43 +2,115 @@
 
 import getpass
 import re
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.slurm import client, history, queries
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.queries import NoAnswer
-from tfcontainer.slurm.records import Record
+from tfcontainer.slurm.records import Record, Sighting
 
 RECENT_DAYS = 7
 
-Query = Callable[[str | None], list[Record]]
+Query = Callable[[str | None], list[Sighting]]
 """Takes the clusters to ask."""
+
+
+@dataclass
+class KnownJob:
+    """A job or an array, with all that knows of it. Only `elements` is slow."""
+
+    job: JobId
+    queued: Sighting | None = None
+    accounted: Sighting | None = None
+    stored: history.Stored | None = None
+    trusts_stored: bool = True
+
+    @property
+    def exists(self) -> bool:
+        if self.queued or self.accounted:
+            return True
+        return bool(self.stored and self.trusts_stored and not self.stored.is_empty)
+
+    @cached_property
+    def submitted_at(self) -> tuple[float, float]:
+        """The earliest and the latest of its elements' times."""
+        sightings = [each for each in (self.queued, self.accounted) if each] or [self.stored]
+        times = [time for each in sightings if each for time in each.submitted_at]
+        return min(times), max(times)
+
+    @property
+    def is_over(self) -> bool:
+        latest = self.queued or self.accounted
+        return not latest or latest.is_over
+
+    @property
+    def news(self) -> list[Record]:
+        """The controller's records, unless the history has the job's end already."""
+        queued, stored = self.queued, self.stored
+        if not queued:
+            return []
+        has_ending = stored and stored.is_over and stored.submitted_at[1] >= queued.submitted_at[1]
+        return [] if queued.is_over and has_ending else queued.records
+
+    @cached_property
+    def elements(self) -> list[Record]:
+        """One record, or an array's in the order of their indexes."""
+        stored = {record.index: record for record in self._records(self.stored)}
+        accounted = [_with_logs(r, stored.get(r.index)) for r in self._records(self.accounted)]
+        from_history = list(stored.values()) if self.trusts_stored else []
+        # The controller's word is the latest, but it forgets an array's elements one by one.
+        known: dict[int | None, Record] = {}
+        for record in from_history + accounted + self._records(self.queued):
+            if known and not record.may_be_same_job(next(iter(known.values()))):
+                known.clear()  # the id has come round again
+            known[record.index] = _with_earlier_attempts(record, known.get(record.index))
+        return sorted(known.values(), key=lambda record: record.index or 0)
+
+    def _records(self, sighting: Sighting | None) -> list[Record]:
+        records = sighting.records if sighting else []
+        return [replace(r, job=JobId(r.job.number, self.job.cluster)) for r in records]
 
 
 @dataclass(frozen=True)
 class JobList:
-    jobs: list[list[Record]]
-    """The latest first. Each is one record, or an array's in the order of their indexes."""
+    jobs: list[KnownJob]
+    """The latest first."""
     no_answer: NoAnswer | None = None
     """Why some may be missing."""
 
 
 def find(number: str, clusters: str | None = None) -> list[Record]:
-    """Returns the records of the job with this id, or none if there is no such job.
+    """Returns the records of the job or element with this id, or none if there is no such job."""
+    job = find_job(number, clusters)
+    elements = job.elements if job else []
+    return [record for record in elements if "_" not in number or record.job.number == number]
+
+
+def find_job(number: str, clusters: str | None = None) -> KnownJob | None:
+    """Returns the job with this id. Of an element's array, it may lack the other elements.
 
     Each cluster counts its own ids. Of jobs that share one, this takes the user's latest.
     """
-    result = _gather(
-        lambda where: queries.in_queue(JobId(number, where)),
-        lambda where: queries.in_accounting(JobId(number, where)),
+    jobs = _gather(
+        lambda where: queries.sight_in_queue(JobId(number, where)),
+        lambda where: queries.sight_in_accounting(JobId(number, where)),
         history.recall(number),
         clusters,
-    )
-    user = getpass.getuser()
-    return max(result.jobs, key=lambda job: job[0].user == user, default=[])
+    ).jobs
+    if len(jobs) > 1:
+        user = getpass.getuser()
+        return max(jobs, key=lambda job: any(record.user == user for record in job.elements))
+    return jobs[0] if jobs else None
+
+
+def find_stored(number: str, clusters: str | None = None) -> KnownJob | None:
+    """Returns the latest job with this id in the user's history, without asking Slurm."""
+    jobs = [KnownJob(each.job, stored=each) for each in history.recall(number)]
+    jobs = [job for job in jobs if job.exists and clusters in (None, job.job.cluster)]
+    return max(jobs, key=_submission_order, default=None)
 
 
 def recent(clusters: str | None = None, days: int = RECENT_DAYS) -> JobList:
@@ -56,7 +128,7 @@ def recent(clusters: str | None = None, days: int = RECENT_DAYS) -> JobList:
     )
 
 
-def last(clusters: str | None = None) -> list[Record]:
+def last(clusters: str | None = None) -> KnownJob:
     """Returns the user's last job. Interactive ones have no log, and are passed over."""
     result = recent(clusters)
     if result.no_answer:  # the true last job may be among those that are missing
@@ -71,11 +143,11 @@ def last(clusters: str | None = None) -> list[Record]:
             f"you have no job that is known from the last {history.KEPT_DAYS} days.",
             fix="name a job or its log.",
         )
-    return next((job for job in jobs if queries.is_batch(job[0])), jobs[0])
+    return next((job for job in jobs if any(map(queries.is_batch, job.elements[:1]))), jobs[0])
 
 
 def _gather(
-    queue: Query, accounting: Query, recalled: list[Record], clusters: str | None
+    queue: Query, accounting: Query, recalled: list[history.Stored], clusters: str | None
 ) -> JobList:
     """Merges what the queue, accounting and the history know.
 
@@ -88,7 +160,7 @@ def _gather(
     accounted, accounting_error = _ask(accounting, clusters or "all")
     if queue_error and not (clusters or accounted):
         raise queue_error
-    own_cluster = client.setting("ClusterName")
+    own_cluster = client.own_cluster()
     if queue_error and clusters and clusters == own_cluster:
         queued, queue_error = _ask(queue, None)
     if queue_error and clusters:
@@ -97,36 +169,36 @@ def _gather(
     if no_answer and not (queued or accounted):
         raise no_answer
 
-    def without_own_cluster(record: Record) -> Record:
-        is_here = record.job.cluster in (None, own_cluster)
-        return replace(record, job=JobId(record.job.number)) if is_here else record
+    jobs: dict[JobId, KnownJob] = {}
 
+    def known(sighting: Sighting) -> KnownJob:
+        job = sighting.job
+        if job.cluster == own_cluster:
+            job = JobId(job.number)
+        return jobs.get(job) or jobs.setdefault(job, KnownJob(job))
+
+    for sighting in queued:
+        known(sighting).queued = sighting
+    for sighting in accounted:
+        known(sighting).accounted = sighting
     # Clusters that share a home folder need not know of each other.
-    asked = {own_cluster, *(record.job.cluster for record in queued + accounted)}
+    asked = {own_cluster, *(job.cluster for job in jobs)}
     if clusters and clusters != "all":
         asked = set(clusters.split(","))
-    recalled = [without_own_cluster(record) for record in recalled if record.job.cluster in asked]
-    stored = {record.job: record for record in recalled}
-    queued = list(map(without_own_cluster, queued))
-    accounted = [_with_logs(r, stored.get(r.job)) for r in map(without_own_cluster, accounted)]
+    for stored in recalled:
+        if stored.job.cluster in asked:
+            job = known(stored)
+            # The history takes every job for ended, which is true only of those the queue lacks.
+            job.stored, job.trusts_stored = stored, not queue_error
     if not accounted or client.version() < client.ACCOUNTS_FOR_LOGS:
-        history.remember(queued, own_cluster)
-
-    # The controller's word is the latest, but it forgets an array's elements one by one.
-    jobs: dict[JobId, dict[int | None, Record]] = defaultdict(dict)
-    # The history takes every job for ended, which is true only of those that the queue lacks.
-    from_history = [] if queue_error else list(stored.values())
-    for record in from_history + accounted + queued:
-        known = jobs[record.array]
-        if known and not record.may_be_same_job(next(iter(known.values()))):
-            known.clear()  # the id has come round again
-        known[record.index] = record
-    ordered = [sorted(job.values(), key=lambda r: r.index or 0) for job in jobs.values()]
-    return JobList(sorted(ordered, key=_submission_order, reverse=True), no_answer)
+        news = [record for job in jobs.values() for record in job.news]
+        history.remember(news, own_cluster)
+    found = [job for job in jobs.values() if job.exists]
+    return JobList(sorted(found, key=_submission_order, reverse=True), no_answer)
 
 
-def _ask(query: Query, clusters: str | None) -> tuple[list[Record], NoAnswer | None]:
-    """Runs a query. Returns its records, or none and the reason why Slurm did not answer."""
+def _ask(query: Query, clusters: str | None) -> tuple[list[Sighting], NoAnswer | None]:
+    """Runs a query. Returns its answer, or none and the reason why Slurm did not answer."""
     try:
         return query(clusters), None
     except NoAnswer as error:
@@ -163,10 +235,20 @@ def _with_logs(record: Record, stored: Record | None) -> Record:
     return replace(record, logs=stored.logs, log_names=stored.log_names)
 
 
-def _submission_order(job: list[Record]) -> tuple[str, int]:
+def _with_earlier_attempts(record: Record, older: Record | None) -> Record:
+    """Returns the record with the time of its earlier attempts, which the controller forgets."""
+    if not (older and record.restarts):
+        return record
+    seconds = older.earlier_seconds
+    if older.restarts < record.restarts:
+        seconds += older.seconds or 0
+    return replace(record, earlier_seconds=max(seconds, record.earlier_seconds))
+
+
+def _submission_order(job: KnownJob) -> tuple[float, int]:
     """Returns a key that sorts jobs by when they were submitted.
 
     Slurm's times are in whole seconds, so the id breaks ties. It resets the time of an element that
     it requeues, so the earliest counts.
     """
-    return min(record.submitted for record in job), int(re.split(r"\D", job[0].job.number)[0])
+    return job.submitted_at[0], int(re.split(r"\D", job.job.number)[0])

@@ -74,7 +74,7 @@ SCHEDULING = (
 _KNOWN = {directive.name: directive for directive in (GPUS, *SCHEDULING)}
 
 GPU_REQUESTS = ("gpus", "gpus-per-node", "gpus-per-task")
-_MUTUALLY_EXCLUSIVE = (GPU_REQUESTS, ("mem", "mem-per-cpu", "mem-per-gpu"))
+MUTUALLY_EXCLUSIVE = (GPU_REQUESTS, ("mem", "mem-per-cpu", "mem-per-gpu"))
 
 # With these, the script would not do what the launcher has checked.
 _FORBIDDEN = {
@@ -120,7 +120,7 @@ def parse(text: str) -> tuple[str, str]:
 
 def with_defaults(given: Mapping[str, str], defaults: Mapping[str, str]) -> Directives:
     """Adds each default, unless its option is given, or one that sbatch refuses beside it."""
-    taken = set(given).union(*(group for group in _MUTUALLY_EXCLUSIVE if set(group) & set(given)))
+    taken = set(given).union(*(group for group in MUTUALLY_EXCLUSIVE if set(group) & set(given)))
     return {**given, **{name: value for name, value in defaults.items() if name not in taken}}
 
 
@@ -128,7 +128,7 @@ def check_all(given: Mapping[str, str]) -> None:
     """Refuses wrong values, and options that exclude each other, as --mem and --mem-per-cpu do."""
     for name, value in given.items():
         check(name, value)
-    for group in _MUTUALLY_EXCLUSIVE:
+    for group in MUTUALLY_EXCLUSIVE:
         both = [f"--{name}" for name in group if name in given]
         if len(both) > 1:
             raise UsageError(f"{' and '.join(both)} cannot go together.", fix="give one of them.")

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from tfcontainer.host import process
@@ -12,7 +12,7 @@ from tfcontainer.host.errors import Error
 from tfcontainer.slurm import client, options
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Ids, Logs
-from tfcontainer.slurm.records import ENDED, Record
+from tfcontainer.slurm.records import ENDED, Record, Sighting, parse_time
 
 SEPARATOR = "\x1f"  # names and paths may hold any printable character
 
@@ -29,6 +29,8 @@ _ACCOUNTING_FIELDS = {
     "Start": "StartTime", "End": "EndTime",
 }  # fmt: skip
 
+_BEFORE_A_RESTART = ("REQUEUED", "NODE_FAIL", "PREEMPTED")
+
 Row = dict[str, str]
 
 
@@ -41,22 +43,48 @@ class NoAnswer(Error):
         return cls(summary, evidence="\n".join(output.strip().splitlines()[-3:]), fix=fix)
 
 
+@dataclass
+class _Rows:
+    """A `Sighting` in Slurm's answer."""
+
+    job: JobId
+    rows: list[Row]
+    parse: Callable[[Row], Iterator[Record]]
+
+    @property
+    def submitted_at(self) -> tuple[float, float]:
+        times = [row["SubmitTime"] for row in self.rows]
+        return parse_time(min(times)) or 0, parse_time(max(times)) or 0
+
+    @property
+    def is_over(self) -> bool:
+        return all(row["State"].startswith(ENDED) for row in self.rows)
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return [record for row in self.rows for record in self.parse(row)]
+
+
 def in_queue(job: JobId) -> list[Record]:
     """Returns the controller's records of a job. It forgets one minutes after its end."""
+    return [record for sighting in sight_in_queue(job) for record in sighting.records]
+
+
+def sight_in_queue(job: JobId) -> list[Sighting]:
     return _ask_queue(job.cluster, f"--jobs={job.number}")
 
 
-def mine_in_queue(clusters: str | None) -> list[Record]:
+def mine_in_queue(clusters: str | None) -> list[Sighting]:
     """Returns the user's jobs that the controller knows."""
     return _ask_queue(clusters, f"--user={os.getuid()}")
 
 
-def _ask_queue(clusters: str | None, selection: str) -> list[Record]:
+def _ask_queue(clusters: str | None, selection: str) -> list[Sighting]:
     columns = ",".join(f"{name}:.0{SEPARATOR}" for name in _QUEUE_FIELDS)
     query = ["--noheader", "--array", "--states=all", selection, f"--Format={columns}"]
     result = client.run("squeue", *client.on_clusters(clusters), *query)
     rows = _rows(result, _QUEUE_FIELDS, nothing="Invalid job id")
-    return [_from_queue(row, clusters) for row in rows]
+    return _by_job(rows, clusters, lambda row: _from_queue(row, clusters))
 
 
 def in_accounting(job: JobId) -> list[Record]:
@@ -64,11 +92,16 @@ def in_accounting(job: JobId) -> list[Record]:
 
     They are seconds behind the controller's.
     """
-    found = _ask_accounting(job.cluster, f"--jobs={job.number}")
+    found = [record for sighting in sight_in_accounting(job) for record in sighting.records]
     return [record for record in found if "_" not in job.number or record.job.number == job.number]
 
 
-def mine_in_accounting(clusters: str | None, days: int) -> list[Record]:
+def sight_in_accounting(job: JobId) -> list[Sighting]:
+    """Asked for one element, accounting may also give those that wait with it."""
+    return _ask_accounting(job.cluster, f"--jobs={job.number}")
+
+
+def mine_in_accounting(clusters: str | None, days: int) -> list[Sighting]:
     """Returns the user's jobs of the last days, if the site keeps accounts."""
     return _ask_accounting(clusters, f"--user={os.getuid()}", f"--starttime=now-{days}days")
 
@@ -84,15 +117,42 @@ def is_batch(record: Record) -> bool:
     return bool(result.status) or ".batch" in result.output
 
 
-def _ask_accounting(clusters: str | None, *selection: str) -> list[Record]:
+def _ask_accounting(clusters: str | None, *selection: str) -> list[Sighting]:
     fields = dict(_ACCOUNTING_FIELDS)
     if client.version() >= client.ACCOUNTS_FOR_LOGS:
         fields |= {"StdOut": "StdOut", "StdErr": "StdErr"}
     query = ["--noheader", "--allocations", "--parsable", f"--delimiter={SEPARATOR}"]
-    query += [*selection, f"--format={','.join(fields)}"]
+    query += ["--duplicates", *selection, f"--format={','.join(fields)}"]
     result = client.run("sacct", *client.on_clusters(clusters), *query)
     rows = _rows(result, list(fields.values()), nothing="accounting storage is disabled")
-    return [record for row in rows for record in _from_accounting(row, clusters)]
+    return _by_job(_last_attempts(rows), clusters, lambda row: _from_accounting(row, clusters))
+
+
+def _last_attempts(rows: list[Row]) -> list[Row]:
+    """Returns each id's last row, with the count and the time of the attempts that led to it.
+
+    Accounting has a row for each attempt, and for each earlier job that had the id.
+    """
+    last: dict[tuple[str, str], Row] = {}
+    for row in sorted(rows, key=lambda row: row["SubmitTime"]):
+        key = row["Cluster"], row["ArrayJobID"]
+        earlier = last.get(key)
+        if earlier and earlier["State"].startswith(_BEFORE_A_RESTART):
+            seconds = int(earlier["Seconds"]) if earlier["Seconds"].isdecimal() else 0
+            row["RestartCnt"] = str(int(earlier.get("RestartCnt", 0)) + 1)
+            row["EarlierSeconds"] = str(int(earlier.get("EarlierSeconds", 0)) + seconds)
+        last[key] = row
+    return list(last.values())
+
+
+def _by_job(
+    rows: list[Row], clusters: str | None, parse: Callable[[Row], Iterator[Record]]
+) -> list[Sighting]:
+    jobs: dict[tuple[str, str | None], list[Row]] = {}
+    for row in rows:
+        number = row["ArrayJobID"].partition("_")[0]
+        jobs.setdefault((number, row["Cluster"] if clusters else None), []).append(row)
+    return [_Rows(JobId(*job), its_rows, parse) for job, its_rows in jobs.items()]
 
 
 def _rows(result: process.Result, fields: Sequence[str], *, nothing: str) -> list[Row]:
@@ -109,14 +169,13 @@ def _rows(result: process.Result, fields: Sequence[str], *, nothing: str) -> lis
     return rows
 
 
-def _from_queue(row: Row, clusters: str | None) -> Record:
+def _from_queue(row: Row, clusters: str | None) -> Iterator[Record]:
     index = int(row["ArrayTaskID"]) if row["ArrayTaskID"].isdecimal() else None
     restarts = int(row["RestartCnt"])
     ids = Ids(row["ArrayJobID"], row["JobID"], index, row["BatchHost"], restarts)
-    return replace(
+    yield replace(
         _record(row, ids, clusters, has_started=row["BatchHost"] != "n/a" or restarts > 0),
         reason=row["Reason"],
-        restarts=restarts,
         has_gpus=_names_gpus(f"{row['tres-per-job']},{row['tres-per-node']}"),
         partitions=tuple(row["Partition"].split(",")),
         time_limit=options.seconds(row["TimeLimit"]),
@@ -151,23 +210,15 @@ def _record(row: Row, ids: Ids, clusters: str | None, *, has_started: bool) -> R
         signal=signal_number,
         logs=tuple(log_names.paths(ids)) if has_started else (),
         user=row["UserName"],
+        restarts=int(row.get("RestartCnt", 0)),
+        earlier_seconds=int(row.get("EarlierSeconds", 0)),
         submitted=row["SubmitTime"],
-        since=_time(row["StartTime" if has_started else "SubmitTime"]),
-        until=_time(row["EndTime"], latest=True) if state in ENDED else None,
+        submitted_at=parse_time(row["SubmitTime"]),
+        since=parse_time(row["StartTime" if has_started else "SubmitTime"]),
+        until=parse_time(row["EndTime"], latest=True) if state in ENDED else None,
         name=row["Name"],
         log_names=log_names,
     )
-
-
-def _time(text: str, *, latest: bool = False) -> float | None:
-    """Reads a local time. Slurm has several words for one that it does not know.
-
-    When clocks go back, an hour comes twice. `latest` then takes the second.
-    """
-    try:
-        return datetime.fromisoformat(text).replace(fold=latest).timestamp()
-    except ValueError:
-        return None
 
 
 def _elapsed(text: str) -> int | None:

@@ -3,7 +3,9 @@
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Protocol
 
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Logs
@@ -38,14 +40,18 @@ class Record:
     """In seconds."""
     user: str = ""
     submitted: str = ""
-    """In ISO 8601."""
+    """In ISO 8601, in local time. Slurm resets it when it requeues the job."""
+    submitted_at: float | None = None
+    """The same, in seconds since 1970."""
     since: float | None = None
     """When it last started, or else was submitted, in seconds since 1970."""
     until: float | None = None
     """When it ended, if it has."""
     name: str = ""
     seconds: int | None = None
-    """For how long it has run."""
+    """For how long it has run, since it last started."""
+    earlier_seconds: int = 0
+    """For how long it ran before it was last requeued, as far as that is known."""
     is_batch: bool | None = None
     """False for a job of srun's or salloc's. Accounting does not say."""
     log_names: Logs | None = None
@@ -95,6 +101,38 @@ class Record:
             return True
         ours, theirs = self.log_names, other.log_names
         return (ours.folder, ours.is_array) == (theirs.folder, theirs.is_array)
+
+
+class Sighting(Protocol):
+    """What one source knows of a whole job or array.
+
+    A user may have thousands of jobs, so only what `records` is asked for is parsed in full.
+    """
+
+    @property
+    def job(self) -> JobId: ...
+
+    @property
+    def submitted_at(self) -> tuple[float, float]:
+        """The earliest and the latest of its elements' times."""
+
+    @property
+    def is_over(self) -> bool: ...
+
+    @property
+    def records(self) -> list[Record]: ...
+
+
+def parse_time(text: str, *, latest: bool = False) -> float | None:
+    """Reads a local time. Slurm has several words for one that it does not know.
+
+    When clocks go back, an hour comes twice. `latest` then takes the second.
+    """
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return (time.replace(fold=1) if latest else time).timestamp()
 
 
 def logs_of(elements: Sequence[Record]) -> list[Path]:

@@ -17,7 +17,7 @@ REQUEUE_MARGIN = 300
 _EARLY = 60  # Slurm may send a signal this many seconds before it is due
 
 # Users and sites set these on purpose. They are written into the script, where they can be seen.
-_DEFAULT_VARIABLES = {
+DEFAULT_VARIABLES = {
     "SBATCH_ACCOUNT": "account",
     "SLURM_CLUSTERS": "clusters",
     "SBATCH_CLUSTERS": "clusters",
@@ -51,6 +51,8 @@ class ResourceRequest:
     """All of it in sbatch's words. Only this package reads them."""
     copied: tuple[str, ...] = ()
     """The variables of this shell's that the script needs."""
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """What launch.sh is told of this one submission. A saved script has none of it."""
 
     @property
     def array_indexes(self) -> list[int]:
@@ -66,11 +68,15 @@ class ResourceRequest:
         return self.directives.get("clusters")
 
     @property
+    def follows_jobs(self) -> bool:
+        return "dependency" in self.directives
+
+    @property
     def overriding_variables(self) -> list[str]:
         """This shell's variables that plain `sbatch` would obey in place of the request."""
         names = []
         for name, value in os.environ.items():
-            requested = self.directives.get(_DEFAULT_VARIABLES.get(name, ""))
+            requested = self.directives.get(DEFAULT_VARIABLES.get(name, ""))
             if name.startswith("SBATCH_") and value and value != requested:
                 names.append(name)
         return names
@@ -106,8 +112,12 @@ def for_the_queue(
     directives = {"job-name": name, **chosen}
     if requeue:
         requeue = replace(requeue, margin=_margin(requeue, directives))
-        # B: only the script is signalled. A signal to all would end the SIF's FUSE mount too.
+        # B: only the script is signalled.
         directives |= {"requeue": "", "signal": f"B:USR1@{requeue.margin}"}
+    elif "signal" in directives and not shape.several_tasks:
+        # Without B, Slurm signals only what srun has started, and one task runs without srun.
+        flags, _, rest = directives["signal"].rpartition(":")
+        directives["signal"] = f"{flags.upper().replace('B', '')}B:{rest}"
 
     logs = Logs.asked_for(directives, folder)
     logs.require_usable(is_shared=directives.get("open-mode") == "append" or bool(requeue))
@@ -132,7 +142,7 @@ def _with_defaults(
     late = {name: defaults.pop(name) for name in ("partition", "constraint") if name in defaults}
     shape, chosen = layout.arrange(options.with_defaults(given, defaults), rules.gpu, gpu=gpu)
     from_shell = {}
-    for variable, name in _DEFAULT_VARIABLES.items():
+    for variable, name in DEFAULT_VARIABLES.items():
         if value := os.environ.get(variable):
             from_shell[name] = options.check(name, value)
     chosen = options.with_defaults(chosen, from_shell | late)

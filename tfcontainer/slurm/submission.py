@@ -1,17 +1,22 @@
 """Submits a job's script, and keeps a copy of it."""
 
+import hashlib
 import itertools
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfcontainer.host import gitignore
 from tfcontainer.host.errors import Error
 from tfcontainer.slurm import client, errors
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.log_names import Ids, Logs
 from tfcontainer.slurm.request import ResourceRequest
 from tfcontainer.slurm.site_rules import SiteRules
+
+_DIGESTED_BYTES = 1024
+_LOG_SUFFIXES = (".out", ".err", ".log")
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,17 @@ class Submission:
         """The logs, with those patterns left in that are known only once the job starts."""
         number = self.job.number
         return self.logs.paths(Ids(number, None if self.logs.is_array else number))
+
+    def keep_out_of_git(self) -> None:
+        """Has git ignore the job's logs and script. Only a log's usual suffix allows a pattern."""
+        gitignore.add(self.logs.folder, [".tfcontainer-*"])
+        for pattern, path in zip(self.logs.paths(), self.log_paths, strict=False):
+            folder = next(parent for parent in pattern.parents if "%" not in parent.name)
+            name = str(pattern.relative_to(folder) if path.suffix in _LOG_SUFFIXES else path.name)
+            if "%" in name and path.suffix not in _LOG_SUFFIXES:
+                continue
+            name = re.sub(r"%\d*[AaJjbr]", "[0-9]*", gitignore.literal(name))
+            gitignore.add(folder, [re.sub(r"%\d*N", "*", name), "slurm-[0-9]*.sbatch"])
 
     def save(self, script: str) -> Path:
         """Keeps the script beside the log, and returns its path. It replaces no file."""
@@ -53,7 +69,11 @@ def submit(script: str, request: ResourceRequest, rules: SiteRules) -> Submissio
             fix="submit from the cluster's login node, or run here with 'tfcontainer run'.",
         )
     request.logs.prepare()
-    result = client.run("sbatch", "--parsable", stdin=script, copied=request.copied)
+    notes = dict(request.notes)
+    if request.empties_log:
+        notes["OLD_LOGS"] = " ".join(map(_extent, request.logs.paths()))
+    env = client.environment(request.copied, notes)
+    result = client.run("sbatch", "--parsable", stdin=script, env=env)
     if result.status:
         raise errors.refusal(result.output, request.directives, rules)
     # Sites print notices around the id.
@@ -66,3 +86,16 @@ def submit(script: str, request: ResourceRequest, rules: SiteRules) -> Submissio
     # Only slurmdbd knows clusters by name, and without --clusters there may be none.
     job = JobId(number, cluster if request.clusters and cluster else None)
     return Submission(job, request.logs, request.array_indexes)
+
+
+def _extent(log: Path) -> str:
+    """Returns SIZE:DIGEST, by which launch.sh tells a log's old text from what a prolog adds."""
+    try:
+        if not log.is_file():
+            return ""
+        with log.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - _DIGESTED_BYTES, 0))
+            return f"{size}:{hashlib.sha256(file.read(min(size, _DIGESTED_BYTES))).hexdigest()}"
+    except OSError:
+        return ""

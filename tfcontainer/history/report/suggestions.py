@@ -64,7 +64,9 @@ def _more(
         yield Suggestion("--time", _clock(2 * max(timed_out)), "It ran out: this is twice as much.")
     if killed := [run for run in runs if is_memory_kill(run)]:
         most = max(max(run.start.memory_limit or 0, run.peak_memory) for run in killed)
-        yield Suggestion("--mem", _gigabytes(2 * most), "It ran out: this is twice as much.")
+        yield Suggestion(
+            "--mem", _gigabytes(2 * most), "It ran out: this is at least twice as much."
+        )
 
 
 def _reached_time_limit(run: Recording) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 from tfcontainer.diagnosis.recording import Entry, Gpu, Hung, Recording, Start, as_line
@@ -38,7 +39,10 @@ class Writer:
             self._gpus, self._samples, self._hung_for = run.gpus, len(run.samples), run.hung_for
 
     def _create(self, start: Start) -> None:
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        folder = os.path.dirname(self.path)
+        os.makedirs(folder, exist_ok=True)
+        with suppress(OSError), open(os.path.join(folder, ".gitignore"), "x") as ignored:
+            ignored.write("*\n")
         descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             with open(descriptor, "wb") as file:

@@ -1,0 +1,232 @@
+"""Writes a folder from which someone else can build a job's image and repeat the job."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from tfcontainer.history import redaction, show
+from tfcontainer.history.launches import Launched
+from tfcontainer.history.show import ShownJob
+from tfcontainer.host import bash, git, paths
+from tfcontainer.host.errors import UsageError
+from tfcontainer.host.wording import first_few
+from tfcontainer.node.record.files import Launch, Options
+from tfcontainer.resolve import stack
+from tfcontainer.runtime.labels import Description
+from tfcontainer.slurm import request
+
+SCRIPT, LOCK, IMAGE = "tfcontainer-job.sh", "tf.lock", "tf.sif"
+MOST_COMMITTED_BYTES = 200_000_000
+_LARGEST_SEARCHED = 1_000_000
+_MOST_NAMED = 6
+# They mean something only at the first site, or to its user.
+_LOCAL_OPTIONS = (
+    "account", "clusters", "constraint", "dependency", "directive", "error", "frozen", "mail-type",
+    "mail-user", "output", "partition", "qos", "site",
+)  # fmt: skip
+
+
+@dataclass
+class _Export:
+    launch: Launch
+    root: Path
+    """The folder of the user's that the export stands for."""
+    files: dict[Path, bytes] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)
+    """By the variable that the script takes each from. The value is empty if it is not known."""
+    notes: list[str] = field(default_factory=list)
+
+
+def write(job: ShownJob, folder: Path) -> list[str]:
+    """Writes the export whole, or not at all. Returns what its author should know of it."""
+    launched = job.require_record()
+    launch = launched.launch
+    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists, and is not an empty folder.", fix="name a new folder.")
+    snapshot = launched.snapshot(launched.what_ran(job.element))
+    root = Path(os.path.commonpath([launch.folder, *map(os.path.dirname, snapshot)]))
+    if launch.checkout and root.is_relative_to(launch.checkout):
+        root = Path(launch.checkout)
+    export = _Export(launch, root, notes=list(show.doubts(job)))
+    export.files = dict(_committed_files(export))
+    export.files |= {Path(path): launched.content(path, snapshot) for path in snapshot}
+    script = _script(export, job, launched)
+    _remove_secrets(export)
+    _note_what_is_missing(export, launched.image)
+    export.files[root / SCRIPT] = os.fsencode(script)
+    if launched.image.packages:
+        export.files[root / LOCK] = launched.image.packages.encode()
+
+    target = Path(os.path.realpath(folder))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with paths.scratch(target.parent, target.name) as scratch:
+        new = scratch / "new"
+        (new / Path(launch.folder).relative_to(root)).mkdir(parents=True)
+        for path, content in export.files.items():
+            copy = new / path.relative_to(root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+            if content.startswith(b"#!"):
+                copy.chmod(0o777 & ~paths.umask())
+        if target.exists():  # a shell may be in it
+            for entry in new.iterdir():
+                entry.rename(target / entry.name)
+        else:
+            new.rename(target)
+    return export.notes
+
+
+def build_words(image: Description, lock: str) -> list[str]:
+    """Returns the command that builds an image again from its lock."""
+    words = ["tfcontainer", "build", "--from", lock]
+    if (name := image.own.get("stack", "")) not in (*stack.all_names(), "nightly"):
+        words += ["--stack", f"{name}.toml"]
+    if "base" in image.own:
+        words += ["--base", image.own["base"]]
+    return words
+
+
+def _committed_files(export: _Export) -> Iterator[tuple[Path, bytes]]:
+    """Yields the commit's files that the job had too, such as small data, the smallest first."""
+    launch = export.launch
+    if not (launch.checkout and launch.commit):
+        return
+    checkout = Path(launch.checkout)
+    listing = git.ask(checkout, "ls-tree", "-r", "-l", "-z", launch.commit)
+    if listing is None:
+        export.notes.append(f"{checkout} no longer has the commit, so only sources are exported.")
+        return
+    rows = re.findall(r"100\d+ blob (\w+) +(\d+)\t([^\0]+)\0", listing + "\0")
+    room, blobs, left_out = MOST_COMMITTED_BYTES, [], []
+    for blob, size, name in sorted(rows, key=lambda row: int(row[1])):
+        if re.search(r"(^|/)\.", name) or name in launch.uncommitted:
+            continue
+        room -= int(size)
+        if room < 0:
+            left_out.append(name)
+        else:
+            blobs.append((blob, checkout / name))
+    if left_out:
+        export.notes.append(f"Left out for their size: {first_few(left_out, _MOST_NAMED)}.")
+    command = ["git", "-C", str(checkout), "cat-file", "--batch=%(objectsize)"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        assert reader.stdin
+        assert reader.stdout
+        for blob, path in blobs:
+            reader.stdin.write(f"{blob}\n".encode())
+            reader.stdin.flush()
+            yield path, reader.stdout.read(int(reader.stdout.readline()) + 1)[:-1]
+
+
+def _remove_secrets(export: _Export) -> None:
+    left_out, changed = [], []
+    for path, content in list(export.files.items()):
+        name = str(path.relative_to(export.root))
+        if redaction.is_secret_file(path.name):
+            left_out.append(name)
+            del export.files[path]
+        elif len(content) <= _LARGEST_SEARCHED and b"\0" not in content:
+            text = os.fsdecode(content)
+            clean = redaction.masked(text, export.secrets.values(), is_python=path.suffix == ".py")
+            if clean != text:
+                changed.append(name)
+                export.files[path] = os.fsencode(clean)
+    if left_out:
+        export.notes.append(f"Left out, as their names suggest secrets: {', '.join(left_out)}.")
+    if changed:
+        export.notes.append(
+            f"{redaction.MASK} stands for what may be a secret in: {', '.join(changed)}."
+        )
+    if export.secrets:
+        export.notes.append(f"The script needs these variables set: {', '.join(export.secrets)}.")
+
+
+def _note_what_is_missing(export: _Export, image: Description) -> None:
+    launch = export.launch
+    held = {*export.files, *(folder for path in export.files for folder in path.parents)}
+    missing = []
+    for word in launch.command[1:]:
+        path = Path(os.path.normpath(Path(launch.folder, word.rpartition("=")[2])))
+        if path not in held and os.path.exists(path):
+            missing.append(word.rpartition("=")[2])
+    if missing:
+        export.notes.append(f"The command names data that is not exported: {', '.join(missing)}.")
+    lock = image.lock(launch.image)
+    if not lock:
+        export.notes.append(f"tfcontainer did not build {launch.image}. Send it too, as {IMAGE}.")
+        return
+    if local := [each.name for each in lock.packages if each.origin.startswith("file:")]:
+        export.notes.append(
+            f"The lock takes these from your disk: {first_few(local, _MOST_NAMED)}."
+        )
+    if needs := build_words(image, LOCK)[4:]:
+        export.notes.append(f"The build also needs what {bash.join(needs)} names.")
+
+
+def _script(export: _Export, job: ShownJob, launched: Launched) -> str:
+    launch = launched.launch
+    options = [_relative(export, word) for word in show.option_words(_options(export, job))]
+    command = [_word(export, *pair) for pair in pairwise(["", *launch.command])]
+    lines = ["#!/bin/bash", "# Repeats a job. Any arguments go to submit, such as --partition gpu."]
+    if launch.commit:
+        origin = f" of {launch.remote}" if launch.remote else ""
+        lines.append(
+            f"# Its code is that of commit {launch.commit}{origin}, and any changes to that."
+        )
+    if digest := launched.image.own.get("content-digest"):
+        lines.append(f"# Its image had the content digest {digest}.")
+    lines += ["set -e", 'cd "$(dirname "$0")"']
+    if launched.image.packages:
+        build = [*build_words(launched.image, LOCK), "--output", IMAGE]
+        lines.append(f"[ -e {IMAGE} ] || {bash.join(build)}")
+    if (inside := os.path.relpath(launch.folder, export.root)) != ".":
+        lines.append(f"cd {bash.quote(f'./{inside}')}")
+    for name, value in launch.variables.items():
+        if name not in (*request.DEFAULT_VARIABLES, "TFCONTAINER_SITE"):
+            lines.append(f"export {name}={bash.quote(_relative(export, value))}")
+    image = bash.quote(os.path.relpath(export.root / IMAGE, launch.folder))
+    words = ["tfcontainer submit", *map(bash.quote, options), '"$@"', image, "--", *command]
+    return "\n".join([*lines, " ".join(words), ""])
+
+
+def _options(export: _Export, job: ShownJob) -> Options:
+    """Returns the options that hold anywhere. A secret's --env loses its value."""
+    options = {name: v for name, v in export.launch.options.items() if name not in _LOCAL_OPTIONS}
+    if job.element is not None:
+        options["array"] = str(job.element)
+    settings = options.get("env")
+    if isinstance(settings, list):
+        options["env"] = public = []
+        for setting in settings:
+            name, equals, value = setting.partition("=")
+            if not equals or redaction.is_secret(name, value):
+                export.secrets[name] = value or os.environ.get(name, "")
+            public.append(name if name in export.secrets else setting)
+    return options
+
+
+def _word(export: _Export, before: str, word: str) -> str:
+    """Returns an argument as bash, with a variable in place of each secret in it."""
+    name, equals, value = word.partition("=")
+    if not (equals and re.fullmatch(r"[\w.+-]+", name)):
+        name, value = before if before.startswith("-") and word[:1] != "-" else "", word
+    if " " not in value and redaction.is_secret(name, value):
+        variable = re.sub(r"\W", "_", name.strip("-"), flags=re.ASCII).upper() or "SECRET"
+        export.secrets[variable] = value
+        start = word.removesuffix(value)
+        return (bash.quote(start) if start else "") + f'"${{{variable}:?}}"'
+    clean = redaction.masked(word, export.secrets.values(), is_python=False)
+    if clean != word:
+        export.notes.append(f"{redaction.MASK} stands for what may be a secret in the command.")
+    return bash.quote(_relative(export, clean))
+
+
+def _relative(export: _Export, text: str) -> str:
+    """Returns the text with each full path into the project as one from the job's folder."""
+    way = os.path.relpath(export.root, export.launch.folder)
+    start = re.escape(str(export.root))
+    return re.sub(rf"(?<![\w/.-]){start}(?![\w.-])", lambda _: way, text)

@@ -1,0 +1,68 @@
+"""Finds the secrets in what is about to be given to someone else."""
+
+import re
+from collections.abc import Iterable
+
+from tfcontainer.resolve.readers.variables import SECRET_NAME
+
+MASK = "***"
+_SHORTEST_KNOWN = 6
+
+_SECRET_FILE = re.compile(
+    r"(^|[._-])(secrets?|credentials?|creds|passwords?|service[_-]?account|api[_-]?keys?)([._-]|$)"
+    r"|^(kaggle|token|tokens|auth)\.(json|txt|ya?ml)$|\.(pem|key|p12|pfx|env)$|^id_(rsa|ed25519)",
+    re.IGNORECASE,
+)
+# The forms in which services issue them, and a URL's login.
+_ISSUED = re.compile(
+    r"\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|wandb_v1_|AIza)(?=[\w-]*[0-9A-Z])[\w-]{20,}"
+    r"|\b(AKIA|ASIA)[0-9A-Z]{16}\b|\beyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]+"
+    r"|(?<=hooks\.slack\.com/)[\w/]+|(?<=Bearer )[\w.~+/=-]{16,}"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)-----END [A-Z ]*PRIVATE KEY-----"
+    r"|(?<=://)(?!git@)[^/\s@\"'{}$%]+(:[^/\s@\"'{}$]+)?(?=@)"
+)
+_NAME = rf"(?<![\w-])(?=[\w-]{{0,80}}?(?i:{SECRET_NAME.pattern}))(?P<name>[\w-]{{1,99}})"
+_ASSIGNS = r"""(["']\]?)?(: str)? *[:=] *|["'],\s*(type=str,\s*)?(default=)?"""
+_QUOTED = re.compile(rf"""{_NAME}({_ASSIGNS})["'](?P<value>[^"'\s]+)(?=["'])""")
+_BARE = re.compile(rf"""{_NAME}( *[:=] *| (?=\w))(?P<value>[^\s"'&;,#]+)""")
+_SURELY_SECRET = re.compile(
+    r"((api|access|secret|private)[_-]?(key|token)|auth[_-]?token|secret|passw(or)?d|passphrase)$",
+    re.IGNORECASE,
+)
+_NO_VALUE = re.compile(r"[$<{%\[/~].*|none|null|true|false|[01]|\*+|", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=[A-Za-z0-9]*[0-9])[A-Za-z0-9]{16}")
+
+
+def is_secret_file(name: str) -> bool:
+    """Whether a file's name says that it holds secrets. Code may have such a name, and none."""
+    return not name.endswith((".py", ".sh")) and bool(_SECRET_FILE.search(name))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether the value of a variable or an option may be a secret."""
+    is_named_so = SECRET_NAME.search(name) and not _NO_VALUE.fullmatch(value)
+    return bool(is_named_so or _ISSUED.search(value))
+
+
+def masked(text: str, known: Iterable[str], *, is_python: bool) -> str:
+    """Returns a file's text with MASK for each secret. `known` are values that are secret.
+
+    Code has many a `key` and `token`, so a name alone is not enough.
+    """
+    for value in known:
+        if len(value) >= _SHORTEST_KNOWN:
+            text = text.replace(value, MASK)
+    text = _QUOTED.sub(_mask_value, _ISSUED.sub(MASK, text))
+    return text if is_python else _BARE.sub(_mask_value, text)
+
+
+def _mask_value(setting: re.Match[str]) -> str:
+    name, value = setting["name"], setting["value"]
+    before = setting[0].removesuffix(value)
+    if _NO_VALUE.fullmatch(value):
+        return setting[0]
+    # After a comma or a space may come the next item of a list, or the next word of a sentence.
+    is_assigned = re.search("[:=]", before) or name.startswith("--")
+    is_secret = (is_assigned and _SURELY_SECRET.search(name)) or _RANDOM.search(value)
+    is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value)  # of the variable that holds it
+    return before + MASK if is_secret and not is_a_name else setting[0]

@@ -1,0 +1,195 @@
+"""Makes the record of a job that is about to be submitted."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from tfcontainer import __version__
+from tfcontainer.history import launches
+from tfcontainer.history.launches import Launched
+from tfcontainer.host import bash, git, paths
+from tfcontainer.host.errors import Error
+from tfcontainer.launch.job import Job
+from tfcontainer.node import sources
+from tfcontainer.node.record import files
+from tfcontainer.node.record.changes import Tree
+from tfcontainer.node.record.files import Launch, RecordFolder
+from tfcontainer.runtime import labels
+from tfcontainer.slurm import claims, request
+from tfcontainer.slurm.client import JobId
+from tfcontainer.slurm.records import Record
+
+RECORDER_SH = Path(__file__).with_name("recorder.sh")
+LOCK = "packages.lock"
+
+# The rest of the environment is not kept, since any of it may be secret.
+_KEPT_VARIABLES = re.compile(
+    r"PYTHON(PATH|HASHSEED|OPTIMIZE)|KERAS_BACKEND|XLA_FLAGS|NVIDIA_TF32_OVERRIDE|TFCONTAINER_SITE"
+    r"|(OMP|MKL|OPENBLAS)_NUM_THREADS|TF_(CUDNN|DETERMINISTIC|ENABLE|FORCE|GPU|NUM|USE|XLA)_\w+"
+    rf"|{'|'.join(request.DEFAULT_VARIABLES)}"
+)
+
+
+@dataclass(frozen=True)
+class Original:
+    """The job that a rerun repeats."""
+
+    number: str
+    launched: Launched
+    sources: str | None
+    """The digest of the snapshot to run. None for today's code."""
+
+
+@dataclass(frozen=True)
+class NewRecord:
+    folder: RecordFolder
+    launch: Launch
+    claim: Path
+    """This process's, until the job has an id."""
+
+    def give_to(self, job: Job) -> Job:
+        """Returns the job, set to find this record."""
+        notes = {**job.request.notes, "RECORD": str(self.folder.path)}
+        return replace(job, request=replace(job.request, notes=notes))
+
+    def assign(self, job: JobId, queued: list[Record]) -> None:
+        claims.claim_for_job(Path(self.launch.kept_image), job)
+        launches.link(self.folder, job, queued)
+        self.claim.unlink()
+
+    def discard(self) -> None:
+        paths.remove(self.folder.path)
+        paths.remove(self.claim)
+
+
+def is_kept(variable: str) -> bool:
+    return bool(_KEPT_VARIABLES.fullmatch(variable))
+
+
+def create(job: Job, original: Original | None = None, *, with_sources: bool = True) -> NewRecord:
+    """Stores what the job is to run. Raises OSError if the state folder cannot take it."""
+    launch = _launch(job)
+    folder = launches.create()
+    try:
+        record = NewRecord(folder, launch, claims.claim_for_process(Path(launch.kept_image)))
+        if lock := labels.read(job.container.image).packages:
+            launch.lock = folder.store.put(lock.encode())
+            (folder.path / LOCK).symlink_to(
+                os.path.relpath(folder.store.path(launch.lock), folder.path)
+            )
+        if original:
+            launch.rerun_of = original.number
+            launch.image_places += [
+                original.launched.launch.image,
+                *original.launched.launch.image_places,
+            ]
+        if original and original.sources:
+            _take_sources(launch, original)
+        elif with_sources:
+            _add_sources(launch, folder)
+        folder.store.put(b"")  # it hides a module that was added since
+        folder.save_launch(launch)
+        files.write(folder.path / RECORDER_SH.name, os.fsencode(_recorder(launch, folder)))
+    except BaseException:
+        paths.remove(folder.path)
+        raise
+    return record
+
+
+def _launch(job: Job) -> Launch:
+    image = job.container.image
+    image_id, description = files.image_id(image), labels.read(image)
+    binds = [
+        [bind.source, bind.destination]
+        for bind in (*job.container.site.binds, *job.binds)
+        if bind.source != bind.destination and not bind.has_variables
+    ]
+    env = {name: value for name, value in job.env.items() if value is not None}
+    python_path = [os.environ.get("PYTHONPATH", ""), env.get("PYTHONPATH", "")]
+    python_path += re.findall(
+        r'sha256 = "", origin = "file://(/[^"]+)"', description.packages or ""
+    )
+    return Launch(
+        command=list(job.command),
+        folder=str(job.folder),
+        options=dict(job.typed),
+        time=time.time(),
+        image=str(image),
+        image_id=image_id,
+        kept_image=str(claims.kept_path(image, image_id)),
+        image_places=[os.path.realpath(image)],
+        is_folder_image=image.is_dir(),
+        labels=description.labels,
+        is_frozen=job.is_frozen,
+        follows_jobs=job.request.follows_jobs,
+        words=[_on_the_host(word, binds) for word in (*job.command, *env.values())],
+        python_path=_on_the_host(unquote(":".join(filter(None, python_path))), binds),
+        binds=binds,
+        variables={name: value for name, value in sorted(os.environ.items()) if is_kept(name)},
+        version=__version__,
+    )
+
+
+def _on_the_host(text: str, binds: list[list[str]]) -> str:
+    """Returns the text with the host's path for each that a bind gives the container."""
+    for source, destination in binds:
+        path = rf"(?<![\w/.-]){re.escape(destination)}(?![\w.-])"
+        text = re.sub(path, source.replace("\\", r"\\"), text)
+    return text
+
+
+def _add_sources(launch: Launch, folder: RecordFolder) -> None:
+    tree = Tree(launch, {})
+    launch.has_all_sources = tree.is_complete
+    if launch.is_frozen and not tree.is_complete:
+        raise Error(
+            f"--frozen needs all the sources, and a record holds at most {limits()}.",
+            fix="have git ignore the folders that are not this job's code, or move them away.",
+        )
+    launch.sources = tree.save(folder.store, tree.snapshot, {})
+    for place in _places(launch, tree):
+        if checkout := git.checkout_of(place):
+            changed = git.ask(checkout.root, "diff", "--name-only", "--no-renames", "-z", "HEAD")
+            launch.checkout, launch.commit = str(checkout.root), checkout.commit
+            launch.remote, launch.uncommitted = checkout.public_remote(), _names(changed)
+            return
+
+
+def _places(launch: Launch, tree: Tree) -> Iterator[Path]:
+    """Yields the folders whose checkout may be the job's: its script's first."""
+    for path in sorted(tree.named):
+        if path.endswith(".py"):
+            yield Path(path).parent
+    yield Path(launch.folder)
+
+
+def _names(listing: str | None) -> list[str]:
+    return (listing or "").split("\0")[:-1]
+
+
+def _take_sources(launch: Launch, original: Original) -> None:
+    earlier = original.launched.launch
+    launch.sources = original.sources
+    launch.checkout, launch.commit = earlier.checkout, earlier.commit
+    launch.remote, launch.uncommitted = earlier.remote, earlier.uncommitted
+
+
+def limits() -> str:
+    return f"{sources.MOST_FILES:,} files and {sources.MOST_BYTES // 10**6} MB"
+
+
+def _recorder(launch: Launch, folder: RecordFolder) -> str:
+    settings = {
+        "record": folder.path,
+        "kept_image": launch.kept_image,
+        "recorder_python": sys.executable,
+        "recorder_libraries": os.environ.get("LD_LIBRARY_PATH", ""),  # a module's Python needs it
+        "recorder_path": paths.PACKAGE.parent,
+    }
+    lines = [f"tfc_{name}={bash.quote(str(value))}\n" for name, value in settings.items()]
+    return "".join(lines) + RECORDER_SH.read_text("utf-8")

@@ -1,0 +1,196 @@
+"""Works out how to submit a recorded job again."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcontainer.history import show
+from tfcontainer.history.launches import Launched
+from tfcontainer.history.show import ShownJob
+from tfcontainer.host import bash
+from tfcontainer.host.errors import Error, UsageError
+from tfcontainer.launch import recording
+from tfcontainer.launch.recording import Original
+from tfcontainer.node import sources
+from tfcontainer.node.record import files
+from tfcontainer.node.record.changes import short_path
+from tfcontainer.node.record.files import Options
+from tfcontainer.node.sources import Kind
+from tfcontainer.runtime import labels
+from tfcontainer.slurm import options as slurm_options
+from tfcontainer.slurm import resubmission
+
+_NOT_FOR_A_SHELL = (
+    "error", "idle-limit", "mail-type", "mail-user", "max-requeues", "output", "requeue",
+    "requeue-margin", "requeue-signal", "watch",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Rerun:
+    original: Original
+    image: Path
+    command: list[str]
+    options: Options
+    notes: list[str]
+
+
+def prepare(job: ShownJob, changed: Options, *, failed: bool, live: bool, shell: bool) -> Rerun:
+    """Moves this process to the job's folder and variables, and returns what to submit there.
+
+    `changed` are options that replace the job's, or add to those that can be repeated.
+    """
+    launched = job.require_record()
+    launch = launched.launch
+    if not launch.sources:
+        raise UsageError(f"job {job.number} was a notebook.", fix="tfcontainer notebook IMAGE")
+    if live and changed.get("frozen"):
+        raise UsageError("--live cannot go with --frozen.", fix="use submit --frozen.")
+    options, notes = merged(launch.options, changed)
+    options.pop("frozen", None)
+    _require_secrets(options, job)
+    if failed or job.element is not None or shell:
+        _choose_elements(options, job, changed, failed=failed, shell=shell)
+    if shell:
+        options = {k: v for k, v in options.items() if k not in _NOT_FOR_A_SHELL}
+        options = resubmission.for_one_task(options)
+    _enter(launched)
+    image = _image(launched, job.number, notes)
+    snapshot = None if live else launched.what_ran(job.element)
+    if not live:
+        options["frozen"] = True
+        notes += show.doubts(job)
+        notes += _settings_notes(launched, snapshot, job.number)
+    return Rerun(Original(job.number, launched, snapshot), image, launch.command, options, notes)
+
+
+def merged(earlier: Options, changed: Options) -> tuple[Options, list[str]]:
+    options, dropped = resubmission.without_start_conditions(earlier)
+    notes = [f"{name} was for the first submission, and is left out." for name in dropped]
+    for name in resubmission.displaced_by(options, changed):
+        del options[name]
+    if changed.get("watch") == "off":
+        options.pop("idle-limit", None)
+    for name, value in changed.items():
+        before = options.get(name)
+        if isinstance(value, list) and isinstance(before, list):
+            replaced = {_key(name, item) for item in value}
+            value = [item for item in before if _key(name, item) not in replaced] + value
+        options[name] = value
+    return options, notes
+
+
+def _key(option: str, item: str) -> str:
+    """Returns what one value of a repeatable option sets: a variable, a directive or a path."""
+    if option == "bind":
+        source, _, rest = item.partition(":")
+        return rest.partition(":")[0] or source
+    return slurm_options.parse(item)[0]
+
+
+def _require_secrets(options: Options, job: ShownJob) -> None:
+    for name in resubmission.listed(options, "env"):
+        if "=" not in name and name not in os.environ:
+            raise UsageError(
+                f"job {job.number} took {name} from the environment, where it is not set now. "
+                "Its value is in no record. [variable-not-set]",
+                fix=f"export {name}, and try again.",
+            )
+
+
+def _choose_elements(
+    options: Options, job: ShownJob, changed: Options, *, failed: bool, shell: bool
+) -> None:
+    """Narrows the options to an array's failed elements, or to the one that was named."""
+    launched = job.require_record()
+    array = launched.launch.options.get("array")
+    if "array" in changed:
+        raise UsageError("--array cannot go with --failed, --shell or an element.", fix="drop one.")
+    indexes: list[int | None] = [job.element]
+    if job.element is None and array:
+        indexes = list(slurm_options.array_indexes(str(array)))
+    if failed:
+        known = {element.index: element for element in job.known.elements}
+        indexes = [
+            i for i in indexes if resubmission.has_failed(known.get(i), _status(launched, i))
+        ]
+        if not indexes:
+            raise Error(f"nothing of job {job.number} has failed.", fix="leave out --failed.")
+    if not array:
+        return
+    chosen = [index for index in indexes if index is not None]
+    settings = resubmission.listed(options, "env")
+    given = {setting.partition("=")[0] for setting in settings}
+    variables = resubmission.array_variables(str(array), chosen[0] if shell else None)
+    options["env"] = [*settings, *(f"{k}={v}" for k, v in variables.items() if k not in given)]
+    options["array"] = resubmission.part_of_array(str(array), chosen)
+
+
+def _status(launched: Launched, index: int | None) -> int | None:
+    attempts = launched.by_element.get(index)
+    return attempts[-1].status if attempts else None
+
+
+def _enter(launched: Launched) -> None:
+    launch = launched.launch
+    try:
+        os.chdir(launch.folder)
+    except OSError as error:
+        raise Error(
+            f"cannot enter the job's folder, {launch.folder}: {error.strerror}.",
+            fix="make that folder again, or write the job to another: tfcontainer show --export",
+        ) from error
+    for name in filter(recording.is_kept, list(os.environ)):
+        del os.environ[name]
+    os.environ.update(launch.variables, PWD=launch.folder)
+
+
+def _image(launched: Launched, number: str, notes: list[str]) -> Path:
+    """Returns the job's image, wherever it is now. Raises an Error that says how to build it."""
+    launch, recorded = launched.launch, launched.image
+    form = "sandbox" if launch.is_folder_image else "sif"
+    rebuilt = Path(launch.folder, f"tf-{(launch.lock or launch.image_id)[:8]}.{form}")
+    digest = recorded.own.get("content-digest")
+    for path in map(Path, [launch.image, *launch.image_places, launch.kept_image, rebuilt]):
+        with suppress(OSError, Error):
+            found = labels.read(path)
+            is_same_content = digest and found.own.get("content-digest") == digest
+            if is_same_content or files.image_id(path) == launch.image_id:
+                return path
+    with suppress(Error):
+        if recorded.packages and labels.read(rebuilt).packages == recorded.packages:
+            notes.append(f"{rebuilt} has the packages of job {number}, but another content digest.")
+            return rebuilt
+    problem = f"the image of job {number} is gone: {launch.image} is now another, or none."
+    if not recorded.packages:
+        raise Error(problem, fix="put it back. tfcontainer did not build it, and so cannot again.")
+    from tfcontainer.history.export import build_words  # slow to import
+
+    build = build_words(recorded, str(launched.folder.path / recording.LOCK))
+    build += ["--output", str(rebuilt), *(["--format", form] if launch.is_folder_image else [])]
+    raise Error(problem, fix=f"build it again, and then rerun: {bash.join(build)}")
+
+
+def _settings_notes(launched: Launched, digest: str | None, number: str) -> Iterator[str]:
+    """Requires all the sources, and yields a note of each settings file that is not as it was."""
+    if not launched.launch.has_all_sources:
+        raise Error(
+            f"job {number} had more sources than a record holds, so they cannot be restored.",
+            fix="check out its commit, and add --live.",
+        )
+    snapshot, differing = launched.snapshot(digest), []
+    for path, version in snapshot.items():
+        content = sources.read(path)
+        if content is not None and sources.digest(content) == version.digest:
+            continue
+        if version.kind is Kind.SOURCE:
+            launched.content(path, snapshot)
+        elif version.kind is Kind.SETTINGS:
+            differing.append(short_path(path, launched.launch.folder))
+    if differing:
+        yield (
+            f"Settings files are never frozen, and these have changed: {', '.join(differing)}. "
+            f"To see them as they were: tfcontainer show {number} --export FOLDER"
+        )
