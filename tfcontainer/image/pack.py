@@ -81,11 +81,15 @@ def find(recipe: Recipe, store: SegmentStore, *, share: bool = False) -> list[Pa
     def look_for(part: Part) -> None:
         if part.segment:
             part.files = store.find(part.segment, part.owner)
+        local = addresses.local_paths([part.package.origin]) if part.package else []
+        if part.files is None and local and local[0] not in named_paths:
+            part.files = store.borrow_wheel(part.owner)  # it is on its builder's disk
         if part.files is not None and not bytecode.modules(part.files):
             part.compiled = {}
         elif part.files is not None and part.bytecode_segment:
             part.compiled = store.find(part.bytecode_segment, part.owner)
 
+    named_paths = recipe.resolution.requirements.local_paths
     parts = list(_parts(recipe, store, share))
     with progress.step("Looking in the cache") as report:
         parallel.run(look_for, parts, threads=parallel.cores(), report=report)
