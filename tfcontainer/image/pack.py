@@ -89,7 +89,7 @@ def find(recipe: Recipe, store: SegmentStore, *, share: bool = False) -> list[Pa
         elif part.files is not None and part.bytecode_segment:
             part.compiled = store.find(part.bytecode_segment, part.owner)
 
-    named_paths = recipe.resolution.requirements.local_paths
+    named_paths = [path.resolve() for path in recipe.resolution.requirements.local_paths]
     parts = list(_parts(recipe, store, share))
     with progress.step("Looking in the cache") as report:
         parallel.run(look_for, parts, threads=parallel.cores(), report=report)
