@@ -21,6 +21,14 @@ def main():
         time.sleep(0.1)
 main()
 """
+ONE_CHECKPOINT = """
+import os, tensorflow as tf
+tf.keras.utils.set_random_seed(int(os.environ["SLURM_PROCID"]))
+model = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+saving = tf.keras.callbacks.ModelCheckpoint("best.weights.h5", save_weights_only=True, save_freq=9)
+model.fit(tf.ones((4, 2)), tf.ones(4), callbacks=[saving], verbose=0)
+"""
 OWN_STRATEGY = """
 import tensorflow as tf
 with tf.distribute.MultiWorkerMirroredStrategy().scope():
@@ -36,6 +44,8 @@ STAND_IN = {
         "class context:\n    _collective_ops_server_def = _server_def = None"
     ),
     "horovod.py": "",
+    "installed/seed.py": "import os; SEED = os.environ['SLURM_PROCID']",
+    "installed/train.py": "import tensorflow, installed.seed; tensorflow.backprop.GradientTape()",
 }
 TRAINS = "import tensorflow; tensorflow.backprop.GradientTape()"
 CLAIMS_A_FOLD = f"""
@@ -72,6 +82,11 @@ def test_plain_keras_on_two_nodes_is_told_early_and_in_every_view(cluster, cpu_i
 def test_keras_3_under_tensorflows_own_strategy_is_pointed_to_ours(submit, cpu_image):
     log = submit("-N2", "--check=off", cpu_image, "--", "python", "-c", OWN_STRATEGY, status=1)
     assert re.search(r"\[keras3-several-workers\]\n(.*\n)*?.*Fix: .*training\.strategy\(\)", log)
+
+
+def test_tasks_that_differ_are_told_if_they_write_one_checkpoint(submit, cpu_image):
+    options = ["-N2", "--check=off", "--env=TF_USE_LEGACY_KERAS=1", cpu_image]
+    assert "[ranks-duplicate-work]" in submit(*options, "--", "python", "-c", ONE_CHECKPOINT)
 
 
 @pytest.fixture
@@ -115,6 +130,7 @@ def test_the_same_training_is_found(two_ranks, program):
         (TRAINS + "\nimport os; open(os.environ['SLURM_PROCID'], 'w')", "", ""),
         (f"import os\nrank = os.getenv('SLURM_PROCID')\n{TRAINS}\nopen(rank, 'w')", "", ""),
         (CLAIMS_A_FOLD, "", ""),
+        ("import installed.train", "", ""),
         (f"import random; settings = {{'rate': random.random()}}\n{TRAINS}", "", ""),
         (f"import horovod\n{TRAINS}", "", ""),
         (f"import tensorflow; tensorflow.context.context._server_def = 1\n{TRAINS}", "", ""),

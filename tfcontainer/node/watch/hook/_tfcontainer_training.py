@@ -18,6 +18,7 @@ _COORDINATORS = (
     *("distributed", "hyperopt", "keras_tuner", "kerastuner", "nni", "optuna", "ray"),
 )
 """These packages join tasks, or hand each its own work."""
+_FRAMEWORKS = ("absl", "keras", "sitecustomize", "tensorflow", "tf_keras", "tfcontainer")
 _RANK_VARIABLES = (
     *("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURMD_NODENAME"),
     *("TF_CONFIG", "PMI_RANK", "PMIX_RANK"),
@@ -69,14 +70,15 @@ def _describe() -> "dict[str, str]":
     fits = [f for f in frames if f.f_code.co_name == "fit" and "keras" in f.f_code.co_filename]
     if _is_shared(is_in_fit=bool(fits)):
         return {}
-    own_frames = [frame for frame in frames if _is_users(frame.f_code.co_filename)]
+    own_frames = [frame for frame in frames if _is_users(frame.f_globals)]
     marks: list[object] = [path for fit in fits for path in _checkpoints(fit)]
-    words = _words_that_matter()
+    words = _words_that_matter({_package(frame.f_globals) for frame in own_frames})
     variables = {name: os.environ[name] for name in sorted(words) if name in os.environ}
     if not any(name in variables for name in _RANK_VARIABLES):
         scopes = [scope for frame in own_frames for scope in (frame.f_globals, _locals(frame))]
         values = [_settings(scope[name]) for scope in scopes for name in scope if name in words]
-        marks.append((sys.argv, os.getcwd(), variables, values))
+        places = [(frame.f_code.co_name, frame.f_lineno) for frame in own_frames]
+        marks.append((sys.argv, os.getcwd(), variables, values, places))
     digests = (hashlib.sha256(ascii(mark).encode()).hexdigest()[:16] for mark in marks)
     return {"training": " ".join(digests)}
 
@@ -99,17 +101,21 @@ def _checkpoints(fit: "FrameType") -> "list[str]":
     return [path for path in paths if path.startswith(os.path.join(os.getcwd(), ""))]
 
 
-def _words_that_matter() -> "set[str]":
+def _words_that_matter(running: "set[str]") -> "set[str]":
     """Returns the words in the user's code, which name the variables that it may use.
 
-    Printing a rank does not make tasks differ, nor does a variable that holds it only for that.
+    An installed package counts if it is one of those `running` the training. Printing a rank does
+    not make tasks differ, nor does a variable that holds it only for that.
     """
     import re
 
-    files = {_namespace(module).get("__file__") for module in list(sys.modules.values())}
-    sources = [file for file in files if isinstance(file, str) and file.endswith(".py")]
+    sources = ["/proc/self/cmdline"]  # for `python -c`
+    for module in filter(_is_users, map(_namespace, list(sys.modules.values()))):
+        path = str(module.get("__file__"))
+        if path.endswith(".py") and ("-packages/" not in path or _package(module) in running):
+            sources.append(path)
     code = ""
-    for path in ["/proc/self/cmdline", *filter(_is_users, sources)]:  # the first for `python -c`
+    for path in sources:
         if os.path.exists(path):  # a module may be in a zip file
             with open(path, encoding="utf-8", errors="replace") as file:
                 code += re.sub(_ONLY_SHOWN, "", file.read())
@@ -165,11 +171,15 @@ def _outwards(frame: "FrameType | None") -> "Iterator[FrameType]":
         frame = frame.f_back
 
 
-def _is_users(path: str) -> bool:
-    """Whether a file is the user's own code, and not of Python, a package or this hook."""
-    is_library = path.startswith((os.path.dirname(os.__file__), os.path.dirname(__file__)))
-    is_generated = path.startswith("<frozen") or "__autograph_generated_" in path
-    return not (is_library or is_generated or "-packages/" in path)
+def _is_users(module: "dict[str, Any]") -> bool:
+    """Whether a module, given by its variables, is neither Python's own nor a framework's."""
+    path = str(module.get("__file__"))
+    is_standard = path.startswith(os.path.dirname(os.__file__)) and "-packages/" not in path
+    return not (is_standard or _package(module) in _FRAMEWORKS)
+
+
+def _package(module: "dict[str, Any]") -> str:
+    return str(module.get("__package__") or module.get("__name__")).partition(".")[0]
 
 
 def _namespace(module: object) -> "dict[str, Any]":
