@@ -106,7 +106,9 @@ def test_a_desktops_own_packages_are_left_out(case):
     assert locked["tensorflow"] == "2.10.1"
     assert locked["numpy"] == "1.23.5"
     assert not {"apturl", "dbus-python", "ufw"} & set(locked.versions)
-    assert len([line for line in locked.said.splitlines() if re.search("apturl|ufw|dbus", line)]) == 1
+    assert (
+        len([line for line in locked.said.splitlines() if re.search("apturl|ufw|dbus", line)]) == 1
+    )
 
 
 def test_prose_is_read(case):
@@ -137,7 +139,7 @@ def test_an_unknown_module_is_named_and_not_installed(case):
 def build_for_the_cpu(name, case, image, *, status=0):
     """Builds the CPU form of the chosen stack, which has the same packages but for CUDA."""
     cpu = f"--stack={case(name).stack}-cpu"
-    options = ["--project=.", cpu, f"--output={image}", "--no-keep-cache"]
+    options = ["--project=.", cpu, f"--output={image}"]
     return tfcontainer("build", *options, status=status, timeout=3600)
 
 

@@ -63,9 +63,17 @@ def test_an_entry_decides_alone(best):
     assert best({"a.py": KERAS3, "b.py": KERAS3, "old.py": CONTRIB}, "old.py") == "1.15"
 
 
-@pytest.mark.parametrize(("code", "name"), [(PLAIN, "2.15"), (TF + "tf.abs(1)", stack.DEFAULT)])
-def test_code_from_before_keras_3_prefers_keras_2(best, dated, code, name):
-    dated(2021, 1)
+@pytest.mark.parametrize(
+    ("code", "year", "name"),
+    [
+        (PLAIN, 2021, "2.10"),
+        (PLAIN, 2023, "2.15"),
+        (KERAS3, 2021, "2.16"),
+        (TF + "tf.abs(1)", 2021, stack.DEFAULT),
+    ],
+)
+def test_code_prefers_the_keras_of_its_time(best, dated, code, year, name):
+    dated(year, 1)
     assert best({"a.py": code}) == name
 
 
@@ -102,7 +110,11 @@ def test_a_gpu_limits_the_choice(build, write):
         ({"a.py": SESSION}, "--gpu=A100", r"a.py line 2 \(tf.Session\) rules.*add --tf1-compat"),
         ({"a.py": CONTRIB}, "--gpu=A100", r"a.py line 2 \(tf.contrib.*leave out --gpu"),
         ({"a.py": SESSION + CONTRIB}, "--tf1-compat", r"a.py line 4 \(tf.contrib"),
-        ({"requirements.txt": "tensorflow==2.3.1"}, "--gpu=a100", r"requirements.txt line 1.*rules"),
+        (
+            {"requirements.txt": "tensorflow==2.3.1"},
+            "--gpu=a100",
+            r"requirements.txt line 1.*rules",
+        ),
         ({"a.py": PLAIN}, "--gpu=A1000000", "is not known"),
     ],
 )

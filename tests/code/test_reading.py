@@ -272,6 +272,8 @@ def test_the_date_is_that_of_the_last_commit_of_code(read, write):
         ("Made with TensorFlow 2.0", "==2.*"),
         ("conda create -n tf2.1 tensorflow-gpu=1.15.0", "==1.15.0.*"),
         ("`pip install 'tensorflow[and-cuda]==2.15.1'`", "==2.15.1.*"),
+        ("For TensorFlow 2.0. TensorFlow 1.14 may work", "==2.*"),
+        ("For TensorFlow 2.x. We used TensorFlow 2.4", "==2.4.*"),
         ("tensorflow-addons 0.11", None),
         ("TensorFlow: 2.5% better", None),
         ("See https://example.org/tensorflow-2.1", None),
@@ -284,8 +286,10 @@ def test_a_version_in_the_readme(read, line, versions):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
 def test_a_readme_is_read_however_it_was_saved(read, encoding):
-    found = read({"Readme.txt": "Caf\xe9\r\nKeras\xa02.2.4\r\n".replace("\xa0", " ").encode(encoding)})
-    assert [str(hint) for hint in found.hints] == ["Readme.txt line 2 (keras==2.2.4.*)"]
+    found = read(
+        {"Readme.txt": "Caf\xe9\r\nKeras\xa02.2.4\r\n".replace("\xa0", " ").encode(encoding)}
+    )
+    assert [str(hint) for hint in found.hints] == ["Readme.txt line 2 (keras 2.2.4)"]
 
 
 @pytest.mark.parametrize("name", ["utils", "models", "data", "baselines", "medio", "src", "test"])
@@ -293,10 +297,10 @@ def test_a_name_that_projects_give_their_own_modules_is_no_package(name):
     assert import_names.packages_for(name) == ()
 
 
-WORDS = st.sampled_from(
-    [*"import from as try except def lambda if else class tf np keras x 1.2 % ! ( ) [ ] . , : = *".split(),
-     " ", "\n", "\n  ", "pip install ", "==", "'"]
-)  # fmt: skip
+PARTS = (
+    "import|from|as|try|except|def|lambda|if|else|class|tf|x|1.2|%|!|(|)|[|]|.|,|:|=|*|'|\n|\n  "
+)
+WORDS = st.sampled_from([*PARTS.split("|"), "pip install"])
 
 
 @given(st.lists(WORDS, max_size=30).map(" ".join))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.packages import core
 from tfcontainer.packages.lock import Lock
 from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements
@@ -99,11 +98,9 @@ def of_stack(project: Project, fit: Fit) -> list[Addition]:
     if keras and fit.target.keras:
         found.append(Addition(UserRequirement("keras", f"keras=={fit.target.keras}", keras.place)))
     hint = hints.by_package(project.hints, ["python"]).get("python")
-    if hint and "==" in str(hint.versions) and not fit.target.tf1_compat:
-        python = "{}.{}".format(*numbers(str(hint.versions).lstrip("=")), 0)
-        if python in PYTHONS:
-            line = UserRequirement("python", f"python {python}.*", hint.place)
-            found.append(Addition(line, is_constraint=True))
+    if hint and core.series(hint.version) in PYTHONS and not fit.target.tf1_compat:
+        line = UserRequirement("python", f"python {core.series(hint.version)}.*", hint.place)
+        found.append(Addition(line, is_constraint=True))
     return found
 
 

@@ -86,7 +86,7 @@ def choose(request: Request, solvers: joint.Solvers) -> tuple[Solution, list[str
         reason = _reason_for_choice(request, search, solution, ranking, allowed)
         notes.append(f"Chose stack {solution.stack.name}: {reason}.")
     if not holds:
-        notes += _notes_on_evidence(request, asked, search.requirements, solution.lock)
+        notes += _notes_on_evidence(request, asked, search.requirements, solution)
     if search.unavailable is not None:
         notes += exports.notes(search.requirements.conda, search.unavailable, solution.lock)
     for requirement in _unmet_cuda(search, solution.stack):
@@ -227,15 +227,21 @@ def _with_codes_needs(
 
 
 def _notes_on_evidence(
-    request: Request, asked: UserRequirements, resolved: UserRequirements, lock: Lock
+    request: Request, asked: UserRequirements, resolved: UserRequirements, solution: Solution
 ) -> list[str]:
     """Returns which limits the code has set, and which versions of the README were followed."""
     notes, project = [], request.project
+    locked = locked_versions(solution.lock) | core.versions(solution.lock)
     limits = resolved.constraints[len(asked.constraints) :] + resolved.conda[len(asked.conda) :]
     hinted = {hint.place for hint in project.hints}
-    if of_code := [f"{line.text} for {line.place}" for line in limits if line.place not in hinted]:
+    base = locked_versions(locks.current(solution.stack))
+    of_code = [
+        f"{line.text} for {line.place}"
+        for line in limits
+        if line.place not in hinted and base.get(line.name) != locked.get(line.name)
+    ]
+    if of_code:
         notes.append(f"The code needs {first_few(of_code, _LINES_SHOWN)}.")
-    locked = locked_versions(lock) | core.versions(lock)
     followed: list[str] = []
     others: list[str] = []
     for name, hint in hints.by_package(project.hints, locked).items():
@@ -249,7 +255,8 @@ def _notes_on_evidence(
         notes.append(f"Could not follow {first_few(others, _LINES_SHOWN)}.")
     if project.date and _preferences(request, is_old=False).date:
         notes.append(
-            f"Other packages are preferred as of the code's last commit, {project.date:%F}."
+            f"Unpinned packages are as of the code's last commit, {project.date:%F}, "
+            "or of TensorFlow's release if that is later."
         )
     return notes
 

@@ -8,7 +8,6 @@ from packaging.specifiers import SpecifierSet
 
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host.errors import Error
-from tfcontainer.host.wording import first_few
 from tfcontainer.resolve import companions, names, stack
 from tfcontainer.resolve.behaviours import Behaviour
 from tfcontainer.resolve.code import hints
@@ -22,11 +21,26 @@ from tfcontainer.resolve.stack import Stack
 from tfcontainer.resolve.stack_search import PYTHONS, release
 
 _OLDEST = "1.15"
-_FIRST_WITH_KERAS_3 = "2.16"
-_KERAS_3_CAME = datetime(2024, 3, 8, tzinfo=timezone.utc)
-"""With TensorFlow 2.16. It changed more than names can show, such as how a model is built."""
-_WITH_KERAS_3 = [python for python in PYTHONS if numbers(python) >= (3, 9)]
-_USES_SHOWN = 3
+_USES_SHOWN = 2
+
+
+@dataclass(frozen=True)
+class _Change:
+    """A release whose Keras broke more code than names can show, and what was current then."""
+
+    what: str
+    release: str
+    date: datetime
+    oldest_python: str
+    numpy: str
+
+
+_CHANGES_OF_KERAS = (
+    _Change("Keras 3", "2.16", datetime(2024, 3, 8, tzinfo=timezone.utc), "3.9", "1.26.4"),
+    _Change(
+        "the new optimizers", "2.11", datetime(2022, 11, 18, tzinfo=timezone.utc), "3.7", "1.23.5"
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -120,9 +134,8 @@ class Ranking:
             made_for := companions.releases_for("keras", hint.versions)
         ):
             evidence.append(_near(companions.releases_in(made_for), f"the nearest to {hint}"))
-        if not self._tf1_compat and (sign := _sign_of_keras_2(project)):
-            earlier = [n for n in stack.releases() if numbers(n) < numbers(_FIRST_WITH_KERAS_3)]
-            evidence.append(_near(earlier, f"the newest with Keras 2, going by {sign}"))
+        if not self._tf1_compat:
+            evidence += _of_age(project)
         return evidence
 
     def _of_programs(self, programs: list[Program]) -> _Evidence:
@@ -133,7 +146,7 @@ class Ranking:
             ours, theirs = self.fit(chosen), self.fit(newer)
             lost = [p for p in programs if p in ours.served and p not in theirs.served]
             uses = [use for use in self._telling(theirs.target, lost) if not ours.target.lacks(use)]
-            return f"{newer.name} lacks {first_few(list(map(cited, uses)), _USES_SHOWN)}"
+            return f"{newer.name} lacks {', '.join(map(cited, uses[:_USES_SHOWN]))}"
 
         return _Evidence(cost, reason)
 
@@ -156,21 +169,29 @@ def runs_under_tf1_compat(project: Project) -> bool:
     return not target.obstacles(modules_of(project.main_programs))
 
 
-def _sign_of_keras_2(project: Project) -> str | None:
-    """Returns what shows that a project which uses Keras was written before Keras 3."""
+def _of_age(project: Project) -> list[_Evidence]:
+    """Prefers the Keras that was current when the code was written, if it uses Keras."""
     uses = [use for module in modules_of(project.main_programs) for use in module.names]
     if not any("keras" in use.name and use.behaviour is not Behaviour.EAGER for use in uses):
-        return None
-    if project.date and project.date < _KERAS_3_CAME:
-        return f"the code's last commit, {project.date:%F}"
+        return []
     python = hints.by_package(project.hints, ["python"]).get("python")
-    if python and not any(allows_series(python.versions, each) for each in _WITH_KERAS_3):
-        return str(python)
-    for use in uses:
-        bound = None if use.is_guarded else bound_of(use)
-        if bound and bound.package == "numpy" and "1.26.4" not in bound.versions:
-            return cited(use)
-    return None
+    evidence = []
+    for change in _CHANGES_OF_KERAS:
+        signs = []
+        if project.date and project.date < change.date:
+            signs.append(f"the code's last commit, {project.date:%F}")
+        pythons = PYTHONS[: PYTHONS.index(change.oldest_python) + 1]
+        if python and not any(allows_series(python.versions, each) for each in pythons):
+            signs.append(str(python))
+        for use in uses:
+            bound = None if use.is_guarded else bound_of(use)
+            is_of_old_numpy = bound and bound.package == "numpy" and ">" not in str(bound.versions)
+            if bound and is_of_old_numpy and change.numpy not in bound.versions:
+                signs.append(cited(use))
+        if signs:
+            earlier = [name for name in stack.releases() if numbers(name) < numbers(change.release)]
+            evidence.append(_near(earlier, f"the newest before {change.what}, going by {signs[0]}"))
+    return evidence
 
 
 def _near(releases: Sequence[str], reason: str) -> _Evidence:

@@ -39,8 +39,14 @@ class Hint:
     is_for_pip: bool = False
     """Whether the author says to install it by this name, from the usual index."""
 
+    @property
+    def version(self) -> str:
+        """Such as 2.3 or 2.3.1. It is empty for a range, such as 2.x or 2.3 and later."""
+        exact = re.fullmatch(r"==(\d+\.[\d.]+)\.\*", str(self.versions))
+        return exact[1] if exact else ""
+
     def __str__(self) -> str:
-        return f"{self.place} ({self.package}{self.versions})"
+        return f"{self.place} ({self.package} {self.version or self.versions})"
 
 
 def in_readme(root: Path, shown_as: Path) -> list[Hint]:
@@ -78,11 +84,13 @@ def in_command(line: str, place: str) -> Iterator[Hint]:
 
 
 def by_package(hints: Iterable[Hint], packages: Collection[str]) -> dict[str, Hint]:
-    """Returns for each of these packages the first hint of a version, or else of a range."""
+    """Returns the first hint for each of these packages; or a later one that is more exact."""
     chosen: dict[str, Hint] = {}
-    for hint in sorted(hints, key=lambda hint: not re.match(r"==\d+\.\d", str(hint.versions))):
+    for hint in hints:
         if hint.versions and hint.package in packages:
-            chosen.setdefault(hint.package, hint)
+            first = chosen.setdefault(hint.package, hint)
+            if hint.version and not first.version and hint.version in first.versions:
+                chosen[hint.package] = hint
     return chosen
 
 
