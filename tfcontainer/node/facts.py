@@ -312,6 +312,9 @@ class Facts:
     failures: list[Failure] = field(default_factory=list)
     gpu_code: list[GpuCode] = field(default_factory=list)
     fabric: Fabric | None = None
+    sum_failure: list[str] | None = None
+    """How a sum across the GPUs through NCCL failed. Empty if it passed."""
+    sum_failure_without_peer_to_peer: list[str] | None = None
 
     @property
     def has_several_nodes(self) -> bool:

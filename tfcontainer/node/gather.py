@@ -11,6 +11,7 @@ from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import passed
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node import isolation
+from tfcontainer.node.collectives import rehearsal
 from tfcontainer.node.facts import Build, Facts, GpuCode, Host, Request, Run
 from tfcontainer.node.isolation import Outcome
 from tfcontainer.node.probes import (
@@ -74,7 +75,22 @@ def gather(request: Request, host: Host, *, timeout: float = TIMEOUT_SECONDS) ->
         # Elsewhere a busy core proves no progress: CUDA spins while it waits for a GPU that hangs.
         compiles = any(finding.cause is Cause.GPU_TOO_NEW for finding in findings)
         _compute(facts, facts.build, timeout, patience=_COMPILING_SECONDS if compiles else 0)
+        if facts.run and len(facts.run.devices) > 1 and passed(diagnose(facts)):
+            _sum_across_gpus(facts)
     return facts
+
+
+def _sum_across_gpus(facts: Facts) -> None:
+    """Tries NCCL among the GPUs. If it fails, tries it with no direct transfers between them."""
+    if facts.request.cpu or facts.request.library or not rehearsal.has_whole_gpus():
+        return
+
+    def failure(variables: dict[str, str]) -> list[str]:
+        return rehearsal.rehearse(None, variables, alone=True, python=facts.request.python).failure
+
+    facts.sum_failure = failure({})
+    if facts.sum_failure:
+        facts.sum_failure_without_peer_to_peer = failure(rehearsal.NO_PEER_TO_PEER)
 
 
 def read_gpu_code(facts: Facts, timeout: float) -> list[GpuCode]:

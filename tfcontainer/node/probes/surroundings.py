@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import fcntl
 import itertools
-import json
 import os
 import resource
 import socket
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Iterator
 
 from tfcontainer.diagnosis import allocation
+from tfcontainer.node.collectives.cluster import Cluster, host_and_port
 from tfcontainer.node.facts import Build, Surroundings
 from tfcontainer.node.isolation import Step
 from tfcontainer.node.probes.files import cgroup_limits
@@ -112,18 +112,16 @@ def _thread_limit() -> int | None:
 
 def _try_workers(surroundings: Surroundings) -> None:
     """Reads the workers from TF_CONFIG, tries this task's port, and looks for a web proxy."""
-    try:
-        config = json.loads(os.environ["TF_CONFIG"])
-        cluster = config["cluster"]
-        surroundings.workers = [str(worker) for role in cluster.values() for worker in role]
-        own = cluster[config["task"]["type"]][int(config["task"]["index"])]
-        with socket.socket() as listener:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind(("", int(own.rpartition(":")[2])))
-    except OSError as error:
-        surroundings.own_port_in_use = error.errno == errno.EADDRINUSE
-    except (LookupError, ValueError, TypeError, AttributeError, OverflowError):
-        pass  # no TF_CONFIG, or one that TensorFlow will complain of clearly
+    cluster = Cluster.from_environment()
+    if cluster:
+        surroundings.workers = cluster.addresses
+    if cluster and cluster.own_address:
+        try:
+            with socket.socket() as listener:
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                listener.bind(("", host_and_port(cluster.own_address)[1]))
+        except OSError as error:
+            surroundings.own_port_in_use = error.errno == errno.EADDRINUSE
     # gRPC reads these names in lower case only. Their values may hold passwords.
     environment = os.environ
     if any(environment.get(name) for name in ("grpc_proxy", "https_proxy", "http_proxy")):

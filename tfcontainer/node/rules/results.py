@@ -6,7 +6,7 @@ import signal
 from typing import Iterator
 
 from tfcontainer.diagnosis.causes import BUS_ERROR_FIX, Cause, Setting
-from tfcontainer.diagnosis.findings import Finding, error
+from tfcontainer.diagnosis.findings import Finding, error, warning
 from tfcontainer.diagnosis.logs.rank import certain_cause, without_noise
 from tfcontainer.node.facts import Computation, Facts, Failure, Run
 
@@ -31,6 +31,8 @@ def findings(facts: Facts, setting: Setting) -> Iterator[Finding]:
         yield from _missing_devices(facts, run)
         for device in run.devices:
             yield from _failed_computations(facts, device, run)
+    if facts.sum_failure:
+        yield _failed_sum(facts.sum_failure, facts.sum_failure_without_peer_to_peer)
     for failure in facts.failures:
         yield _failed_probe(facts, failure, setting)
 
@@ -49,6 +51,19 @@ def _failed_probe(facts: Facts, failure: Failure, setting: Setting) -> Finding:
     if not facts.build and finding.cause is Cause.UNKNOWN:
         finding.fix = "Name a working Python 3.7+ with --python, or a libtensorflow with --library."
     return finding
+
+
+def _failed_sum(failure: list[str], without_peer_to_peer: list[str] | None) -> Finding:
+    """A program may use each GPU by itself, so this is a warning."""
+    evidence = [f"In a sum across the GPUs, {failure[0]}", *failure[1:]]
+    if not without_peer_to_peer:
+        return warning(Cause.NCCL_PEER_TO_PEER, *evidence, "It passes with NCCL_P2P_DISABLE=1.")
+    summary = "NCCL cannot add up across the GPUs, even with NCCL_P2P_DISABLE=1."
+    fix = (
+        "Give MirroredStrategy cross_device_ops=tf.distribute.ReductionToOneDevice(), and send "
+        "this to your cluster's support."
+    )
+    return warning(Cause.NCCL_PEER_TO_PEER, *evidence, summary=summary, fix=fix)
 
 
 def _missing_devices(facts: Facts, run: Run) -> Iterator[Finding]:
