@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from tfcontainer.cli import image_summary
 from tfcontainer.cli.verify import site_option
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from tfcontainer.image.build import Built, Format, Options
     from tfcontainer.image.formats.blocks import Compression
     from tfcontainer.resolve.resolve import Resolution
+    from tfcontainer.resolve.starting_point import StartingPoint
 
 _FILE = click.Path(path_type=Path)
 output_option = click.option(
@@ -82,6 +84,13 @@ plain_http_option = click.option("--plain-http", is_flag=True, help="The registr
     help="Add the packages of a requirements file, pyproject.toml, Dockerfile... Repeatable.",
 )
 @click.option("--environment", type=_FILE, help="Add the packages of a conda environment.yml.")
+@click.option(
+    "--from",
+    "start_name",
+    type=click.Path(),
+    metavar="IMAGE|LOCK",
+    help="Start from this image's or lock's versions, and download only what the image lacks.",
+)
 @click.option(
     "--with",
     "packages",
@@ -147,6 +156,7 @@ def build(
     install_project: bool,
     requirements: tuple[str, ...],
     environment: Path | None,
+    start_name: str | None,
     packages: tuple[str, ...],
     entries: tuple[str, ...],
     gpu: str | None,
@@ -175,7 +185,7 @@ def build(
     from tfcontainer.image import provenance  # slow to import
     from tfcontainer.image.build import Options
     from tfcontainer.registry.reference import require_tag
-    from tfcontainer.resolve import saved_lock
+    from tfcontainer.resolve import saved_lock, starting_point
 
     given = Inputs(
         stack="" if name is None else stack.find(name, arch or stack.ARCHES[0]).option,
@@ -192,6 +202,7 @@ def build(
         entries=entries,
         gpu=gpu or "",
         tf1_compat=tf1_compat,
+        start=start_name or "",
     )
     options = Options(
         output=output or Path(f"tf.{form}"),
@@ -212,6 +223,9 @@ def build(
     inputs = saved_lock.completed(given, options.output, force=force)
     if inputs.entries and not inputs.has_files:
         inputs = replace(inputs, project=".")
+    start = starting_point.read(inputs.start, options.output) if inputs.start else None
+    if start:
+        inputs, options = start.completed(inputs), _reusing(start, options)
     if inputs.base and inputs.architecture != "x86_64":
         raise UsageError("--base works only with --arch x86_64.", fix="leave --base out.")
     if form == "docker":
@@ -220,9 +234,20 @@ def build(
         parallel.be_polite()
     # With --json, standard output holds nothing else.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        resolution, result = _resolve_and_build(inputs, options, lock_only=lock_only, locked=locked)
+        resolution, result = _resolve_and_build(
+            inputs, start, options, lock_only=lock_only, locked=locked
+        )
     if as_json:
         click.echo(image_summary.as_json(resolution, result))
+
+
+def _reusing(start: "StartingPoint", options: "Options") -> "Options":
+    """Packages can be taken from an image only as they are compressed there."""
+    source = click.get_current_context().get_parameter_source("compression")
+    if start.description.compression == "zstd" and source is ParameterSource.DEFAULT:
+        options = replace(options, compression="zstd")
+    is_alike = start.description.compression == options.compression
+    return replace(options, reuse=start.image if is_alike else None)
 
 
 def _require_image_name(output: Path, *, lock_only: bool) -> None:
@@ -235,7 +260,12 @@ def _require_image_name(output: Path, *, lock_only: bool) -> None:
 
 
 def _resolve_and_build(
-    inputs: Inputs, options: "Options", *, lock_only: bool, locked: bool
+    inputs: Inputs,
+    start: "StartingPoint | None",
+    options: "Options",
+    *,
+    lock_only: bool,
+    locked: bool,
 ) -> tuple["Resolution", "Built | None"]:
     """Passes the inputs through resolve/, and the resolution through image/. Saves the lock."""
     from tfcontainer.image import base as bases  # slow to import
@@ -254,6 +284,7 @@ def _resolve_and_build(
             always_lock=lock_only,
             force=options.force,
             locked=locked,
+            start=start,
         )
         if base:
             bases.require_fit(base, resolution.lock)
@@ -261,7 +292,7 @@ def _resolve_and_build(
             resolution.save()
             image_summary.locked(resolution)
             return resolution, None
-        image_labels = {**provenance.labels(inputs, resolution), **options.labels}
+        image_labels = {**provenance.labels(inputs, resolution, start), **options.labels}
         result = build(resolution, base, replace(options, labels=image_labels))
     resolution = result.recipe.resolution  # with the versions that only a build tells
     resolution.save()

@@ -16,7 +16,7 @@ from tfcontainer.packages.user_requirements import name_of
 from tfcontainer.resolve.stack import ARCHES, DEFAULT, Stack, find, is_file_name
 
 _KEYS = {
-    **dict.fromkeys(("stack", "arch", "base", "project", "environment", "gpu"), str),
+    **dict.fromkeys(("stack", "arch", "base", "project", "environment", "gpu", "start"), str),
     **dict.fromkeys(("requirements", "extras", "groups", "packages", "entries"), list),
     **dict.fromkeys(("install-project", "plain-http", "tf1-compat"), bool),
 }
@@ -47,6 +47,8 @@ class Inputs:
     """The programs that count. With none, all of the project's do."""
     gpu: str = ""
     tf1_compat: bool = False
+    start: str = ""
+    """The value of --from. A lock names itself, since it holds all that was taken from there."""
 
     @classmethod
     def parse(cls, table: dict[str, Any], lock: Path) -> "Inputs":
@@ -111,6 +113,7 @@ class Inputs:
             entries=self.entries if project == self.project else (),
             gpu=self.gpu,
             tf1_compat=self.tf1_compat,
+            start=self.start,
         )
 
     def without_missing_files(self) -> "Inputs":
@@ -157,11 +160,13 @@ class Inputs:
             entries=self.entries or earlier.entries,
             gpu=self.gpu or earlier.gpu,
             tf1_compat=self.tf1_compat or earlier.tf1_compat,
+            start=self.start or earlier.start,
         )
 
     def options(self) -> str:
         """Returns the options as a user would type them."""
         pairs = [
+            ("--from", self.start),
             ("--stack", self.stack),
             ("--arch", self.arch),
             ("--base", self.base),
@@ -208,6 +213,7 @@ class Inputs:
             self,
             stack=named,
             base=moved(self.base),
+            start=moved(self.start),
             project=moved(self.project),
             environment=moved(self.environment),
             requirements=tuple(map(moved, self.requirements)),

@@ -20,6 +20,7 @@ from tfcontainer.resolve.readers.reading import Reading
 from tfcontainer.resolve.readers.requirements import read_lines
 from tfcontainer.resolve.saved_lock import SavedLock
 from tfcontainer.resolve.stack import Stack, is_file_name
+from tfcontainer.resolve.starting_point import StartingPoint
 
 if TYPE_CHECKING:
     from tfcontainer.resolve.account import Account
@@ -80,14 +81,17 @@ def resolve(
     always_lock: bool = False,
     force: bool = False,
     locked: bool = False,
+    start: StartingPoint | None = None,
 ) -> Resolution:
     """Returns the saved lock if it still serves the user's files and code, or else a new one.
 
     The lock is kept beside `output`; for a stack alone, only with `always_lock`. `glibc` is the
     minor version of the image's glibc. `force` lets the new lock drop what the saved one has.
-    With `locked`, any change of the saved lock is an error.
+    With `locked`, any change of the saved lock is an error. `start` is that of --from.
     """
     requirements = _read(inputs)
+    if start:
+        requirements.variables = start.variables | requirements.variables
     project = _read_code(inputs, requirements)
     for warning in dict.fromkeys(requirements.warnings):
         progress.warn(warning)
@@ -96,19 +100,29 @@ def resolve(
     if locked and not earlier.path:
         raise Error(f"--locked needs a lock, and there is no {path}.", fix="build once without it.")
     is_plain = not (requirements or project.programs or inputs.gpu or inputs.tf1_compat)
-    if is_plain and not (always_lock or has_own_lock or locked):
+    if is_plain and not (always_lock or has_own_lock or locked or start):
         return replace(of_stack(inputs.stack_or_default), warnings=tuple(requirements.warnings))
     locks.require_own(path)
 
-    remembered = inputs.normalised() if inputs.is_repeatable else None
-    reused = saved_lock.reusable(inputs, requirements, glibc, earlier)
+    remembered, reused = inputs.normalised() if inputs.is_repeatable else None, None
+    starts_here = start is not None and start.path.resolve() == path.resolve()
+    if start and starts_here and is_plain and inputs.stack_or_default.name == start.lock.stack:
+        return _resolution(
+            inputs.stack_or_default, start.lock, _with_requested(requirements, start)
+        )
+    if start and remembered:
+        remembered = replace(inputs, start=str(path)).normalised()
+    if starts_here or not start:
+        reused = saved_lock.reusable(inputs, requirements, glibc, earlier)
     account = _account(inputs, requirements, project, *reused) if reused else None
     before = reused[1] if reused else earlier.lock
     if reused and account and _still_serves(earlier, inputs, account):
         chosen, lock = reused
         saved = replace(earlier, inputs=remembered, path=path)
     else:
-        if is_plain:
+        if start:
+            chosen, lock = _add_to(start, inputs, requirements, project, glibc)
+        elif is_plain:
             chosen = inputs.stack_or_default
             lock = replace(locks.current(chosen), stack=chosen.name)
         else:
@@ -118,7 +132,8 @@ def resolve(
         pins = saved_lock.request_digest(
             requirements, inputs.named_stack, inputs.architecture, glibc
         )
-        lock = replace(lock, pins=pins)
+        if not (start and lock == start.lock):  # the same lock gives the same content digest
+            lock = replace(lock, pins=pins)
         account = _account(inputs, requirements, project, chosen, lock)
         left_out = tuple(sorted(account.missing_packages()))
         saved = SavedLock(lock, remembered, saved_lock.checksum(lock), path, left_out)
@@ -131,9 +146,9 @@ def resolve(
     elif earlier.inputs and _left_out(earlier.inputs, inputs.normalised(), requirements):
         progress.note(f"The other files of {earlier.path} are not read: {earlier.inputs.options()}")
     requirements.variables |= _variables_for_code(inputs, project, lock)
-    resolution = _resolution(chosen, lock, requirements)
+    resolution = _resolution(chosen, lock, _with_requested(requirements, start))
     _require_gpu(inputs.gpu, chosen, resolution)
-    warnings = account.warnings()
+    warnings = account.warnings() + (start.warnings(lock) if start else [])
     for warning in warnings:
         progress.warn(warning)
     return replace(
@@ -246,7 +261,8 @@ def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Re
     wheels = ptxas.with_sound_ptxas(lock.pypi)
     if wheels != lock.pypi or ptxas.overrules(requirements.pypi, wheels):
         progress.note(ptxas.NOTE)
-    lock = replace(lock, pypi=wheels)
+    variables = (f"{name}={value}" for name, value in sorted(requirements.variables.items()))
+    lock = replace(lock, pypi=wheels, variables=tuple(variables))
     base = locks.current(chosen)
     for note in lock_changes.limitations(chosen, base, lock):
         progress.note(note)
@@ -257,6 +273,38 @@ def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Re
         added={f"conda:{p.name}" for p in added.conda} | {f"pypi:{p.name}" for p in added.pypi},
         requirements=requirements,
     )
+
+
+def _add_to(
+    start: StartingPoint,
+    inputs: Inputs,
+    requirements: UserRequirements,
+    project: Project,
+    glibc: int,
+) -> tuple[Stack, Lock]:
+    chosen = inputs.stack_or_default
+    if not (requirements or project.programs) and chosen.name == start.lock.stack:
+        return chosen, start.lock
+    base = lock_changes.base_of(start.lock, chosen)
+    earlier = SavedLock(start.lock, inputs.normalised())
+    try:
+        _, lock = _solve(inputs, start.holding(requirements, base), project, glibc, earlier)
+    except Error as error:
+        if f"--from {start.path}" in str(error):
+            error.fix = "--from holds that version. To let a package move, name it with --with."
+        raise
+    lock = start.joined(lock, requirements, base)
+    lock_changes.note_version_changes(start.lock, lock, f"the versions in {start.path}")
+    return chosen, lock
+
+
+def _with_requested(
+    requirements: UserRequirements, start: StartingPoint | None
+) -> UserRequirements:
+    """Adds what the first builder asked for, so that it is verified and named in the labels too."""
+    named = {line.name for line in (*requirements.pypi, *requirements.conda)}
+    inherited = [line for line in start.requested if line.name not in named] if start else []
+    return replace(requirements, pypi=[*requirements.pypi, *inherited])
 
 
 def _solve(

@@ -100,6 +100,8 @@ def completed(given: Inputs, output: Path, *, force: bool) -> Inputs:
     If files are given, only what `Inputs.lasting` lists is added, and with `force` nothing is.
     """
     saved = find(given, output)
+    if given.start:  # of what a lock remembers, only what --from cannot bring with it counts
+        return given.added_to(saved.inputs.platform_only()) if saved.inputs and not force else given
     if not saved.path or (given.has_files and not saved.inputs):
         return given
     remembered = saved.inputs or _inputs_of_bare_stack(saved.lock, given)
