@@ -16,7 +16,7 @@ from tfcontainer.image.recipe import Recipe
 from tfcontainer.image.store import SegmentStore
 from tfcontainer.node import tf1_compat
 from tfcontainer.node.labels import LABELS_FILE
-from tfcontainer.packages import core
+from tfcontainer.packages import addresses, core
 from tfcontainer.runtime import labels
 
 
@@ -64,7 +64,8 @@ def lay_out(
         if not system.has_compiler(recipe.lock):
             tree.remove(system.sysroot(recipe.arch))
 
-        tree.add(labels.PACKAGES, Entry.of(recipe.lock.text().encode(), owner=OWN))
+        published = recipe.lock.with_origins(addresses.without_home)
+        tree.add(labels.PACKAGES, Entry.of(published.text().encode(), owner=OWN))
         image_labels = recipe.labels(table.digest(tree.files))
         text = json.dumps(image_labels, indent=2)
         tree.add(IN_PREFIX + LABELS_FILE, Entry.of(text.encode(), owner=OWN))
