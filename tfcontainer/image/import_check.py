@@ -178,6 +178,8 @@ def _add(check: ImportCheck, what: str, failure: Failure, *, is_needed: bool = T
 def _advice(failure: Failure) -> str:
     """Returns what to do about a failure."""
     message = failure.message
+    if "not available with Keras 3" in message:
+        return "It needs Keras 2. Choose 2.15 or earlier; or for --tf1-compat, add tf-keras."
     if failure.kind == Kind.MISSING:
         return "The code is for another release of that package. Pin that one, or change the line."
     if library := re.search(r"(lib[\w.+-]+)\.so[\d.]*: cannot open", message):
