@@ -8,7 +8,6 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import cache, paths, process, progress
 from tfcontainer.host.errors import UsageError
 from tfcontainer.packages.lock import Lock, Pins
@@ -53,11 +52,6 @@ def unpack_command(image: Path) -> tuple[str, str]:
     """Returns what a user types to make a folder image of a SIF, and that folder."""
     folder = shlex.quote(str(image.with_suffix(".sandbox")))
     return f"{command() or NAMES[0]} build --sandbox {folder} {shlex.quote(str(image))}", folder
-
-
-def mounts_zstd(runtime: Path) -> bool:
-    version = re.match(r"apptainer version (\S+)", process.run([runtime, "--version"]).output)
-    return bool(version and numbers(version[1]) >= (1, 4))
 
 
 def pinned_path() -> Path:
