@@ -18,7 +18,7 @@ import shlex
 import shutil
 import signal
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO, Iterable, NamedTuple
 
@@ -72,6 +72,8 @@ class Record:
             return None
         if file.name == _RECORD:
             record.path = str(file.parent)
+        else:
+            record.path = os.path.normpath(file.parent.parent / record.path)
         return record
 
     def write(self, file: Path) -> None:
@@ -325,9 +327,10 @@ class Backup:
         record.working_folder = os.path.relpath(self._run.folder, record.path)
         record.write(self.path / _RECORD)
         if record.job:
-            brief = Fingerprint([], {}, {})
+            path = os.path.relpath(record.path, self._run.folder)
+            brief = replace(record, path=path, fingerprint=Fingerprint([], {}, {}))
             with suppress(OSError):  # the working folder may be read-only
-                Record(**{**vars(record), "fingerprint": brief}).write(self._copy_of(record))
+                brief.write(self._copy_of(record))
 
     def _copy_of(self, record: Record) -> Path:
         return Path(self._run.folder, FOLDER, f"{record.job}-{Path(record.path).name}.backup")

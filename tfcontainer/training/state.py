@@ -209,8 +209,8 @@ class Callbacks:
         ]
         if own:
             not_restored(
-                f"whatever {listed(own)} may keep, but for attributes that are numbers, text, "
-                "arrays, variables or containers of them."
+                f"any state of {listed(own)} that is not in its attributes, or is not numbers, "
+                "text, arrays or variables."
             )
 
     def files(self, has_rows: bool) -> dict[str, str]:

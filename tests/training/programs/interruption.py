@@ -5,6 +5,7 @@ That is at the COUNT-th call of a callback's hook, or of that hook, in this proc
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import tensorflow as tf
@@ -20,6 +21,10 @@ def reach(hook):
         return
     if how == "requeue":
         Path(os.environ["TFCONTAINER_STOP_FILE"]).touch()
+    elif how == "wait":
+        print("waiting", flush=True)
+        while not os.path.exists(os.environ["TFCONTAINER_STOP_FILE"]):
+            time.sleep(0.1)
     elif how == "crash":
         raise RuntimeError("planned")
     elif how == "exit":

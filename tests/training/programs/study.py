@@ -1,10 +1,11 @@
-"""Several fits, with every kind of data and of Keras's callbacks. Writes all that it finds to out/."""
+"""Several fits, with all kinds of data and of callbacks. Writes what it finds to out/results."""
 
 import hashlib
 import json
 import os
 import random
 import sys
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -86,7 +87,7 @@ callbacks = [
 ]
 options = {"verbose": 0, "callbacks": callbacks}
 note(model, model.fit(x, y, batch_size=8, epochs=30, validation_data=(x, -3 * y), **options))
-results.append([drawn, open("out/rows.csv").read()])
+results.append([drawn, Path("out/rows.csv").read_text() if training.is_chief() else ""])
 
 # Two more fits share one shuffled dataset, and write over the first's files.
 dataset = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(22).batch(6)
@@ -106,6 +107,6 @@ for data, steps in [(dataset, None), (endless, 3), (Shuffled(), None)][: int(sys
     note(model, history)
 
 if training.is_chief():
-    results += [open(f"out/{name}.csv").read() for name in ("rows", "appended")]
+    results += [Path(f"out/{name}.csv").read_text() for name in ("rows", "appended")]
     with open("out/results", "w") as file:
         json.dump([*results, np.random.rand(), random.random()], file, indent=1)

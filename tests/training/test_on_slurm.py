@@ -1,0 +1,102 @@
+"""Backups and workers in real jobs, and the examples that users are shown."""
+
+import re
+import shutil
+
+import pytest
+
+from tests.job.test_requeue import running  # noqa: F401  (a fixture)
+from tests.support.commands import ROOT, TFCONTAINER, until
+
+# It waits in epoch 3, until it is cancelled or the file `go` is there.
+RATE_FROM_ENV = """
+import os, time, keras, numpy as np
+from tfcontainer import training
+
+def begin(epoch, logs):
+    print("epoch", epoch + 1, flush=True)
+    while epoch == 2 and not os.path.exists("go"):
+        time.sleep(0.1)
+
+model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+model.compile(keras.optimizers.SGD(float(os.environ["LR"])), "mse")
+callbacks = [training.requeue_callback("saved"), keras.callbacks.LambdaCallback(begin)]
+model.fit(np.ones((4, 2)), np.ones(4), epochs=4, verbose=0, callbacks=callbacks)
+print(f"rate {float(model.optimizer.learning_rate):g}")
+"""
+
+
+def epochs(log):
+    return re.findall(r"^epoch (\d)", log, re.MULTILINE)
+
+
+def test_a_cancelled_job_is_resumed_only_on_request(cluster, submit, cpu_image, scratch):
+    (scratch / "train.py").write_text(RATE_FROM_ENV)
+    job = ["--check=off", cpu_image, "--", "python", "train.py"]
+    submitted = cluster.run(*TFCONTAINER, "submit", "-olog", "--env=LR=0.5", *job, cwd=scratch)
+    number = re.search(r"job (\d+)", submitted.stdout)[1]
+    try:
+        until(lambda: (scratch / "log").exists() and "epoch 3" in (scratch / "log").read_text())
+    finally:
+        cluster.run("scancel", number)
+    until(lambda: not cluster.run("squeue", "-h", f"-j{number}").stdout)
+    (scratch / "go").touch()
+    (backup,) = (scratch / "saved").iterdir()
+
+    again = submit("--env=LR=0.5", *job)
+    assert epochs(again) == list("1234")
+    assert f"keeping the backup saved/{backup.name}: its job was cancelled" in again
+
+    on_purpose = submit("--env=LR=0.1", f"--resume=saved/{backup.name}", *job)
+    assert epochs(on_purpose) == list("34")
+    assert "rate 0.5" in on_purpose
+
+
+def test_a_study_that_is_requeued_on_two_nodes_ends_as_an_unbroken_one(
+    running,  # noqa: F811
+    keras3,
+    cpu_image,
+    project,
+    scratch,
+):
+    """It has a time stamp among its arguments, and its first fit has finished when it stops."""
+    keras3.workers(project, "study.py 1")
+    shutil.copytree(project, scratch / "job", ignore=shutil.ignore_patterns("out"))
+    command = """cd job
+        [ -n "$SLURM_RESTART_COUNT" ] || export TFCONTAINER_TEST_PLAN='wait 1 train_end'
+        python study.py 1 --out=$(date +%s)"""
+    with running("--nodes=2", cpu_image, "--", "sh", "-c", command) as job:
+        job.signal_at("waiting", times=2)
+        job.hurry()
+    assert "after a fit that had finished" in job.log.read_text()
+    assert (scratch / "job/out/results").read_text() == (project / "out/results").read_text()
+    assert list((scratch / "job/checkpoints").iterdir()) == []
+
+
+def manuals_example():
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/apis.md").read_text(), re.DOTALL)[1]
+
+
+def test_the_manuals_example_trains_on_two_nodes(submit, cpu_image, scratch):
+    log = submit("--nodes=2", "--check=off", cpu_image, "--", "python", "-c", manuals_example())
+    assert log.count("Epoch 3/3") == 2
+    assert "ranks-duplicate-work" not in log
+    assert list((scratch / "checkpoints").iterdir()) == []
+
+
+def test_the_distributed_example_is_a_new_run_each_time_and_alike_on_two_workers(keras3, scratch):
+    def accuracy(log):
+        return float(re.search(r"accuracy (\S+),", log)[1])
+
+    shutil.copy(ROOT / "singularity/examples/train_distributed.py", scratch)
+    alone = keras3.alone(scratch, "train_distributed.py")
+    chief, _ = keras3.workers(scratch, "train_distributed.py")
+    assert epochs(chief) == list("12345678")
+    assert accuracy(alone) > 0.9
+    assert accuracy(chief) == pytest.approx(accuracy(alone), abs=0.005)
+
+
+def test_the_plain_example_on_two_nodes_is_told_that_it_does_the_work_twice(submit, cpu_image):
+    example = ROOT / "singularity/examples/train.py"
+    log = submit("--nodes=2", "--check=off", cpu_image, "--", "python", example)
+    assert "[ranks-duplicate-work]" in log
