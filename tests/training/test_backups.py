@@ -169,7 +169,9 @@ def test_resume_refuses_what_does_not_fit(keras3, killed):
 def test_a_damaged_backup_stops_its_own_job_and_no_other(keras3, killed):
     (file,) = killed.glob("checkpoints/*/fit-1.zip")
     file.write_bytes(file.read_bytes()[:-100])
-    assert f"error: cannot read the backup {file}" in keras3.alone(killed, "small.py a", 1, **REQUEUED)
+    assert f"error: cannot read the backup {file}" in keras3.alone(
+        killed, "small.py a", 1, **REQUEUED
+    )
     assert epochs(keras3.alone(killed, "small.py a")) == AFRESH
 
 

@@ -39,7 +39,7 @@ def alone(keras3, big):
 @pytest.fixture(scope="module")
 def together(keras3, big):
     project = Path(new_project(big))
-    print(*keras3.workers(project, f"cases.py {' '.join(CASES)}"))
+    keras3.workers(project, f"cases.py {' '.join(CASES)}")
     return project
 
 
@@ -55,3 +55,22 @@ def test_the_workers_agree_exactly(together):
 
 def test_each_file_is_written_once(alone, together):
     assert written(together) == written(alone)
+
+
+def test_three_workers_with_no_seed_train_on_the_chiefs_data(keras3, project):
+    chief, *others = keras3.workers(project, "mistakes.py unseeded", count=3)
+    assert "all take the first worker's" in chief
+    assert chief.endswith("as one process: True\n")
+    assert others[0].splitlines()[-2] == chief.splitlines()[-2]
+
+
+def test_what_cannot_be_made_right_is_refused(keras3, project):
+    names = "own_data own_mean uneven_rows chiefs_callback outer_optimizer split_predict"
+    _, log = keras3.workers(project, f"mistakes.py {names}")
+    errors = dict(re.findall(r"^(\w+) was refused: (.*)", log, re.MULTILINE))
+    assert "given different data" in errors["own_data"]
+    assert "reduces its loss by hand" in errors["own_mean"]
+    assert "one row for each example" in errors["uneven_rows"]
+    assert "only some workers have the callback EarlyStopping" in errors["chiefs_callback"]
+    assert "make the optimizer under" in errors["outer_optimizer"]
+    assert "cannot keep the order" in errors["split_predict"]

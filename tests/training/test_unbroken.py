@@ -1,6 +1,7 @@
 """However often a program is stopped, it ends as one unbroken process does."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -14,39 +15,76 @@ def results(project):
     return (project / "out/results").read_text()
 
 
-def unbroken(run, scratch, command):
-    """The oracle has no callback of ours. Returns its results, and how many batches it trained."""
+def unbroken(python, scratch):
+    """The oracle has no callback of ours."""
     project = Path(new_project(scratch))
-    study = project / "study.py"
-    ours = 'training.requeue_callback("checkpoints")'
-    study.write_text(study.read_text().replace(ours, "keras.callbacks.Callback()"))
-    log = str(run(project, command))
-    return results(project), log.count("trained a batch")
+    edit(
+        project / "study.py",
+        'training.requeue_callback("checkpoints")',
+        "keras.callbacks.Callback()",
+    )
+    python.alone(project, STUDY)
+    return results(project)
 
 
-def run_with_stops(python, run, project, command, plans):
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def run_with_stops(python, project, command, plans, **variables):
     """Follows each plan in an attempt of one job, and then lets it end. Returns all the logs."""
-    stop, logs = project / "stop", []
+    stop, logs = project / "stop", ""
     for restart, plan in enumerate([*plans, "never 0"]):
         stop.unlink(missing_ok=True)
         job = {"SLURM_JOB_ID": 7, "SLURM_RESTART_COUNT": restart, "TFCONTAINER_STOP_FILE": stop}
-        logs.append(str(run(project, command, None, TFCONTAINER_TEST_PLAN=plan, **job)))
-        expected = {"requeue": 75, "KILL": -9, "never": 0}[plan.split()[0]]
-        assert set(python.statuses) == {expected}, logs[-1]
-    return "".join(logs)
+        status = {"requeue": 75, "KILL": -9, "never": 0}[plan.split()[0]]
+        logs += python.alone(
+            project, command, status, TFCONTAINER_TEST_PLAN=plan, **job, **variables
+        )
+    return logs
 
 
-def random_plans(seed, count):
-    chance = random.Random(seed)
-    kinds = ["requeue", "KILL"]
-    return [f"{kinds[index % 2]} {chance.randint(2, 20)}" for index in range(count)]
+@pytest.mark.parametrize(("keras", "seed"), [("keras3", 1), ("keras2", 2)])
+def test_stops_at_random_steps_change_nothing(request, keras, seed, project, scratch):
+    python, chance = request.getfixturevalue(keras), random.Random(seed)
+    plans = [f"{how} {chance.randint(8, 32)}" for how in ["requeue", "KILL"] * 3]
+    log = run_with_stops(python, project, STUDY, plans)
+    assert results(project) == unbroken(python, scratch)
+    assert "after step" in log
+    assert log.count("a fit that had finished") > 3
+    assert "Not restored: the" not in log
+    assert list((project / "checkpoints").iterdir()) == []
+
+
+def test_a_requeue_trains_no_batch_twice(keras3, project):
+    edit(project / "small.py", "verbose=0,", "verbose=0, validation_data=(x, x.sum(1)),")
+    plans = ["requeue 3 batch_end", "requeue 1 validation", "requeue 1 epoch_end"]
+    log = run_with_stops(keras3, project, "small.py", plans)
+    places = ["epoch 2, after step 1", "epoch 2, after step 2", "epoch 3"]
+    assert re.findall(r"to resume at (.*)\.", log) == places
+    assert log.count("trained a batch") == 8
+
+
+def test_it_waits_for_the_end_of_an_epoch_while_there_is_time(keras3, project):
+    plans = ["requeue 1 batch_end"]
+    log = run_with_stops(keras3, project, "small.py", plans, TFCONTAINER_STOP_MARGIN=300)
+    assert "to resume at epoch 2." in log
 
 
 @pytest.mark.parametrize("keras", ["keras3", "keras2"])
-def test_stops_at_random_steps_change_nothing(request, keras, project, scratch):
-    python = request.getfixturevalue(keras)
-    expected, _ = unbroken(python.alone, scratch, STUDY)
-    log = run_with_stops(python, python.alone, project, STUDY, random_plans(keras, 8))
-    print(log)
-    assert results(project) == expected
-    assert list((project / "checkpoints").iterdir()) == []
+def test_data_that_is_too_slow_to_read_again_is_named(request, keras, project):
+    python, plans = request.getfixturevalue(keras), ["requeue 7 batch_end"]
+    log = run_with_stops(python, project, "small.py", plans, TFCONTAINER_REPLAY_SECONDS=0)
+    assert "Not restored: the place in the data" in log
+    assert log.count("trained a batch") == 8
+
+
+def test_random_numbers_that_cannot_be_restored_are_named(keras2, project):
+    edit(project / "small.py", "keras.utils.set_random_seed(0)", "")
+    edit(project / "small.py", "keras.Input((2,))", "keras.Input((2,)), keras.layers.Dropout(0.5)")
+    edit(project / "small.py", "run_eagerly=True", "run_eagerly=False")
+    log = run_with_stops(keras2, project, "small.py", ["KILL 2 epoch_begin"])
+    assert "Not restored: the random numbers of sequential/dropout" in log
+    assert re.search(r"Not restored: the random numbers of .*TensorFlow, which have no seed", log)
+    assert "Not restored: any state of LambdaCallback, Interruption" in log

@@ -26,12 +26,12 @@ from tfcontainer.diagnosis import allocation
 from tfcontainer.node import requeue
 from tfcontainer.node.watch.settings import FOLDER
 from tfcontainer.training import earlier, process
-from tfcontainer.training.fingerprint import Fingerprint, Run, digest
+from tfcontainer.training.fingerprint import JOBS_COMMAND, Fingerprint, Run, digest
 from tfcontainer.training.identity import Identity
 from tfcontainer.training.messages import TrainingExit, fail, listed, say
 from tfcontainer.training.snapshot import Snapshot, replacing
 
-_RECORD = "run.json"
+_RECORD = "record"  # it is JSON, but must not be taken for a settings file
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CLOCK_SKEW_SECONDS = 5
 
@@ -258,7 +258,7 @@ class Backup:
             return own.number == 0
         if named.fingerprint.arguments == own.fingerprint.arguments:
             return True
-        commands = {record.fingerprint.parts["the job's command"] for record in (own, named)}
+        commands = {record.fingerprint.parts[JOBS_COMMAND] for record in (own, named)}
         is_same_job = len(commands) == 1 and requeue.command_digest()
         return own.number == (named.number if is_same_job else 0)
 

@@ -15,8 +15,10 @@ from typing import Iterable, NamedTuple
 from tfcontainer.node import requeue, sources
 from tfcontainer.node.labels import LABELS_FILE
 from tfcontainer.node.probes.files import read_text
+from tfcontainer.node.sources import Kind
 from tfcontainer.training import process
 
+JOBS_COMMAND = "the job's command"
 _ARRAY_INDICES = (
     "SLURM_ARRAY_TASK_ID",
     "PBS_ARRAY_INDEX",
@@ -31,7 +33,6 @@ _DIFFERS_BY_JOB = re.compile(
 )
 _QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
 _EXPANDED_NAME = re.compile(r"(?:\$\{?|env:)(\w+)")
-_CHANGING = "changed since the program started"
 
 
 class Fingerprint(NamedTuple):
@@ -51,31 +52,25 @@ class Run:
         command = list(sys.argv)
         if command[0] == "-c":  # Python leaves the program out of sys.argv
             command.append(read_text("/proc/self/cmdline"))
-        passed = _variables(requeue.passed_variables(), is_passed=True)
+        passed = _passed_variables()
         named = [*command, *passed.values(), *sorted(process.read_files)]
-        found = sources.find(self.folder, named, ":".join(sys.path))
-        contents = {
-            path: sources.read(path) or b""
-            for path in found.files
-            if path not in process.written_files
-        }
-        texts = {
-            path: os.fsdecode(content)
-            for path, content in contents.items()
-            if found.files[path] is not sources.Kind.OTHER
-        }
+        kinds = sources.find(self.folder, named, ":".join(sys.path)).files
+        # A program may read its settings and write them back.
+        self._inputs = {path for path in process.read_files if kinds.get(path) is Kind.SETTINGS}
+        outputs = process.written_files - self._inputs
+        contents = {path: sources.read(path) or b"" for path in kinds if path not in outputs}
+        texts = {p: os.fsdecode(contents[p]) for p in contents if kinds[p] is not Kind.OTHER}
         self._text = "\n".join([*named, *texts.values()])
-        names = _EXPANDED_NAME.findall(self._text)
-        for code in [*command, *(texts[path] for path in texts if path.endswith(".py"))]:
-            names += _QUOTED_NAME.findall(code)
-        variables = {**_variables(names, is_passed=False), **passed}
+
         files = {}
         for path, content in contents.items():
             if path in texts or os.path.basename(path) in self._text:
-                is_settled = _changed_at(path) < self._started
-                files[self._relative(path)] = _digest(content) if is_settled else _CHANGING
+                files[self._relative(path)] = self._file_digest(path, content, kinds[path])
+        code = "\n".join([*command, *(texts[path] for path in texts if path.endswith(".py"))])
+        names = [*_QUOTED_NAME.findall(code), *_EXPANDED_NAME.findall(self._text)]
+        variables = {**_inherited_variables(names), **passed}
         parts = {f"the variable {name}": value for name, value in variables.items()}
-        parts["the job's command"] = requeue.command_digest()
+        parts[JOBS_COMMAND] = requeue.command_digest()
         parts["the array's index"] = repr([os.environ.get(name) for name in _ARRAY_INDICES])
         parts["the image"] = _image()
         self.fingerprint = Fingerprint(
@@ -84,9 +79,18 @@ class Run:
             files,
         )
 
+    def _file_digest(self, path: str, content: bytes, kind: Kind) -> str:
+        """A file that has changed since the start may not be what the program read.
+
+        Such a file matches only one that changed at the other run's start too, as outputs do.
+        """
+        if _changed_at(path) < self._started:
+            return _digest(content)
+        return "changing" if kind is Kind.OTHER else f"changing {_digest(content)}"
+
     def outputs(self) -> list[str]:
         """Returns the files that the program has written, which say nothing of what run it is."""
-        return sorted(map(self._relative, set(process.written_files)))
+        return sorted(map(self._relative, process.written_files - self._inputs))
 
     def differences(self, other: Fingerprint, outputs: Iterable[str], ended: float) -> list[str]:
         """Names what differs from an earlier run, which wrote `outputs` and last saved at `ended`.
@@ -129,18 +133,19 @@ def _digest(content: bytes) -> str:
     return sources.digest(content)[:16]
 
 
-def _variables(names: Iterable[str], *, is_passed: bool) -> dict[str, str]:
+def _passed_variables() -> dict[str, str]:
+    names = [name for name in requeue.passed_variables() if not name.startswith("TFCONTAINER_")]
+    return {name: os.environ.get(name, "") for name in names}
+
+
+def _inherited_variables(names: Iterable[str]) -> dict[str, str]:
     """Returns those of the variables that are set, but for any that differ between all jobs."""
     job = os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID")
     variables = {}
-    for name in set(names) & set(os.environ):
+    for name in sorted(set(names) & set(os.environ)):
         value = os.environ[name]
-        if is_passed:
-            counts = not name.startswith("TFCONTAINER_")
-        else:
-            is_scratch = job and value.startswith("/") and job in re.split(r"[/_-]", value)
-            counts = not (is_scratch or _DIFFERS_BY_JOB.fullmatch(name))
-        if counts:
+        is_jobs_scratch = value.startswith("/") and job in re.split(r"[/_-]", value)
+        if not is_jobs_scratch and not _DIFFERS_BY_JOB.fullmatch(name):
             variables[name] = value
     return variables
 

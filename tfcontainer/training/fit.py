@@ -31,7 +31,8 @@ from tfcontainer.training.workers import workers_of
 
 # Each epoch is saved, unless there have been many, and they are so short that this would be slow.
 _SAVES_AT_ANY_COST, _MOST_SHARE_FOR_SAVING, _MOST_SECONDS_UNSAVED = 20, 0.01, 60
-_MOST_SHARE_FOR_POLLING, _MOST_SECONDS_UNPOLLED = 0.002, 2
+# Likewise, it looks for a request to stop after each step.
+_POLLS_AT_ANY_COST, _MOST_SHARE_FOR_POLLING, _MOST_SECONDS_UNPOLLED = 200, 0.002, 2
 _MUTED_IN_REPLAY = ("on_train_batch_begin", "on_test_batch_begin", "on_test_end")
 
 
@@ -68,7 +69,9 @@ class RequeueCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
         super().set_model(model)
         owners = (frame.f_locals.get("self") for frame in _stack())
         hooks = next((owner for owner in owners if state.is_a(owner, "CallbackList")), None)
-        if hooks is not None and "on_train_begin" not in vars(hooks):
+        if hooks is None:
+            raise ValueError("requeue_callback works only among the callbacks of fit.")
+        if "on_train_begin" not in vars(hooks):
             hooks.on_train_begin = functools.partial(self._begin, hooks)
             Switch.install_if_needed(model)
 
@@ -101,7 +104,8 @@ class _Fit:
         self._variables: dict[str, Any] = {}
         self._metrics_before_validation: dict[str, Any] | None = None
         self._began = self._saved_at = self._polled_at = time.monotonic()
-        self._saves, self._saving_seconds, self._poll_seconds = 0, 0.0, 0.0
+        self._saves, self._saving_seconds = 0, 0.0
+        self._polls, self._poll_seconds = 0, 0.0
         self._steps_unpolled, self._steps_between_polls = 0, 1
 
     def _keras(self, hook: str, *arguments: Any) -> None:
@@ -178,11 +182,11 @@ class _Fit:
             if self._workers.is_chief:
                 next_epoch = None if position.is_finished else position.next_epoch
                 self._callbacks.restore_files(saved, next_epoch)
-            self._callbacks.restore(saved.value("callbacks"))
+            self._callbacks.restore(saved.value("callbacks"), has_epochs=bool(position.steps))
             self._restore_random_states(saved.value("random at start"), saved.value("random"))
             self._logs = saved.value("logs")
         self._began = self._saved_at = self._polled_at = time.monotonic()
-        self._steps_unpolled, self._steps_between_polls = 0, 1
+        self._polls, self._steps_between_polls = 0, 1
         _Program.replay_seconds -= self._began - self._replay_began
 
     def _restore_random_states(self, at_start: dict[str, str], states: dict[str, Any]) -> None:
@@ -300,7 +304,7 @@ class _Fit:
         _, is_too_slow, must_save, interval = votes[0]
         self._steps_unpolled, self._steps_between_polls = 0, interval
         self._polled_at = time.monotonic()
-        self._poll_seconds = self._polled_at - began
+        self._polls, self._poll_seconds = self._polls + 1, self._polled_at - began
         if any(vote[0] for vote in votes):
             self._stop()
         if is_too_slow and self._replay:
@@ -310,6 +314,8 @@ class _Fit:
 
     def _next_interval(self, now: float) -> int:
         """Returns how many steps may pass until the next poll, from what both have cost."""
+        if self._polls < _POLLS_AT_ANY_COST:
+            return 1
         seconds = min(self._poll_seconds / _MOST_SHARE_FOR_POLLING, _MOST_SECONDS_UNPOLLED)
         step_seconds = (now - self._polled_at) / max(self._steps_unpolled, 1)
         return math.ceil(seconds / max(step_seconds, 1e-6))

@@ -11,10 +11,11 @@ from typing import Any, Callable
 # MPI's come first: under mpirun, Slurm's is the rank of the node's daemon.
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 _TEXT_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".txt")
+_CLOCK_BOOTTIME = 7  # older builds of Python lack the name
 _MOST_NOTED = 1000  # a dataset may have a JSON file for each example
 
 read_files: set[str] = set()
-"""The text files that Python has read, by absolute path."""
+"""The text files that Python has read before it wrote them, by absolute path."""
 written_files: set[str] = set()
 """Those that it has written, and the Python files too."""
 
@@ -27,7 +28,7 @@ def start_time() -> float:
     """Returns when this process started, in seconds since 1970, or a little later."""
     with open("/proc/self/stat", "rb") as file:
         ticks = int(file.read().rpartition(b")")[2].split()[19]) + 1
-    age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+    age = time.clock_gettime(_CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
     return time.time() - age
 
 
@@ -52,7 +53,7 @@ def _note_opened_file(event: str, arguments: tuple[Any, ...]) -> None:
         if path.endswith((*_TEXT_SUFFIXES, ".py")) and len(written_files) < _MOST_NOTED:
             written_files.add(path)
     elif path.endswith(_TEXT_SUFFIXES) and len(read_files) < _MOST_NOTED:
-        read_files.add(path)
+        read_files.update({path} - written_files)
 
 
 def on_exit(action: Callable[[bool], None]) -> None:

@@ -188,7 +188,7 @@ class Callbacks:
                 continue
         return state
 
-    def restore(self, state: dict[tuple[str, str], bytes]) -> None:
+    def restore(self, state: dict[tuple[str, str], bytes], has_epochs: bool) -> None:
         for (name, attribute), content in state.items():
             if name not in self._named:
                 continue
@@ -202,6 +202,10 @@ class Callbacks:
             else:
                 setattr(self._named[name], attribute, value)
             self._at_start.pop((name, attribute), None)
+        for callback in self._named.values():
+            # Keras 3 works out whether lower is better at the end of the first epoch.
+            if has_epochs and hasattr(callback, "_set_monitor_op") and not callback.monitor_op:
+                callback._set_monitor_op()
         own = [
             type(callback).__name__
             for callback in self._named.values()
@@ -210,7 +214,7 @@ class Callbacks:
         if own:
             not_restored(
                 f"any state of {listed(own)} that is not in its attributes, or is not numbers, "
-                "text, arrays or variables."
+                "text, small arrays or variables."
             )
 
     def files(self, has_rows: bool) -> dict[str, str]:

@@ -24,8 +24,12 @@ def note_progress(epoch, logs):
 
 
 x = np.load("x.npy") if os.path.exists("x.npy") else np.ones((4, 2))
-model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(int(os.getenv("TFCONTAINER_TEST_UNITS", "1")))])
-model.compile(keras.optimizers.SGD(float(os.getenv("TFCONTAINER_TEST_RATE", "0.1"))), "mse", run_eagerly=True)
+model = keras.Sequential(
+    [keras.Input((2,)), keras.layers.Dense(int(os.getenv("TFCONTAINER_TEST_UNITS", "1")))]
+)
+model.compile(
+    keras.optimizers.SGD(float(os.getenv("TFCONTAINER_TEST_RATE", "0.1"))), "mse", run_eagerly=True
+)
 callbacks = [
     training.requeue_callback(os.environ.get("TFCONTAINER_TEST_FOLDER", "checkpoints")),
     keras.callbacks.LambdaCallback(on_epoch_end=note_progress),

@@ -95,10 +95,10 @@ endless = dataset.repeat()
 for data, steps in [(dataset, None), (endless, 3), (Shuffled(), None)][: int(sys.argv[1])]:
     callbacks = [
         Interruption(),
+        keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.9),
         rows,
         keras.callbacks.CSVLogger("out/appended.csv", append=True),
         keras.callbacks.ModelCheckpoint(best.filepath, save_best_only=True, save_weights_only=True),
-        keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.9),
         saver,
     ]
     options = {"verbose": 0, "callbacks": callbacks, "steps_per_epoch": steps, "shuffle": False}

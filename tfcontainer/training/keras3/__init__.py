@@ -14,10 +14,32 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfcontainer.training.keras3 import files, shares, steps
+import keras
+
+from tfcontainer.training.keras3.patching import Function, is_made_under, replaces
 
 
 def adapt(strategy: Any) -> None:
-    shares.adapt()
-    steps.adapt(strategy)
-    files.adapt(strategy)
+    try:
+        from tfcontainer.training.keras3 import files, shares, steps
+
+        shares.adapt()
+        steps.adapt(strategy)
+        files.adapt(strategy)
+    except (ImportError, AttributeError):  # this Keras lacks a part that is replaced
+        _refuse(strategy)
+
+
+def _refuse(strategy: Any) -> None:
+    """A program's own training loop still works."""
+
+    def refuse(original: Function, model: Any, *arguments: Any, **options: Any) -> Any:
+        if is_made_under(strategy, model):
+            raise ValueError(
+                f"Keras {keras.__version__} cannot train on several workers. Build the image with "
+                "the stack's own Keras, or use Keras 2: --env TF_USE_LEGACY_KERAS=1."
+            )
+        return original(model, *arguments, **options)
+
+    for name in ("fit", "evaluate", "predict"):
+        replaces(keras.Model, name)(refuse)

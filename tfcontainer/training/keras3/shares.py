@@ -18,7 +18,7 @@ _MEANS = ("mean", "sum_over_batch_size", "mean_with_sample_weight")
 
 
 class Share(NamedTuple):
-    """A replica's rows of a batch. Each field is a number, or a tensor where shapes are not known."""
+    """A replica's rows of a batch. The fields are numbers, or tensors if shapes are not known."""
 
     start: Any
     rows: Any
@@ -281,8 +281,9 @@ def _dropout(
         return original(inputs, rate, noise_shape, seed)
     with _setting(share=None):
         seed = random._cast_seed(random.draw_seed(seed))
+    shape = random._get_concrete_noise_shape(inputs, noise_shape)
     is_same_for_all_rows = noise_shape is not None and (
-        len(noise_shape) < inputs.shape.rank or tf.get_static_value(noise_shape[0] or 0) == 1
+        len(shape) < len(inputs.shape) or (isinstance(shape[0], int) and shape[0] == 1)
     )
 
     def uniform(shape: Any, dtype: Any) -> Any:
@@ -301,7 +302,6 @@ def _dropout(
         )
         return tf.reshape(numbers[skipped % per_count :], shape)
 
-    shape = random._get_concrete_noise_shape(inputs, noise_shape)
     return tf.nn.experimental.general_dropout(inputs, rate, uniform, shape)
 
 

@@ -1,4 +1,4 @@
-"""The steps of `fit`, `evaluate` and `predict`, in which each replica takes its share of a batch."""
+"""The steps of `fit`, `evaluate` and `predict`. Each replica takes its share of a batch."""
 
 from __future__ import annotations
 

@@ -1,0 +1,69 @@
+"""Runs the named things that users do on several workers, and prints what is refused."""
+
+import sys
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfcontainer import training
+
+strategy = training.strategy()
+x = np.ones((4, 2), "float32")
+
+
+def new_model(kind=keras.Sequential, scope=strategy.scope):
+    with scope():
+        model = kind([keras.Input((2,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+        model.compile("sgd", "mse")
+    return model
+
+
+def unseeded():
+    drawn = np.random.default_rng().random((11, 2))
+    models = [new_model(), new_model(scope=tf.distribute.get_strategy().scope)]
+    for model in models:
+        model.fit(drawn, drawn.sum(1), batch_size=5, shuffle=False, verbose=0)
+    together, alone = (model.get_weights()[0] for model in models)
+    print(together.tolist())
+    print("as one process:", np.allclose(together, alone))
+
+
+def own_data():
+    keras.utils.set_random_seed(0)
+    new_model().fit(x * training.is_chief(), x[:, 0])
+
+
+def own_mean():
+    class Own(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(self(data[0]))
+            self.optimizer.apply(tape.gradient(loss, self.weights), self.weights)
+
+    new_model(Own).fit(x, x[:, 0])
+
+
+def uneven_rows():
+    new_model().evaluate(tf.data.Dataset.from_tensors((x, x[:1, 0])))
+
+
+def chiefs_callback():
+    callbacks = [keras.callbacks.EarlyStopping()] if training.is_chief() else []
+    new_model().fit(x, x[:, 0], callbacks=callbacks)
+
+
+def outer_optimizer():
+    new_model().compile(keras.optimizers.SGD(), "mse")
+
+
+def split_predict():
+    dataset = tf.data.Dataset.from_tensors(x)
+    new_model().predict(strategy.distribute_datasets_from_function(lambda _: dataset))
+
+
+for name in sys.argv[1:]:
+    try:
+        globals()[name]()
+    except ValueError as error:
+        print(f"\n{name} was refused: {error}")
