@@ -84,7 +84,10 @@ def test_a_login_node_that_runs_no_container_leaves_it_to_one_command(at_site, t
 @pytest.mark.parametrize(
     ("site", "words"),
     [
-        (Site(setuid=True, settings="limit container paths = /approved"), "allowed configured path"),
+        (
+            Site(setuid=True, settings="limit container paths = /usr/share"),
+            "allowed configured path",
+        ),
         (Site(fuse=False), "[sif-not-mountable]"),
         (Site(runtime=None, user_namespaces=False), "[userns-disabled]"),
     ],

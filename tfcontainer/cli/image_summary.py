@@ -98,7 +98,7 @@ def outcome(verification: "Verification", image: Path, launcher: "Launcher", *, 
     if verification.proved:
         return
     cause = certain_cause(verification.obstacle.splitlines())
-    if cause:
+    if cause and f"[{cause}]" not in verification.obstacle:  # else it has its fix already
         click.echo(f"{cause.summary} [{cause}]\nIf the nodes are the same: {cause.fix}")
     words = ["verify", *launcher.job_options(), str(image)]
     if verification.is_foreign and client.is_installed():  # this tfcontainer cannot run there

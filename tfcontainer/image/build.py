@@ -93,6 +93,7 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
         _warn_of_space(options, recipe, parts)
         pack.make_missing(parts, recipe, store, work)
         recipe = pack.with_built_versions(recipe, parts)
+        warnings = pack.warnings(parts, resolution.added)
 
         # 2. Lay out: the segments' file tables give the image's.
         tables = pack.files_of(parts, resolution.added)
@@ -102,7 +103,7 @@ def build(resolution: Resolution, base: Base | None, options: Options) -> Built:
         with _written(options, recipe, layout, store, work) as image:
             verification = _verify(image, options, recipe, layout)
 
-    built = Built(recipe, verification, pack.warnings(parts, resolution.added))
+    built = Built(recipe, verification, warnings)
     _write_stamp(options, built)
     return built
 

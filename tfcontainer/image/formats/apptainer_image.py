@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -155,7 +155,8 @@ def _chunks(contents: Iterable[_Plain | Segment]) -> Iterator[bytes]:
 def _write(image: Path, chunks: Iterable[bytes], size: int, report: progress.Report) -> None:
     # Flush while copying, since mounting the image has to wait for the disk.
     with image.open("wb") as out, ThreadPoolExecutor(1) as flusher:
-        flushes, written = [], 0
+        flushes: list[Future[None]] = []
+        written = 0
         for chunk in chunks:
             written += out.write(chunk)
             report(written, size)
