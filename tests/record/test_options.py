@@ -20,6 +20,7 @@ HEX = "0123456789abcdef" * 2
         ({"env": ["A=1", "B"]}, {"env": ["A=2"]}, {"env": ["B", "A=2"]}),
         ({"bind": ["/a:/data", "/b"]}, {"bind": ["/c:/data:ro"]}, {"bind": ["/b", "/c:/data:ro"]}),
         ({"dependency": "7", "directive": ["hold", "nice"]}, {}, {"directive": ["nice"]}),
+        ({"env": ["SLURM_ARRAY_TASK_COUNT=9"]}, {"array": "1"}, {"env": [], "array": "1"}),
         ({"dependency": "7"}, {"dependency": "9"}, {"dependency": "9"}),
     ],
 )
@@ -65,6 +66,23 @@ def test_a_secret_in_a_file_is_masked(text, is_python):
 )
 def test_code_that_only_speaks_of_keys_is_left_alone(text):
     assert redaction.masked(text, [], is_python=True) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("--token", "abc", True),
+        ("WANDB_KEY", "word", True),
+        ("--api-key", "word", True),
+        ("--url", "postgres://ada:word@db/a", True),
+        ("--sort-key", "val_loss", False),
+        ("--pad-token", "PAD", False),
+        ("--max-tokens", "512", False),
+        ("TOKENIZERS_PARALLELISM", "false", False),
+    ],
+)
+def test_which_arguments_and_variables_are_secrets(name, value, is_secret):
+    assert redaction.is_secret(name, value) == is_secret
 
 
 @pytest.mark.parametrize("name", ["usr1", "SIGUSR1", "10"])

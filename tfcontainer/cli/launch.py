@@ -107,24 +107,28 @@ def send(
         if record:
             record.discard()
         raise
-    lines = [f"Submitted batch job {submitted.job}"]
     with interruptions.deferred():
+        _announce(submitted, text, parsable=parsable)
         queued = history.remember_job(submitted.job)
         try:
             if record:
                 record.assign(submitted.job, queued)
         except OSError as error:
             printing.warn(f"the job is queued, but its record lacks its id: {error}.")
-        for title, path in zip(("Log", "Errors"), submitted.log_paths, strict=False):
-            lines.append(f"{title}: {path}")
-        try:
-            lines.append(f"Script: {submitted.save(text)}")
-        except OSError as error:
-            printing.warn(f"the job is queued, but its script was not saved: {error}.")
-        printing.out(submitted.job.number if parsable else "\n".join(lines))
     submitted.keep_out_of_git()
     let_images_go()
     return submitted
+
+
+def _announce(submitted: submission.Submission, script: str, *, parsable: bool) -> None:
+    lines = [f"Submitted batch job {submitted.job}"]
+    for title, path in zip(("Log", "Errors"), submitted.log_paths, strict=False):
+        lines.append(f"{title}: {path}")
+    try:
+        lines.append(f"Script: {submitted.save(script)}")
+    except OSError as error:
+        printing.warn(f"the job is queued, but its script was not saved: {error}.")
+    printing.out(submitted.job.number if parsable else "\n".join(lines))
 
 
 def new_record(

@@ -17,7 +17,7 @@ from tfcontainer.host.wording import first_few
 from tfcontainer.node.record.files import Launch, Options
 from tfcontainer.resolve import stack
 from tfcontainer.runtime.labels import Description
-from tfcontainer.slurm import request
+from tfcontainer.slurm import request, resubmission
 
 SCRIPT, LOCK, IMAGE = "tfcontainer-job.sh", "tf.lock", "tf.sif"
 MOST_COMMITTED_BYTES = 200_000_000
@@ -26,7 +26,7 @@ _MOST_NAMED = 6
 # They mean something only at the first site, or to its user.
 _LOCAL_OPTIONS = (
     "account", "clusters", "constraint", "dependency", "directive", "error", "frozen", "mail-type",
-    "mail-user", "output", "partition", "qos", "site",
+    "mail-user", "output", "partition", "qos", "resume", "site",
 )  # fmt: skip
 
 
@@ -47,12 +47,15 @@ def write(job: ShownJob, folder: Path) -> list[str]:
     launch = launched.launch
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists, and is not an empty folder.", fix="name a new folder.")
+    if not launch.sources:
+        raise UsageError(f"job {job.number} was a notebook.", fix="export a job from submit.")
     snapshot = launched.snapshot(launched.what_ran(job.element))
     root = Path(os.path.commonpath([launch.folder, *map(os.path.dirname, snapshot)]))
     if launch.checkout and root.is_relative_to(launch.checkout):
         root = Path(launch.checkout)
     export = _Export(launch, root, notes=list(show.doubts(job)))
-    export.files = dict(_committed_files(export))
+    gone = set(launched.snapshot(launch.sources)) - set(snapshot)
+    export.files = {path: data for path, data in _committed_files(export) if str(path) not in gone}
     export.files |= {Path(path): launched.content(path, snapshot) for path in snapshot}
     script = _script(export, job, launched)
     _remove_secrets(export)
@@ -129,7 +132,7 @@ def _remove_secrets(export: _Export) -> None:
         if redaction.is_secret_file(path.name):
             left_out.append(name)
             del export.files[path]
-        elif len(content) <= _LARGEST_SEARCHED and b"\0" not in content:
+        elif (len(content) <= _LARGEST_SEARCHED or path.suffix == ".py") and b"\0" not in content:
             text = os.fsdecode(content)
             clean = redaction.masked(text, export.secrets.values(), is_python=path.suffix == ".py")
             if clean != text:
@@ -197,9 +200,8 @@ def _options(export: _Export, job: ShownJob) -> Options:
     """Returns the options that hold anywhere. A secret's --env loses its value."""
     options = {name: v for name, v in export.launch.options.items() if name not in _LOCAL_OPTIONS}
     if job.element is not None:
-        options["array"] = str(job.element)
-    settings = options.get("env")
-    if isinstance(settings, list):
+        options = resubmission.with_elements(options, [job.element])
+    if settings := resubmission.listed(options, "env"):
         options["env"] = public = []
         for setting in settings:
             name, equals, value = setting.partition("=")
@@ -227,6 +229,11 @@ def _word(export: _Export, before: str, word: str) -> str:
 
 def _relative(export: _Export, text: str) -> str:
     """Returns the text with each full path into the project as one from the job's folder."""
-    way = os.path.relpath(export.root, export.launch.folder)
-    start = re.escape(str(export.root))
-    return re.sub(rf"(?<![\w/.-]){start}(?![\w.-])", lambda _: way, text)
+    launch = export.launch
+    folders = {launch.folder, *(str(path.parent) for path in export.files)}
+    if launch.checkout:
+        folders.add(launch.checkout)
+    # A folder comes before those in it.
+    names = "|".join(map(re.escape, sorted(folders - {"/"})))
+    start = re.compile(rf"(?<![\w/.-])({names})(?![\w.-])")
+    return start.sub(lambda found: os.path.relpath(found[0], launch.folder), text)

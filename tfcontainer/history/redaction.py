@@ -1,12 +1,12 @@
 """Finds the secrets in what is about to be given to someone else."""
 
+import os
 import re
 from collections.abc import Iterable
 
 from tfcontainer.resolve.readers.variables import SECRET_NAME
 
 MASK = "***"
-_SHORTEST_KNOWN = 6
 
 _SECRET_FILE = re.compile(
     r"(^|[._-])(secrets?|credentials?|creds|passwords?|service[_-]?account|api[_-]?keys?)([._-]|$)"
@@ -29,6 +29,12 @@ _SURELY_SECRET = re.compile(
     r"((api|access|secret|private)[_-]?(key|token)|auth[_-]?token|secret|passw(or)?d|passphrase)$",
     re.IGNORECASE,
 )
+# As in --sort-key loss, --num-pass 3 and --pad-token PAD.
+_SELDOM_SECRET = re.compile(
+    r"(?<![A-Z])(keys?|pass)$|(pad|unk|[be]os|sep|cls|mask|start|end).token"
+)
+_DISTINCTIVE = re.compile(r"(?s).{12,}|(?=.*\d)(?=.*[A-Za-z]).{6,}")
+"""Such a value is unlikely to stand in a file by chance."""
 _NO_VALUE = re.compile(r"[$<{%\[/~].*|none|null|true|false|[01]|\*+|", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=[A-Za-z0-9]*[0-9])[A-Za-z0-9]{16}")
 
@@ -40,8 +46,12 @@ def is_secret_file(name: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether the value of a variable or an option may be a secret."""
-    is_named_so = SECRET_NAME.search(name) and not _NO_VALUE.fullmatch(value)
-    return bool(is_named_so or _ISSUED.search(value))
+    if _ISSUED.search(value):
+        return True
+    if not SECRET_NAME.search(name) or _NO_VALUE.fullmatch(value):
+        return False
+    is_a_word = re.fullmatch(r"[A-Za-z_/]{1,15}|\d{1,5}", value)
+    return not (is_a_word and _SELDOM_SECRET.search(name) and not _SURELY_SECRET.search(name))
 
 
 def masked(text: str, known: Iterable[str], *, is_python: bool) -> str:
@@ -50,7 +60,7 @@ def masked(text: str, known: Iterable[str], *, is_python: bool) -> str:
     Code has many a `key` and `token`, so a name alone is not enough.
     """
     for value in known:
-        if len(value) >= _SHORTEST_KNOWN:
+        if _DISTINCTIVE.fullmatch(value) and not os.path.exists(value):
             text = text.replace(value, MASK)
     text = _QUOTED.sub(_mask_value, _ISSUED.sub(MASK, text))
     return text if is_python else _BARE.sub(_mask_value, text)

@@ -199,4 +199,5 @@ def _leaves(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
         for name in names + links:
             path = Path(parent, name)
-            yield path, path.lstat()
+            if path != folder / ".gitignore":
+                yield path, path.lstat()

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from tfcontainer import __version__
 from tfcontainer.history import launches
@@ -19,6 +18,7 @@ from tfcontainer.node import sources
 from tfcontainer.node.record import files
 from tfcontainer.node.record.changes import Tree
 from tfcontainer.node.record.files import Launch, RecordFolder
+from tfcontainer.packages import addresses
 from tfcontainer.runtime import labels
 from tfcontainer.slurm import claims, request
 from tfcontainer.slurm.client import JobId
@@ -111,9 +111,7 @@ def _launch(job: Job) -> Launch:
     ]
     env = {name: value for name, value in job.env.items() if value is not None}
     python_path = [os.environ.get("PYTHONPATH", ""), env.get("PYTHONPATH", "")]
-    python_path += re.findall(
-        r'sha256 = "", origin = "file://(/[^"]+)"', description.packages or ""
-    )
+    python_path += _local_packages(description)
     return Launch(
         command=list(job.command),
         folder=str(job.folder),
@@ -128,11 +126,22 @@ def _launch(job: Job) -> Launch:
         is_frozen=job.is_frozen,
         follows_jobs=job.request.follows_jobs,
         words=[_on_the_host(word, binds) for word in (*job.command, *env.values())],
-        python_path=_on_the_host(unquote(":".join(filter(None, python_path))), binds),
+        python_path=_on_the_host(":".join(filter(None, python_path)), binds),
         binds=binds,
         variables={name: value for name, value in sorted(os.environ.items()) if is_kept(name)},
         version=__version__,
     )
+
+
+def _local_packages(image: labels.Description) -> Iterator[str]:
+    """Yields the folders that packages came from. An editable one's code is live."""
+    try:
+        lock = image.lock("the image") if "file:" in (image.packages or "") else None
+    except Error:
+        return
+    for package in lock.pypi if lock else ():
+        if not package.sha256 and (folder := addresses.local_path(package.origin)):
+            yield str(folder)
 
 
 def _on_the_host(text: str, binds: list[list[str]]) -> str:

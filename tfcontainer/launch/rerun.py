@@ -52,11 +52,18 @@ def prepare(job: ShownJob, changed: Options, *, failed: bool, live: bool, shell:
     options.pop("frozen", None)
     _require_secrets(options, job)
     if failed or job.element is not None or shell:
-        _choose_elements(options, job, changed, failed=failed, shell=shell)
+        if "array" in changed:
+            raise UsageError(
+                "--array cannot go with --failed, --shell or one element.", fix="leave it out."
+            )
+        if indexes := _chosen_elements(job, failed=failed):
+            options = resubmission.with_elements(options, indexes, for_a_shell=shell)
     if shell:
         options = {k: v for k, v in options.items() if k not in _NOT_FOR_A_SHELL}
         options = resubmission.for_one_task(options)
     _enter(launched)
+    if "resume" not in changed and not os.path.isdir(str(options.get("resume", "."))):
+        notes.append(f"--resume is left out, since {options.pop('resume')} is gone.")
     image = _image(launched, job.number, notes)
     snapshot = None if live else launched.what_ran(job.element)
     if not live:
@@ -71,6 +78,8 @@ def merged(earlier: Options, changed: Options) -> tuple[Options, list[str]]:
     notes = [f"{name} was for the first submission, and is left out." for name in dropped]
     for name in resubmission.displaced_by(options, changed):
         del options[name]
+    if "array" in changed:
+        options = resubmission.without_array_variables(options)
     if changed.get("watch") == "off":
         options.pop("idle-limit", None)
     for name, value in changed.items():
@@ -100,32 +109,23 @@ def _require_secrets(options: Options, job: ShownJob) -> None:
             )
 
 
-def _choose_elements(
-    options: Options, job: ShownJob, changed: Options, *, failed: bool, shell: bool
-) -> None:
-    """Narrows the options to an array's failed elements, or to the one that was named."""
+def _chosen_elements(job: ShownJob, *, failed: bool) -> list[int]:
+    """Returns the element that was named, or the array's; with `failed`, only the failed ones."""
     launched = job.require_record()
     array = launched.launch.options.get("array")
-    if "array" in changed:
-        raise UsageError("--array cannot go with --failed, --shell or an element.", fix="drop one.")
     indexes: list[int | None] = [job.element]
     if job.element is None and array:
         indexes = list(slurm_options.array_indexes(str(array)))
     if failed:
         known = {element.index: element for element in job.known.elements}
         indexes = [
-            i for i in indexes if resubmission.has_failed(known.get(i), _status(launched, i))
+            index
+            for index in indexes
+            if resubmission.has_failed(known.get(index), _status(launched, index))
         ]
         if not indexes:
             raise Error(f"nothing of job {job.number} has failed.", fix="leave out --failed.")
-    if not array:
-        return
-    chosen = [index for index in indexes if index is not None]
-    settings = resubmission.listed(options, "env")
-    given = {setting.partition("=")[0] for setting in settings}
-    variables = resubmission.array_variables(str(array), chosen[0] if shell else None)
-    options["env"] = [*settings, *(f"{k}={v}" for k, v in variables.items() if k not in given)]
-    options["array"] = resubmission.part_of_array(str(array), chosen)
+    return [index for index in indexes if index is not None]
 
 
 def _status(launched: Launched, index: int | None) -> int | None:

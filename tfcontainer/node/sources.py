@@ -23,7 +23,8 @@ PLACEHOLDER = b"# tfcontainer's placeholder"
 """Starts a file that is only a mount point, for a frozen job's source that has been deleted."""
 
 _MOST_ENTRIES = 100_000  # that one search reads in all
-_SAMPLE = 300  # a folder is data if it has more entries, and no code is among the first so many
+# A folder with no code among its first entries is data if it has more entries, or more subfolders.
+_SAMPLE, _MOST_SUBFOLDERS = 300, 40
 _SHELL = (".sh", ".bash", ".sbatch", ".slurm")
 _SOURCES = (".py", *_SHELL)
 _SETTINGS = (
@@ -264,19 +265,19 @@ class _Search:
         try:
             with os.scandir(folder) as listing:
                 entries = list(islice(listing, _SAMPLE))
-                names = {entry.name for entry in entries}
                 self._entries_left -= len(entries)
-                if not _may_hold_code(folder, names, is_root=folder == root):
+                if not _may_hold_code(folder, entries, is_root=folder == root):
                     return []
-                entries += islice(listing, _MOST_ENTRIES)
-            self._entries_left -= len(entries) - len(names)
-            return [entry for entry in entries if _is_candidate(entry)]
+                rest = list(islice(listing, _MOST_ENTRIES))
+            self._entries_left -= len(rest)
+            return [entry for entry in entries + rest if _is_candidate(entry)]
         except OSError:
             return []
 
 
-def _may_hold_code(folder: str, names: set[str], *, is_root: bool) -> bool:
-    """Judges a folder by the names of its first entries."""
+def _may_hold_code(folder: str, entries: list[os.DirEntry[str]], *, is_root: bool) -> bool:
+    """Judges a folder by its first entries."""
+    names = {entry.name for entry in entries}
     has_sources = any(name.endswith(_SOURCES) for name in names)
     if os.path.islink(folder):
         return has_sources and not names & _ENVIRONMENT_MARKS
@@ -284,7 +285,10 @@ def _may_hold_code(folder: str, names: set[str], *, is_root: bool) -> bool:
         return True
     if names & _ENVIRONMENT_MARKS or _OUTPUT_FOLDER.fullmatch(os.path.basename(folder)):
         return False
-    return len(names) < _SAMPLE or has_sources or any(name.endswith(_SETTINGS) for name in names)
+    if has_sources or any(name.endswith(_SETTINGS) for name in names):
+        return True
+    subfolders = sum(entry.is_dir(follow_symlinks=False) for entry in entries)
+    return len(entries) < _SAMPLE and subfolders <= _MOST_SUBFOLDERS
 
 
 def _is_candidate(entry: os.DirEntry[str]) -> bool:

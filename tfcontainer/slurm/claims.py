@@ -19,7 +19,7 @@ from tfcontainer.slurm.client import JobId
 _KEPT = re.compile(r"\.(?P<image>.+)\.[0-9a-f]{12}(-\d+)?\.kept")
 _CLAIM = re.compile(r"(?P<kind>job|process) (?P<number>\d+)@(?P<place>.+)\.[0-9a-f]{12}")
 # In seconds: for how long a claim holds that this machine cannot check.
-_LIFETIMES = {"job": history.KEPT_DAYS * 86400, "process": 7 * 86400}
+_LIFETIMES = {"job": history.KEPT_DAYS * 86400, "process": 2 * 86400}
 
 
 def kept_path(image: Path, image_id: str) -> Path:

@@ -6,6 +6,7 @@ from tfcontainer.slurm.records import Record
 from tfcontainer.slurm.site_rules import GpuRules
 
 _START_CONDITIONS = ("begin", "deadline", "dependency", "hold")
+_ARRAY_VARIABLE = "SLURM_ARRAY_TASK_"
 _SIZE = ("nodes", "ntasks", "ntasks-per-node")
 
 
@@ -51,17 +52,27 @@ def has_failed(element: Record | None, status: int | None) -> bool:
     return element.ended and element.exit_code != 0
 
 
-def part_of_array(array: str, indexes: list[int]) -> str:
-    """Returns an --array of only these elements, with the same limit on how many run at once."""
+def with_elements(given: Options, indexes: list[int], *, for_a_shell: bool = False) -> Options:
+    """Returns an array's options for only these elements, with the same limit on how many run.
+
+    They get the whole array's variables, since a program may divide its work by those.
+    """
+    array, settings = str(given["array"]), listed(given, "env")
+    whole = options.array_indexes(array)
+    values = {"COUNT": len(whole), "MIN": whole[0], "MAX": whole[-1]}
+    if for_a_shell:
+        values["ID"] = indexes[0]
+    for name, value in values.items():
+        if not any(setting.startswith(f"{_ARRAY_VARIABLE}{name}=") for setting in settings):
+            settings = [*settings, f"{_ARRAY_VARIABLE}{name}={value}"]
     _, percent, limit = array.partition("%")
-    return options.format_array(indexes) + percent + limit
+    return given | {"array": options.format_array(indexes) + percent + limit, "env": settings}
 
 
-def array_variables(array: str, element: int | None) -> dict[str, str]:
-    """Returns a whole array's variables. A program may divide its work by them."""
-    indexes = options.array_indexes(array)
-    values = {"COUNT": len(indexes), "MIN": indexes[0], "MAX": indexes[-1], "ID": element}
-    return {f"SLURM_ARRAY_TASK_{name}": str(v) for name, v in values.items() if v is not None}
+def without_array_variables(given: Options) -> Options:
+    """Undoes what `with_elements` did to --env, for a job that becomes another array."""
+    settings = [each for each in listed(given, "env") if not each.startswith(_ARRAY_VARIABLE)]
+    return given | {"env": settings} if "env" in given else given
 
 
 def _asks_for_gpus(given: Options) -> bool:

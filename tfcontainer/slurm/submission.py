@@ -16,6 +16,7 @@ from tfcontainer.slurm.request import ResourceRequest
 from tfcontainer.slurm.site_rules import SiteRules
 
 _DIGESTED_BYTES = 1024
+_SCRIPTS = "slurm-[0-9]*.sbatch"
 _LOG_SUFFIXES = (".out", ".err", ".log")
 
 
@@ -33,14 +34,13 @@ class Submission:
 
     def keep_out_of_git(self) -> None:
         """Has git ignore the job's logs and script. Only a log's usual suffix allows a pattern."""
-        gitignore.add(self.logs.folder, [".tfcontainer-*"])
-        for pattern, path in zip(self.logs.paths(), self.log_paths, strict=False):
-            folder = next(parent for parent in pattern.parents if "%" not in parent.name)
-            name = str(pattern.relative_to(folder) if path.suffix in _LOG_SUFFIXES else path.name)
-            if "%" in name and path.suffix not in _LOG_SUFFIXES:
-                continue
-            name = re.sub(r"%\d*[AaJjbr]", "[0-9]*", gitignore.literal(name))
-            gitignore.add(folder, [re.sub(r"%\d*N", "*", name), "slurm-[0-9]*.sbatch"])
+        gitignore.add(self.logs.folder, [".tfcontainer-*", _SCRIPTS])
+        logs = zip(self.logs.folders(), self.logs.paths(), self.log_paths, strict=False)
+        for folder, pattern, path in logs:
+            name = str((pattern if path.suffix in _LOG_SUFFIXES else path).relative_to(folder))
+            if "%" not in name or path.suffix in _LOG_SUFFIXES:
+                name = re.sub(r"%\d*[AaJjbr]", "[0-9]*", gitignore.literal(name))
+                gitignore.add(folder, [re.sub(r"%\d*N", "*", name), _SCRIPTS])
 
     def save(self, script: str) -> Path:
         """Keeps the script beside the log, and returns its path. It replaces no file."""

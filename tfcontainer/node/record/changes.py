@@ -50,20 +50,20 @@ class Usage:
 
     def __init__(self, launch: Launch, texts: Iterable[bytes]) -> None:
         self._command = os.fsencode(" ".join(launch.words))
-        self._text = b"\n".join([self._command, *texts])
+        self._texts = [self._command, *texts]
 
     def may_run(self, source: str) -> bool:
         """Whether anything imports or names a source."""
         folder, file = os.path.split(source)
         stem = os.path.basename(folder) if file == "__init__.py" else os.path.splitext(file)[0]
-        name = re.escape(os.fsencode(stem))
+        name, lines = re.escape(os.fsencode(stem)), b"\n".join(self._lines_with(stem))
         ways = [
             rb"(?m:^[ \t]*(from|import)\b.*\b%b\b)" % name,
             rb"""["'.]%b["']""" % name,
             rb"\b%b\.(py|sh|bash)\b" % name,
         ]
         in_command = re.search(rb"\b%b\b" % name, self._command)
-        return bool(in_command or re.search(b"|".join(ways), self._text))
+        return bool(in_command or re.search(b"|".join(ways), lines))
 
     def only_writes(self, path: str) -> bool:
         """Whether the file is named, and only on lines that write."""
@@ -79,7 +79,8 @@ class Usage:
 
     def _lines_with(self, name: str) -> list[bytes]:
         word = os.fsencode(name)
-        return [line for line in self._text.splitlines() if word in line]
+        texts = [text for text in self._texts if word in text]
+        return [line for text in texts for line in text.splitlines() if word in line]
 
 
 def before_start(
