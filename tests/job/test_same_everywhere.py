@@ -52,7 +52,8 @@ def test_each_way_sees_the_same(cluster, gpu_image, scratch):
     (scratch / "site.toml").write_text(SITE.format(scratch))
     env = {"TFCONTAINER_SITE": scratch / "site.toml", "JUPYTER_DATA_DIR": scratch}
     env |= {"SSL_CERT_FILE": "/etc/ssl/certs/ca-certificates.crt", "APPTAINER_USERNS": 1}
-    env |= {"PYTHONPATH": scratch / "code", "SCRATCH": scratch, "TMPDIR": scratch}
+    # A random path may have the job's id in it, and would then pass for a scratch of the job's own.
+    env |= {"PYTHONPATH": scratch / "code", "SCRATCH": "..", "TMPDIR": scratch}
 
     command = [str(gpu_image), "--", "python3", "ipykernel_launcher.py"]
     (scratch / "job").write_text(tfcontainer("script", *command, cwd=work, env=env).stdout)
