@@ -29,9 +29,9 @@ binds = ["{}/data:/mnt/site:ro"]
 [network]
 variables = ["NCCL_CROSS_NIC=1"]
 """
-# The runtime's list of its binds, the shells' own, a watcher's pipe, and the command's checksum.
+# The runtime's list of its binds, the shells' own, a watcher's pipe, and what describes a command.
 BOOKKEEPING = {"APPTAINER_BIND", "SINGULARITY_BIND", "SHLVL", "OLDPWD", "_", "PROMPT_COMMAND"}
-BOOKKEEPING |= {"TFCONTAINER_WATCH_NOTES", "TFCONTAINER_COMMAND_DIGEST"}
+BOOKKEEPING |= {"TFCONTAINER_WATCH_NOTES", "TFCONTAINER_COMMAND_DIGEST", "TFCONTAINER_PASSED"}
 
 
 def documented_differences(way):

@@ -20,6 +20,8 @@ declare tfc_requeue_margin        # seconds; set if the job requeues itself near
 declare tfc_max_requeues
 declare tfc_requeue_signal        # as USR1; set if that is how the program is told to stop
 declare tfc_empty_log             # yes: a new job empties its log, and a restart appends to it
+declare tfc_frozen                # yes: it runs only with the sources in its record
+declare tfc_kept_image            # the record sets it: where a rebuild puts the job's image
 declare tfc_runtime               # if not apptainer or singularity
 declare tfc_fallback_runtime
 declare tfc_package tfc_path_hook # tfcontainer's own files, for an image that lacks them
@@ -504,6 +506,7 @@ tfc_prepare_container() {
     # It has the job's limits. A setuid runtime mounts a new /sys, which lacks it.
     [[ ! -d /sys/fs/cgroup ]] || tfc_mount /sys/fs/cgroup /sys/fs/cgroup rw
     tfc_bind_node_folders
+    [[ ! -e $tfc_kept_image ]] || tfc_image=$tfc_kept_image # last, as a build may end at any time
     tfc_container=("$tfc_runtime" "${tfc_runtime_options[@]}" exec "${tfc_options[@]}" "$tfc_image"
         "${tfc_entry[@]}")
 }
@@ -788,8 +791,64 @@ tfc_run_job() {
     else
         tfc_outlast tfc_on_job_signal tfc_run_task
     fi
+    [[ -z $tfc_record ]] || tfc_record_end "$tfc_status"
     [[ -z $tfc_requeue_margin ]] || tfc_requeue_if_saved
     exit "$tfc_status"
+}
+
+# ---- The job's record and log. `submit` says what it knows in variables, which a saved script lacks.
+
+tfc_open_record() {
+    local recorder=$SLURM_TFCONTAINER_RECORD/recorder.sh
+    tfc_record=
+    if [[ $SLURM_TFCONTAINER_RECORD && -r $recorder ]]; then
+        # shellcheck source=/dev/null
+        source "$recorder"
+        tfc_record_start
+    elif [[ $SLURM_TFCONTAINER_RECORD$tfc_frozen ]]; then
+        tfc_without_record
+    fi
+    unset SLURM_TFCONTAINER_{RECORD,OLD_LOGS}
+}
+
+tfc_without_record() {
+    [[ -z $tfc_frozen ]] || tfc_fail 1 "error: a frozen job must read its record, and this one cannot. [freeze-failed]" \
+        "  Fix: use tfcontainer submit or rerun, with it and XDG_STATE_HOME where nodes see them."
+    echo "warning: this node cannot use the job's record, so it does not compare the code with it." >&2
+}
+
+# Takes DESCRIPTOR SIZE:DIGEST. Empties a log of earlier jobs, but for what a prolog has written.
+# The second argument is what `submit` saw of the log: its size, and a digest of its last kB.
+tfc_empty_old_log() {
+    local log=/proc/$$/fd/$1 old=${2%:*} since=$SLURM_JOB_START_TIME line rest
+    [[ -f $log ]] || return 0
+    if [[ $(head -c "${old:-0}" "$log" | tail -c 1024 | sha256sum) != "${2#*:} "* ]]; then
+        old=0 since=$((${since:-1 << 40} + 1)) # so only its time tells
+    fi
+    if grep -qx 'pos:.0' "/proc/$$/fdinfo/$1" && (($(stat -Lc %Y "$log") < since)); then
+        : >"$log"
+        return 0
+    fi
+    line=$(tail -c "+$((old + 1))" "$log" | grep -an '^watch| ' | tail -n 1 | cut -d: -f1)
+    rest=$(mktemp) || return 0
+    tail -c "+$((old + 1))" "$log" | tail -n "+$((line + 1))" >"$rest" && cat "$rest" >"$log"
+    rm -f "$rest"
+    [[ -z $line || ! -s $log ]] || tfc_follows_another=yes
+}
+
+tfc_start_log() {
+    local tfc_follows_another='' output=${SLURM_TFCONTAINER_OLD_LOGS%% *}
+    if [[ $tfc_empty_log ]]; then
+        tfc_empty_old_log 1 "$output"
+        [[ /proc/$$/fd/1 -ef /proc/$$/fd/2 ]] || tfc_empty_old_log 2 "${SLURM_TFCONTAINER_OLD_LOGS##* }"
+    fi
+    # Ids come round again, and clusters share folders. An array's elements may share a log.
+    if [[ -z $SLURM_ARRAY_JOB_ID && -f /proc/$$/fd/2 ]] &&
+        grep -sqE '^[0-9-]{10} [0-9:]{8} on .+, with ' /proc/$$/fd/2; then
+        tfc_follows_another=yes
+    fi
+    [[ -z $tfc_follows_another ]] ||
+        echo "Job $SLURM_JOB_ID starts here. The lines above are another job's." >&2
 }
 
 # ---- The steps
@@ -798,12 +857,8 @@ set +u # settings may be unset, and before bash 4.4 an empty array counts as uns
 [[ -z $tfc_requeue_margin ]] || tfc_expect_time_limit
 if [[ $tfc_mode == job && $SLURM_RESTART_COUNT ]]; then
     echo "Restart $SLURM_RESTART_COUNT: the job was requeued, and starts again." >&2
-elif [[ $tfc_empty_log && $0 == */slurm_script ]]; then
-    : >/proc/$$/fd/1 2>/proc/$$/fd/2
-elif [[ $0 == */slurm_script && -z $SLURM_ARRAY_JOB_ID && -f /proc/$$/fd/2 ]] &&
-    grep -sqE '^[0-9-]{10} [0-9:]{8} on .+, with ' /proc/$$/fd/2; then
-    # Ids come round again, and clusters share folders. An array's elements may share a log.
-    echo "Job $SLURM_JOB_ID starts here. The lines above are another job's." >&2
+elif [[ $0 == */slurm_script ]]; then
+    tfc_start_log
 fi
 ((${#tfc_env[@]} == 0)) || tfc_pack_env # before the site's set-up, which may change some values
 
@@ -842,4 +897,5 @@ set +u -eo pipefail
 [[ -z $tfc_folder ]] || cd "$tfc_folder"
 tfc_find_runtime
 [[ $tfc_mode == verify ]] || tfc_describe_run
-if [[ $tfc_ranks_per_node$tfc_requeue_margin ]]; then tfc_run_job; else tfc_run_task; fi
+tfc_open_record
+if [[ $tfc_ranks_per_node$tfc_requeue_margin$tfc_record ]]; then tfc_run_job; else tfc_run_task; fi

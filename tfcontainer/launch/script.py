@@ -61,6 +61,8 @@ def _settings(job: Job, mode: Mode) -> Settings:
         values["requeue_signal"] = request.requeue.signal
     if request.empties_log:
         values["empty_log"] = "yes"
+    if job.is_frozen:
+        values["frozen"] = "yes"
     return values | _container_settings(job.container)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from typing import NamedTuple, Sequence
 
 IDLE_MINUTES = 30.0
@@ -56,6 +57,13 @@ def parse(arguments: Sequence[str]) -> tuple[Settings, list[str]]:
     if not command:
         parser.error("give a command after --")
     return Settings(**vars(options)), command
+
+
+def folder_for_recordings() -> str:
+    """Returns the folder in the working folder: this user's own, if another has the usual one."""
+    folder = os.path.join(os.getcwd(), FOLDER)
+    is_anothers = os.path.isdir(folder) and not os.access(folder, os.W_OK | os.X_OK)
+    return f"{folder}-{os.getuid()}" if is_anothers else folder
 
 
 def is_idle_limit(minutes: float) -> bool:

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
 from tfcontainer.node.watch.hook._tfcontainer_output import identity
-from tfcontainer.node.watch.settings import FOLDER, Settings
+from tfcontainer.node.watch.settings import Settings, folder_for_recordings
 from tfcontainer.node.watch.system import (
     FAIL_THE_JOB,
     Program,
@@ -153,7 +153,7 @@ def _recording_path() -> str:
 
     job = allocation.task(os.environ).job or "run"
     name = f"{job}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.jsonl"
-    return os.path.join(os.getcwd(), FOLDER, name.replace("/", "_"))
+    return os.path.join(folder_for_recordings(), name.replace("/", "_"))
 
 
 def _execute(command: list[str], environment: dict[bytes, bytes]) -> NoReturn:
