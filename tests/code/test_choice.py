@@ -50,6 +50,7 @@ def best(write):
         ({"a.py": KERAS3, "b.py": SESSION, "old.py": CONTRIB}, "1.15"),
         ({"a.py": KERAS3, "old.py": CONTRIB + "tf.Session()"}, stack.DEFAULT),
         ({"a.py": SESSION + "tf.nn.rellu(1)"}, "1.15"),
+        ({"a.py": TF + "if old:\n  tf.Session()\nelse:\n  x.numpy()\nf()"}, stack.DEFAULT),
         ({"a.py": KERAS3, "README.md": "TensorFlow 2.3"}, "2.16"),
         ({"a.py": PLAIN, "README.md": "TensorFlow 1.4"}, "1.15"),
         ({"a.py": PLAIN, "README.md": "TensorFlow >= 2.3"}, stack.DEFAULT),
@@ -57,6 +58,14 @@ def best(write):
 )
 def test_the_stack_that_serves_the_most_programs_comes_first(best, files, name):
     assert best(files) == name
+
+
+def test_one_name_in_a_shared_module_does_not_outvote_the_readme(best):
+    shared = TF + "def f(new):\n  if new:\n    tf.linalg.eigvals(1)"
+    user = "import shared\nshared.f(False)\n"
+    old = SESSION + "tf.placeholder(1)"
+    files = {"shared.py": shared, "a.py": user, "b.py": user, "c.py": old}
+    assert best({**files, "README.md": "TensorFlow 1.15"}) == "1.15"
 
 
 def test_an_entry_decides_alone(best):
@@ -207,6 +216,15 @@ def test_an_edit_does_not_move_the_stack(build, write):
     assert locked.stack == stack.DEFAULT
     assert numbers(locked["numpy"]) >= (2,)
     assert "tf.Session" in locked.warnings
+
+
+def test_an_edit_keeps_the_python_that_the_readme_gave(build, write):
+    write({"a.py": PLAIN, "README.md": "Python 3.11"})
+    before = build.lock("--project=.").versions
+    write({"a.py": PLAIN + "import tqdm"})
+    after = build.lock().versions
+    assert after["python"].startswith("3.11.")
+    assert after == before | {"tqdm": after["tqdm"]}
 
 
 def test_with_is_remembered_and_a_later_version_replaces_it(toy, build):

@@ -53,8 +53,8 @@ class Account:
 
     def missing_packages(self) -> list[str]:
         """Returns the packages that the code imports and that could be added."""
-        programs = self._served or self._project.programs
-        missing = additions.missing_packages(self._project, programs, self._lock, self._listed)
+        project = self._project
+        missing = additions.missing_packages(project, project.programs, self._lock, self._listed)
         return [addition.line.name for addition in missing]
 
     def needs(self) -> CodeNeeds:

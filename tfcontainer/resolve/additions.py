@@ -77,9 +77,9 @@ def missing_packages(
     return list(found.values())
 
 
-def bounds(project: Project, fit: Fit) -> list[Addition]:
+def bounds(project: Project, served: Sequence[Program]) -> list[Addition]:
     """Returns the limits on NumPy, Python and others that the served programs' names set."""
-    programs = [p for p in (*project.main_programs, *project.programs) if p in fit.served]
+    programs = [p for p in (*project.main_programs, *project.programs) if p in served]
     found: dict[object, Addition] = {}
     for module in modules_of(programs):
         for use in module.names:

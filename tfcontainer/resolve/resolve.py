@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tfcontainer.host import progress
 from tfcontainer.host.errors import Error, UsageError
@@ -11,7 +10,8 @@ from tfcontainer.node import gpu_models
 from tfcontainer.packages import addresses, core, lock_diff, ptxas
 from tfcontainer.packages.lock import UNKNOWN_VERSION, Lock, Platform
 from tfcontainer.packages.user_requirements import UserRequirements
-from tfcontainer.resolve import lock_changes, locks, names, readers, saved_lock
+from tfcontainer.resolve import lock_changes, locks, names, readers, saved_lock, stack_choice
+from tfcontainer.resolve.account import Account
 from tfcontainer.resolve.code import project as code_project
 from tfcontainer.resolve.code.needs import CodeNeeds
 from tfcontainer.resolve.code.project import Project
@@ -19,11 +19,9 @@ from tfcontainer.resolve.inputs import Inputs
 from tfcontainer.resolve.readers.reading import Reading
 from tfcontainer.resolve.readers.requirements import read_lines
 from tfcontainer.resolve.saved_lock import SavedLock
+from tfcontainer.resolve.solvers.joint import open_solvers
 from tfcontainer.resolve.stack import Stack, is_file_name
 from tfcontainer.resolve.starting_point import StartingPoint
-
-if TYPE_CHECKING:
-    from tfcontainer.resolve.account import Account
 
 _NAMES_SHOWN = 12
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
@@ -42,7 +40,6 @@ class Resolution:
     """What the project's code imports and uses, for verification to try."""
     warnings: tuple[str, ...] = ()
     """What was guessed, left out or not carried over. They have been printed."""
-    tf1_compat: bool = False
     to_save: SavedLock | None = None
     """None for the stack alone, which has a lock of its own."""
     on_disk: SavedLock | None = None
@@ -89,64 +86,46 @@ def resolve(
     minor version of the image's glibc. `force` lets the new lock drop what the saved one has.
     With `locked`, any change of the saved lock is an error. `start` is that of --from.
     """
-    requirements = _read(inputs)
-    if start:
-        requirements.variables = start.variables | requirements.variables
-    project = _read_code(inputs, requirements)
-    for warning in dict.fromkeys(requirements.warnings):
-        progress.warn(warning)
+    task = _task(inputs, glibc, start)
+    requirements = task.requirements
     path, earlier = saved_lock.path_for(inputs, output), saved_lock.find(inputs, output)
     has_own_lock = earlier.path == path
     if locked and not earlier.path:
         raise Error(f"--locked needs a lock, and there is no {path}.", fix="build once without it.")
-    is_plain = not (requirements or project.programs or inputs.gpu or inputs.tf1_compat)
-    if is_plain and not (always_lock or has_own_lock or locked or start):
+    if task.is_plain and not (always_lock or has_own_lock or locked or start):
         return replace(of_stack(inputs.stack_or_default), warnings=tuple(requirements.warnings))
     locks.require_own(path)
-
-    remembered, reused = inputs.normalised() if inputs.is_repeatable else None, None
     starts_here = start is not None and start.path.resolve() == path.resolve()
-    if start and starts_here and is_plain and inputs.stack_or_default.name == start.lock.stack:
+    if start and starts_here and task.is_plain and inputs.stack_or_default.name == start.lock.stack:
         return _resolution(
             inputs.stack_or_default, start.lock, _with_requested(requirements, start)
         )
-    if start and remembered:
-        remembered = replace(inputs, start=str(path)).normalised()
+
+    reused = None
     if starts_here or not start:
         reused = saved_lock.reusable(inputs, requirements, glibc, earlier)
-    account = _account(inputs, requirements, project, *reused) if reused else None
-    before = reused[1] if reused else earlier.lock
-    if reused and account and _still_serves(earlier, inputs, account):
+    before = replace(earlier, lock=reused[1]) if reused else earlier
+    if reused and _still_serves(before, inputs, account := task.account(*reused)):
         chosen, lock = reused
-        saved = replace(earlier, inputs=remembered, path=path)
+        saved = earlier
     else:
-        if start:
-            chosen, lock = _add_to(start, inputs, requirements, project, glibc)
-        elif is_plain:
-            chosen = inputs.stack_or_default
-            lock = replace(locks.current(chosen), stack=chosen.name)
-        else:
-            chosen, lock = _solve(
-                inputs, requirements, project, glibc, replace(earlier, lock=before)
-            )
-        pins = saved_lock.request_digest(
-            requirements, inputs.named_stack, inputs.architecture, glibc
-        )
-        if not (start and lock == start.lock):  # the same lock gives the same content digest
-            lock = replace(lock, pins=pins)
-        account = _account(inputs, requirements, project, chosen, lock)
+        chosen, lock = _lock_anew(task, before)
+        account = task.account(chosen, lock)
         left_out = tuple(sorted(account.missing_packages()))
-        saved = SavedLock(lock, remembered, saved_lock.checksum(lock), path, left_out)
-        if locked:
-            _require_unchanged(earlier.path, before, lock)
+        saved = SavedLock(lock, checksum=saved_lock.checksum(lock), left_out=left_out)
         lock_changes.note_version_changes(earlier.lock, lock, f"the versions in {earlier.path}")
+    remembered = replace(inputs, start=str(path) if start else "").normalised()
+    saved = replace(saved, inputs=remembered if inputs.is_repeatable else None, path=path)
+
+    requirements.variables |= _variables_for_code(inputs, task.project, lock)
+    resolution = _resolution(chosen, lock, _with_requested(requirements, start))
+    if locked:
+        _require_unchanged(before, resolution.lock)
     if has_own_lock:
         dropped = lock_changes.dropped(earlier.lock, chosen, lock)
         _require_nothing_lost(inputs.normalised(), requirements, earlier, dropped, force=force)
     elif earlier.inputs and _left_out(earlier.inputs, inputs.normalised(), requirements):
         progress.note(f"The other files of {earlier.path} are not read: {earlier.inputs.options()}")
-    requirements.variables |= _variables_for_code(inputs, project, lock)
-    resolution = _resolution(chosen, lock, _with_requested(requirements, start))
     _require_gpu(inputs.gpu, chosen, resolution)
     warnings = account.warnings() + (start.warnings(lock) if start else [])
     for warning in warnings:
@@ -155,11 +134,57 @@ def resolve(
         resolution,
         needs=account.needs(),
         warnings=(*dict.fromkeys(requirements.warnings), *warnings),
-        tf1_compat=inputs.tf1_compat,
         to_save=saved,
         on_disk=earlier if has_own_lock else None,
         is_read_only=locked and has_own_lock,
     )
+
+
+@dataclass(frozen=True)
+class _Task:
+    """All that the user has given, once it is read."""
+
+    inputs: Inputs
+    requirements: UserRequirements
+    project: Project
+    glibc: int
+    start: StartingPoint | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it asks for nothing but a stack."""
+        inputs = self.inputs
+        return not (self.requirements or self.project.programs or inputs.gpu or inputs.tf1_compat)
+
+    def account(self, chosen: Stack, lock: Lock) -> Account:
+        tf1_compat = self.inputs.tf1_compat
+        return Account(self.project, self.requirements, chosen, lock, tf1_compat=tf1_compat)
+
+
+def _task(inputs: Inputs, glibc: int, start: StartingPoint | None) -> _Task:
+    requirements = _read(inputs)
+    if start:
+        requirements.variables = start.variables | requirements.variables
+    project = _read_code(inputs, requirements)
+    for warning in dict.fromkeys(requirements.warnings):
+        progress.warn(warning)
+    return _Task(inputs, requirements, project, glibc, start)
+
+
+def _lock_anew(task: _Task, earlier: SavedLock) -> tuple[Stack, Lock]:
+    inputs, start = task.inputs, task.start
+    if start:
+        chosen, lock = _add_to(start, task)
+        if lock == start.lock:  # the same lock gives the same content digest
+            return chosen, lock
+    elif task.is_plain:
+        chosen = inputs.stack_or_default
+        lock = replace(locks.current(chosen), stack=chosen.name)
+    else:
+        chosen, lock = _solve(task, earlier)
+    named, arch = inputs.named_stack, inputs.architecture
+    pins = saved_lock.request_digest(task.requirements, named, arch, task.glibc)
+    return chosen, replace(lock, pins=pins)
 
 
 def _read(inputs: Inputs, *, quiet: bool = False) -> UserRequirements:
@@ -209,15 +234,7 @@ def _variables_for_code(inputs: Inputs, project: Project, lock: Lock) -> dict[st
     return variables
 
 
-def _account(
-    inputs: Inputs, requirements: UserRequirements, project: Project, chosen: Stack, lock: Lock
-) -> "Account":
-    from tfcontainer.resolve.account import Account  # slow to import
-
-    return Account(project, requirements, chosen, lock, tf1_compat=inputs.tf1_compat)
-
-
-def _still_serves(earlier: SavedLock, inputs: Inputs, account: "Account") -> bool:
+def _still_serves(earlier: SavedLock, inputs: Inputs, account: Account) -> bool:
     """Whether a lock of the same files was asked for alike, and has what the code imports."""
     is_same_gpu = inputs.gpu == (earlier.inputs or Inputs()).gpu
     has_all = set(account.missing_packages()) <= set(earlier.left_out)
@@ -232,10 +249,13 @@ def _is_for_same_programs(earlier: SavedLock, inputs: Inputs) -> bool:
     return is_same_mode and set(before.entries) == set(inputs.normalised().entries)
 
 
-def _require_unchanged(path: Path | None, before: Lock, after: Lock) -> None:
+def _require_unchanged(saved: SavedLock, after: Lock) -> None:
+    path, before = saved.path, saved.lock
     changes = [str(change) for change in lock_diff.changes(before, after)]
     if before.stack != after.stack:
         changes.insert(0, f"~ the stack {before.stack} -> {after.stack}")
+    if before.variables != after.variables:
+        changes.append("~ the image's variables")
     if changes or before.pins != after.pins:
         raise Error(
             f"{path} would change, and --locked forbids that.",
@@ -275,20 +295,15 @@ def _resolution(chosen: Stack, lock: Lock, requirements: UserRequirements) -> Re
     )
 
 
-def _add_to(
-    start: StartingPoint,
-    inputs: Inputs,
-    requirements: UserRequirements,
-    project: Project,
-    glibc: int,
-) -> tuple[Stack, Lock]:
+def _add_to(start: StartingPoint, task: _Task) -> tuple[Stack, Lock]:
+    inputs, requirements, project = task.inputs, task.requirements, task.project
     chosen = inputs.stack_or_default
     if not (requirements or project.programs) and chosen.name == start.lock.stack:
         return chosen, start.lock
     base = lock_changes.base_of(start.lock, chosen)
     earlier = SavedLock(start.lock, inputs.normalised())
     try:
-        _, lock = _solve(inputs, start.holding(requirements, base), project, glibc, earlier)
+        _, lock = _solve(replace(task, requirements=start.holding(requirements, base)), earlier)
     except Error as error:
         if f"--from {start.path}" in str(error):
             error.fix = "--from holds that version. To let a package move, name it with --with."
@@ -307,17 +322,13 @@ def _with_requested(
     return replace(requirements, pypi=[*requirements.pypi, *inherited])
 
 
-def _solve(
-    inputs: Inputs, requirements: UserRequirements, project: Project, glibc: int, saved: SavedLock
-) -> tuple[Stack, Lock]:
-    from tfcontainer.resolve import stack_choice  # slow to import
-    from tfcontainer.resolve.solvers.joint import open_solvers
-
+def _solve(task: _Task, saved: SavedLock) -> tuple[Stack, Lock]:
+    inputs, requirements = task.inputs, task.requirements
     earlier = saved.lock if _is_for_same_programs(saved, inputs) else Lock()
     stale = saved_lock.outdated(earlier, requirements)
     request = stack_choice.Request(
         requirements=requirements,
-        project=project,
+        project=task.project,
         named=inputs.named_stack,
         gpu=inputs.gpu,
         tf1_compat=inputs.tf1_compat,
@@ -325,7 +336,7 @@ def _solve(
     )
     with (
         progress.step("Resolving your packages"),
-        open_solvers(requirements, Platform(inputs.architecture, glibc)) as solvers,
+        open_solvers(requirements, Platform(inputs.architecture, task.glibc)) as solvers,
     ):
         solution, notes = stack_choice.choose(request, solvers)
     for note in notes:

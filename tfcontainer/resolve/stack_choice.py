@@ -61,7 +61,8 @@ def choose(request: Request, solvers: joint.Solvers) -> tuple[Solution, list[str
     ranking = Ranking(project, search.applicable(shipped[0]), tf1_compat=request.tf1_compat)
     allowed = _allowed_by_options(request, search, ranking, [named] if named else shipped)
     stacks = ranking.ordered(allowed)
-    is_old |= not named and release(stacks[0]) == "1.15" and not _pins_tensorflow(search, stacks[0])
+    if project.programs and release(stacks[0]) == "1.15":
+        is_old |= not _pins_tensorflow(search, stacks[0])
 
     def run(stacks: Sequence[Stack]) -> tuple[Search, Solution | None]:
         return _run(replace(search), stacks, project, is_old=is_old)
@@ -200,9 +201,10 @@ def _with_codes_needs(
     """Adds the code's bounds and packages. If the last lock `holds`, none of its versions moves."""
     search, solution = found
     chosen, fit = solution.stack, ranking.fit(solution.stack)
+    programs = ranking.provided_for(chosen)
     listed = [name for _, name, _ in search.applicable(chosen).versions]
     listed += [package.name for package in solution.lock.pypi if package.origin]
-    packages = additions.missing_packages(project, fit.served, solution.lock, listed)
+    packages = additions.missing_packages(project, programs, solution.lock, listed)
     if holds:
         limits = additions.holding(search.earlier, solution.lock)
         held = replace(search, requirements=additions.extended(search.requirements, limits))
@@ -211,7 +213,7 @@ def _with_codes_needs(
                 each for each in additions.of_stack(project, fit) if not each.is_constraint
             ] + packages
         return additions.as_many_as_fit((held, solution), packages, [chosen])
-    wanted = [*additions.bounds(project, fit), *packages]
+    wanted = [*additions.bounds(project, programs), *packages]
     everything = [*additions.of_stack(project, fit), *wanted]
     if not everything:
         return found
@@ -242,9 +244,10 @@ def _notes_on_evidence(
     ]
     if of_code:
         notes.append(f"The code needs {first_few(of_code, _LINES_SHOWN)}.")
+    chosen = {p.name for p in solution.lock.pypi if not p.origin} | {"tensorflow", "python"}
     followed: list[str] = []
     others: list[str] = []
-    for name, hint in hints.by_package(project.hints, locked).items():
+    for name, hint in hints.by_package(project.hints, chosen).items():
         is_met = allows_series(hint.versions, core.series(locked[name]))
         if not core.role(name) and is_pep440(locked[name]):
             is_met = locked[name] in hint.versions
@@ -253,6 +256,9 @@ def _notes_on_evidence(
         notes.append(f"Followed {first_few(followed, _LINES_SHOWN)}.")
     if others:
         notes.append(f"Could not follow {first_few(others, _LINES_SHOWN)}.")
+    gpu = solution.stack.gpu
+    if project.programs and gpu and gpu.generations[-1] == "Ada" and not request.gpu:
+        notes.append("This stack is for GPUs up to the A100 and L40. For an H100, add --gpu H100.")
     if project.date and _preferences(request, is_old=False).date:
         notes.append(
             f"Unpinned packages are as of the code's last commit, {project.date:%F}, "

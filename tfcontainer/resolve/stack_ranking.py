@@ -49,7 +49,7 @@ class Fit:
 
     target: Target
     served: list[Program]
-    """Those that no release suits better. A misspelt name, which all lack, rules out none."""
+    """Those that no release suits much better."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,10 @@ class Ranking:
         targets = [target for each in self._targets.values() for target in each]
         if tf1_compat:  # or a program that needs tf.contrib would count as served
             targets += [Target(_OLDEST, keras) for keras in names.keras_choices(_OLDEST)]
-        self._least = {p: min(target.distance(p) for target in targets) for p in project.programs}
+        # A misspelt name, which all releases lack, rules out none.
+        suspects = targets[0].obstacles(project.modules)
+        self._misspelt = {use for use in suspects if all(each.lacks(use) for each in targets)}
+        self._least = {p: min(self._distance(t, p) for t in targets) for p in project.programs}
         self._fits: dict[str, Fit] = {}
 
     def fit(self, candidate: Stack) -> Fit:
@@ -78,10 +81,16 @@ class Ranking:
         if name not in self._fits:
             fits = []
             for target in self._targets.get(name) or self._targets_of(name):
-                served = [p for p, least in self._least.items() if target.distance(p) <= least]
+                served = [p for p in self._project.programs if self._serves(target, p)]
                 fits.append(Fit(target, served))
             self._fits[name] = max(fits, key=lambda fit: len(fit.served))
         return self._fits[name]
+
+    def provided_for(self, candidate: Stack) -> list[Program]:
+        """Returns the programs whose needs count: the served ones; or all, if most are not."""
+        served, main = self.fit(candidate).served, self._project.main_programs
+        is_for_most = 2 * len(set(main).intersection(served)) >= len(main)
+        return served if is_for_most else self._project.programs
 
     def ordered(self, stacks: Sequence[Stack]) -> list[Stack]:
         """Returns the stacks with the likeliest first. Equals keep their order."""
@@ -104,6 +113,22 @@ class Ranking:
         if unserved and (self._project.has_entries or len(unserved) == len(main)):
             uses = self._telling(best.target, unserved)
             raise Error(f"{cited(uses[0])} rules out every stack {which}.", fix=fix)
+
+    def _distance(self, target: Target, program: Program) -> tuple[bool, int]:
+        """Returns whether the program fails at its start, and how many of its names are missing."""
+        obstacles = set(target.obstacles(program.modules)) - self._misspelt
+        if not obstacles:
+            return False, 0
+        at_start = obstacles.intersection(target.obstacles(program.modules_at_start))
+        return any(use.is_at_start for use in at_start), len(set(map(str, obstacles)))
+
+    def _serves(self, target: Target, program: Program) -> bool:
+        """A program that fits no release has branches for several, so one nearly as good counts."""
+        (fails, missing), (fails_everywhere, fewest) = (
+            self._distance(target, program),
+            self._least[program],
+        )
+        return fails <= fails_everywhere and missing <= 2 * fewest
 
     def _targets_of(self, name: str) -> list[Target]:
         """Returns the release with each Keras that it may get, the preferred one first."""
@@ -129,7 +154,11 @@ class Ranking:
                 reason = f"the newest that {quote(line)} is made for"
                 evidence.append(_near(companions.releases_in(made_for), reason))
         if hint := self._hints.get("tensorflow"):
-            evidence.append(_near(_releases_like(hint.versions), f"the nearest to {hint}"))
+            releases = _releases_like(hint.versions)
+            is_confirmed = hint.version and releases and self._is_least_contradicted(releases[0])
+            evidence.insert(
+                0 if is_confirmed else len(evidence), _near(releases, f"the nearest to {hint}")
+            )
         if (hint := self._hints.get("keras")) and (
             made_for := companions.releases_for("keras", hint.versions)
         ):
@@ -137,6 +166,22 @@ class Ranking:
         if not self._tf1_compat:
             evidence += _of_age(project)
         return evidence
+
+    def _is_least_contradicted(self, name: str) -> bool:
+        """Whether all programs start on this release, and no other lacks fewer of the code's names.
+
+        One name in a branch that never runs then does not outvote the author, though every program
+        imports its module.
+        """
+        modules = modules_of(self._project.main_programs)
+        counts = {
+            target: len(target.obstacles(modules))
+            for targets in self._targets.values()
+            for target in targets
+        }
+        own = min(self._targets[name], key=counts.__getitem__)
+        fails_at_start = any(self._distance(own, p)[0] for p in self._project.main_programs)
+        return counts[own] == min(counts.values()) and not fails_at_start
 
     def _of_programs(self, programs: list[Program]) -> _Evidence:
         def cost(candidate: Stack) -> int:
@@ -154,8 +199,7 @@ class Ranking:
         """Returns the obstacles. Those that --tf1-compat cannot mend come first."""
         mended = Target(stack.DEFAULT, tf1_compat=True)
         obstacles = target.obstacles(modules_of(programs))
-        older = [each for targets in self._targets.values() for each in targets]
-        obstacles.sort(key=lambda use: (all(t.lacks(use) for t in older), not mended.lacks(use)))
+        obstacles.sort(key=lambda use: (use in self._misspelt, not mended.lacks(use)))
         distinct: list[Use] = []
         for use in obstacles:
             if not any(str(use).startswith(str(other)) for other in distinct[:_USES_SHOWN]):

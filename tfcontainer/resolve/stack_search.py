@@ -100,12 +100,16 @@ class Search:
         return applicable_to(self.requirements, _full_version(python, stack), stack.pins.arch)
 
     def pythons(self, stack: Stack) -> Iterator[str]:
-        """Yields the Pythons that the user allows: the stack's own, older ones, then newer ones."""
+        """Yields the allowed Pythons: the last lock's, the stack's own, older, then newer ones."""
         own = own_python(stack)
         others = [] if stack.is_users_own else [python for python in PYTHONS if python != own]
         older = [python for python in others if numbers(python) < numbers(own)]
         newer = [python for python in reversed(others) if python not in older]
-        for python in (own, *older, *newer):
+        pythons = [own, *older, *newer]
+        if self.earlier.stack.removesuffix(CPU) == release(stack):
+            locked = core.series(self.earlier.version("python") or own)
+            pythons.sort(key=lambda python: python != locked)
+        for python in pythons:
             applicable = self.applicable(stack, python)
             tensorflow = release(stack)
             if applicable.allows("python", python) and applicable.allows("tensorflow", tensorflow):

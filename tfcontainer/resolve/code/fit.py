@@ -10,7 +10,7 @@ from tfcontainer.packages.conda_names import is_pep440
 from tfcontainer.resolve import names
 from tfcontainer.resolve.code import removals
 from tfcontainer.resolve.code.needs import Use
-from tfcontainer.resolve.code.project import Module, Program
+from tfcontainer.resolve.code.project import Module
 
 _NUMPYS = [f"{major}.{minor}.1" for major in (1, 2) for minor in range(27)]
 
@@ -52,14 +52,6 @@ class Target:
                 self._obstacles[module] = list(filter(self.lacks, needed))
             found += self._obstacles[module]
         return found
-
-    def distance(self, program: Program) -> tuple[bool, int]:
-        """Returns whether the program fails at its start, and how many of its names are missing."""
-        obstacles = self.obstacles(program.modules)
-        if not obstacles:
-            return False, 0
-        fails = any(use.is_at_start for use in self.obstacles(program.modules_at_start))
-        return fails, len({(use.name, use.keyword, use.behaviour) for use in obstacles})
 
     def _has(self, use: Use) -> bool:
         bound = bound_of(use)

@@ -2,13 +2,17 @@
 
 import ast
 import re
+from collections.abc import Mapping
 
 from tfcontainer.resolve.behaviours import Behaviour
+
+Paths = Mapping[str, ast.expr]
+"""The values of the variables that may hold a file's name."""
 
 _MODEL_FILES = (".keras", ".h5", ".hdf5")
 
 
-def of_function(name: str, call: ast.Call) -> Behaviour | None:
+def of_function(name: str, call: ast.Call, paths: Paths) -> Behaviour | None:
     """Returns what a call of one of Keras's own functions or classes relies on."""
     function = name.rpartition(".")[2]
     if function == "Input":
@@ -16,11 +20,11 @@ def of_function(name: str, call: ast.Call) -> Behaviour | None:
         if isinstance(shape, ast.Constant) and isinstance(shape.value, int):
             return Behaviour.NUMBER_AS_SHAPE
     if function in ("load_model", "save_model"):
-        path = _argument(call, 0 if function == "load_model" else 1, "filepath")
+        path = _path(call, 0 if function == "load_model" else 1, paths)
         if _has_other_ending(path, _MODEL_FILES):
             return Behaviour.MODEL_AT_ANY_PATH
     if function == "ModelCheckpoint":
-        path, weights_only = _argument(call, 0, "filepath"), _argument(call, 4, "save_weights_only")
+        path, weights_only = _path(call, 0, paths), _argument(call, 4, "save_weights_only")
         if isinstance(weights_only, ast.Constant) and weights_only.value:
             if _has_other_ending(path, (".weights.h5",)):
                 return Behaviour.CHECKPOINT_OF_WEIGHTS_AT_ANY_PATH
@@ -29,9 +33,9 @@ def of_function(name: str, call: ast.Call) -> Behaviour | None:
     return None
 
 
-def of_method(method: ast.Attribute, call: ast.Call) -> Behaviour | None:
+def of_method(method: ast.Attribute, call: ast.Call, paths: Paths) -> Behaviour | None:
     """Returns what a call relies on, if it is of a method that a model or a layer has."""
-    first = _argument(call, 0, "filepath")
+    first = _path(call, 0, paths)
     if method.attr == "save_weights" and _has_other_ending(first, (".weights.h5",)):
         return Behaviour.WEIGHTS_AT_ANY_PATH
     if method.attr == "add_weight" and isinstance(first, ast.Constant | ast.JoinedStr):
@@ -43,6 +47,11 @@ def of_method(method: ast.Attribute, call: ast.Call) -> Behaviour | None:
     if method.attr == "save" and is_model and re.fullmatch(r"(.*/)?[\w -]*", _ending(first) or "."):
         return Behaviour.MODEL_AT_ANY_PATH
     return None
+
+
+def is_path(node: ast.expr) -> bool:
+    """Whether the code shows how a path ends, if it is one."""
+    return bool(_ending(node))
 
 
 def asks_for_accuracy(call: ast.Call) -> bool:
@@ -78,6 +87,11 @@ def _argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:
     return next((each.value for each in call.keywords if each.arg == keyword), None)
 
 
+def _path(call: ast.Call, position: int, paths: Paths) -> ast.expr | None:
+    path = _argument(call, position, "filepath")
+    return paths.get(path.id) if isinstance(path, ast.Name) else path
+
+
 def _last_name(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
         return node.attr
@@ -93,9 +107,12 @@ def _has_other_ending(path: ast.expr | None, endings: tuple[str, ...]) -> bool:
 
 
 def _ending(path: ast.expr | None) -> str:
-    """Returns the literal text with which a path ends, which may be none."""
+    """Returns the literal text with which a path ends, which may be none. A number is 0."""
     if isinstance(path, ast.Constant) and isinstance(path.value, str):
-        return re.split(r"\}|%[\d.]*[sdf]", path.value)[-1]
+        text = re.sub(r"\{[^{}]*:[\d.]*[def]\}|%[\d.]*[def]", "0", path.value)
+        return re.split(r"\}|%s", text)[-1]
+    if isinstance(path, ast.FormattedValue):
+        return "0" if _ending(path.format_spec).endswith(("d", "e", "f")) else ""
     if isinstance(path, ast.JoinedStr) and path.values:
         return _ending(path.values[-1])
     if isinstance(path, ast.BinOp):

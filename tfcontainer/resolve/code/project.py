@@ -295,15 +295,17 @@ def _reached(starts: Sequence[Module], *, at_start: bool = False) -> list[Module
 
 
 def _is_for_a_tool(path: Path) -> bool:
-    """Whether pip, Sphinx or the like runs the file. It is read only if a program imports it."""
-    return path.name in _TOOLS_FILES
+    """Whether pip, pytest or the like runs the file. It is read only if a program imports it."""
+    is_test = path.parent.name in ("test", "tests") and path.name.startswith("test_")
+    return is_test or path.name in _TOOLS_FILES
 
 
 def _entry_path(entry: str, folder: Path) -> Path:
     for path in (Path(entry), folder / entry):
         if os.path.isfile(path):
             return path.resolve()
-    raise UsageError(f"--entry {entry} is not a file.", fix="name a Python file or a notebook.")
+    fix = "name a Python file or a notebook. To drop one that the lock remembers, add --force."
+    raise UsageError(f"--entry {entry} is not a file.", fix=fix)
 
 
 def _require_few(files: Files, folder: Path) -> None:

@@ -20,7 +20,10 @@ ANY_KERAS = "tensorflow.keras"
 _OLDEST_PYTHON = 7
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _GUARDING_ERRORS = re.compile(r"(Import|ModuleNotFound|Attribute|Type)Error")
-_GUARDING_TESTS = re.compile(r"(?i)version|hasattr|TYPE_CHECKING|platform|colab|find_spec")
+_GUARDING_TESTS = re.compile(
+    r"version|hasattr|TYPE_CHECKING|platform|colab|find_spec|(tf|keras|py)_?v?[123](?![a-z\d])",
+    re.IGNORECASE,
+)
 _SHORT_TRY = 3
 """In statements. A longer `try` that catches everything reports failures, and expects none."""
 _SET_UP = re.compile(
@@ -101,6 +104,8 @@ class _Reader:
         """By a variable's name: the module that was imported, and the dotted name."""
         self._inputs: set[str] = set()
         """The variables that hold a keras.Input, or what layers have made of one."""
+        self._paths: dict[str, ast.expr] = {}
+        """What was last assigned to a variable, where that may be a file's name."""
         self._star_imports: list[str] = []
         self._evaluates_annotations = True
         self._asks_for_accuracy = False
@@ -269,6 +274,7 @@ class _Reader:
         if type(node.ctx) is not ast.Load:
             self._aliases.pop(node.id, None)
             self._inputs.discard(node.id)
+            self._paths.pop(node.id, None)
 
     def _attribute(self, node: ast.Attribute) -> None:
         if resolved := self._resolved(node):
@@ -316,7 +322,7 @@ class _Reader:
         for keyword in node.keywords:
             if keyword.arg:
                 self._record(self.source.names, module, name, node.lineno, keyword.arg)
-        behaviour = keras_calls.of_function(name, node) if "keras" in name else None
+        behaviour = keras_calls.of_function(name, node, self._paths) if "keras" in name else None
         is_operation = "keras" not in name or ".backend." in name
         if is_operation and self._inputs and any(map(self._is_input, node.args[:2])):
             is_harmless = name.endswith((".int_shape", ".function", ".ndim", ".dtype"))
@@ -332,7 +338,7 @@ class _Reader:
         self._asks_for_accuracy |= keras_calls.asks_for_accuracy(node)
         if method.attr == "numpy":
             self._record_method(Behaviour.EAGER, node.lineno)
-        elif behaviour := keras_calls.of_method(method, node):
+        elif behaviour := keras_calls.of_method(method, node, self._paths):
             self._record_method(behaviour, node.lineno)
 
     def _is_input(self, node: ast.expr) -> bool:
@@ -362,6 +368,8 @@ class _Reader:
             self._visit_all([target])
             if is_input and isinstance(target, ast.Name):
                 self._inputs.add(target.id)
+            elif isinstance(target, ast.Name) and keras_calls.is_path(node.value):
+                self._paths[target.id] = node.value
 
     def _expression(self, node: ast.Expr) -> None:
         if self._context.is_at_start and isinstance(node.value, ast.Call):
@@ -407,13 +415,14 @@ class _Reader:
             self.source.defined.add(node.name)
             self._aliases.pop(node.name, None)
             owner = self._owner(node)
-        outer = self._aliases, self._inputs
-        self._aliases, self._inputs = dict(self._aliases), set()
+        outer = self._aliases, self._inputs, self._paths
+        self._aliases, self._inputs, self._paths = dict(self._aliases), set(), dict(self._paths)
         for parameter in parameters:
             self._aliases.pop(parameter.arg, None)
+            self._paths.pop(parameter.arg, None)
         with self._within(owner=owner, is_at_start=False):
             self._visit_all(node.body if isinstance(node.body, list) else [node.body])
-        self._aliases, self._inputs = outer
+        self._aliases, self._inputs, self._paths = outer
 
     def _class(self, node: ast.ClassDef) -> None:
         self._visit_all([*node.bases, *node.decorator_list])

@@ -126,13 +126,16 @@ class ApplicableRequirements:
 
     def unmet_by(self, lock: Lock) -> list[tuple[UserRequirement, str]]:
         """Returns the lines, with pip's names, that the lock lacks or has another version for."""
-        locked = locked_versions(lock)
-        return [
-            (line, name)
-            for line, name, allowed in self.versions
-            if name not in locked
-            or (conda_names.is_pep440(locked[name]) and not allowed.contains(locked[name], True))
-        ]
+        locked, unmet = locked_versions(lock), []
+        of_conda = {package.name: package.version for package in lock.conda}
+        for line, name, allowed in self.versions:
+            # conda's graphviz is another thing than pip's.
+            version = (line in self.conda and of_conda.get(line.name)) or locked.get(name)
+            if not version or (
+                conda_names.is_pep440(version) and not allowed.contains(version, True)
+            ):
+                unmet.append((line, name))
+        return unmet
 
     @property
     def lines(self) -> list[UserRequirement]:

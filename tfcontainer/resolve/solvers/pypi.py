@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from packaging.version import Version
 from tfcontainer.host import process
 from tfcontainer.host.errors import FULL_DISK_FIX, Error, is_disk_full
 from tfcontainer.packages import addresses, core, indexes, ptxas, settings, uv_command, weak_hashes
-from tfcontainer.packages.lock import Package, Platform
+from tfcontainer.packages.lock import Lock, Package, Platform
 from tfcontainer.packages.unsolvable import (
     PYPI_SUMMARY,
     BuildFailed,
@@ -24,6 +25,7 @@ from tfcontainer.packages.unsolvable import (
     Unsolvable,
 )
 from tfcontainer.packages.user_requirements import UserRequirements, name_of
+from tfcontainer.resolve.names import keras_bound
 from tfcontainer.resolve.solvers import uv_result
 from tfcontainer.resolve.solvers.held import HeldPackages
 from tfcontainer.resolve.solvers.releases import Preferences, Releases
@@ -103,6 +105,10 @@ class PypiResolver:
         wheels = self._resolve_once(request)
         if request.preferences:
             wheels = self._with_better_releases(request, request.preferences, wheels)
+        bound = keras_bound(Lock(pypi=wheels))
+        if bound and bound not in request.constraints:
+            with suppress(Unsolvable):  # the user pins that Keras, and verification warns of it
+                return self.resolve(replace(request, constraints=[*request.constraints, bound]))
         return ptxas.with_sound_ptxas(wheels)
 
     def may_keep_file(self, package: Package, python: str) -> bool:
