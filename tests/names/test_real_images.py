@@ -15,6 +15,8 @@ import sys, types
 cells = types.ModuleType("__main__").__dict__  # as IPython's: it has no __file__
 exec("import tensorflow as tf; print(tf.placeholder(tf.float32).op.type)", cells)
 print(hasattr(sys.modules["tensorflow"], "placeholder"))
+import keras
+print(keras.__version__, keras.optimizers.get("adadelta").get_config()["learning_rate"])
 """
 
 
@@ -44,8 +46,10 @@ def test_a_job_gives_the_numbers_of_tensorflow_1_15_after_its_check(built):
 
 def test_under_exec_a_cell_gets_tensorflow_1_and_libraries_the_real_one(built, inside):
     project, _ = built
-    printed = inside(project / "tf.sif", "python", "-I", "-c", KERNEL).stdout
-    assert printed.split() == ["Placeholder", "False"]
+    printed = inside(project / "tf.sif", "python", "-I", "-c", KERNEL).stdout.splitlines()
+    assert printed[0] == "Placeholder"
+    assert printed[1] == "False"
+    assert printed[2] == "2.22.0 1.0"  # tf.keras's Adadelta would start at 0.001
 
 
 @pytest.mark.stacks

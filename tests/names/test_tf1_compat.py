@@ -14,8 +14,12 @@ INSTALLED = {
     "tensorflow/compat/v2.py": "generation = 2",
     "tensorflow/compat/v1.py": """
 import types, tensorflow
-generation = 1
-keras = types.SimpleNamespace(generation=1, layers=types.SimpleNamespace(generation=1))
+generation, __version__ = 1, "2.22.0"
+class Optimizer:
+    def __init__(self, learning_rate=0.001, other=0.1): pass
+optimizers = type("Optimizers", (), {"__getattr__": lambda self, name: Optimizer})()
+layers = types.SimpleNamespace(generation=1)
+keras = types.SimpleNamespace(generation=1, layers=layers, optimizers=optimizers)
 def disable_v2_behavior(): tensorflow.behaviour.append("off")
 """,
     "keras/__init__.py": "generation = 3",

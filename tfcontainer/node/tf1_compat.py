@@ -23,6 +23,14 @@ START_LINE = f"import {__name__}; {__name__}.install()\n"
 PACKAGES = "TFCONTAINER_TF1_PACKAGES"
 """Names the installed packages that are TensorFlow 1 code too, with commas between them."""
 
+# The first defaults of these optimizers in the package keras of that time. tf.keras has others.
+_KERAS_DEFAULTS = {
+    "Adadelta": (1.0,),
+    "Adagrad": (0.01, 0.0),
+    "Adamax": (0.002,),
+    "Nadam": (0.002,),
+}
+
 _real_import = builtins.__import__
 _v1: Any = None
 
@@ -40,7 +48,7 @@ def _import(
     library, *path = name.split(".")
     is_served = level == 0 and library in ("tensorflow", "keras") and _is_users_code(globals)
     if is_served and not _is_users_copy(library):
-        top = _tensorflow_1() if library == "tensorflow" else _tensorflow_1().keras
+        top = _tensorflow_1() if library == "tensorflow" else _keras_2()
         module = _find(top, path, fromlist or ())
         if module is not None:
             return module if fromlist else top
@@ -74,6 +82,17 @@ def _tensorflow_1() -> Any:
         _v1 = _real_import("tensorflow.compat.v1").compat.v1
         _v1.disable_v2_behavior()
     return _v1
+
+
+def _keras_2() -> Any:
+    tensorflow = _tensorflow_1()
+    keras = tensorflow.keras
+    for name, defaults in _KERAS_DEFAULTS.items():
+        constructor = getattr(keras.optimizers, name).__init__
+        constructor.__defaults__ = defaults + constructor.__defaults__[len(defaults) :]
+    if not hasattr(keras, "__version__"):
+        keras.__version__ = tensorflow.__version__
+    return keras
 
 
 def _find(top: Any, path: list[str], members: Any) -> Any:
