@@ -99,9 +99,10 @@ def of_wanted(execute: Execute, packages: Sequence[str], needs: CodeNeeds) -> Im
     by_package, by_step = map(_parse_failures, json.loads(line[1]))
 
     check = ImportCheck()
-    told = _judge_uses(check, [(use, by_step[str(_step_of(use))]) for use in uses])
+    _judge_uses(check, [(use, by_step[str(_step_of(use))]) for use in uses])
+    told_of_code = "".join(check.failures)
     for name, failure in by_package.items():
-        if failure and (failure not in told or not check.failures):
+        if failure and failure.message not in told_of_code:
             _add(check, f"{name} does not import", failure)
     if imported := [name for name, failure in by_package.items() if not failure]:
         check.proved.append(f"your packages import: {first_few(imported, _NAMES_SHOWN)}")
@@ -126,8 +127,8 @@ def _parse_failures(rows: dict[str, list[str] | None]) -> dict[str, Failure | No
     return {name: Failure(Kind(row[0]), row[1]) if row else None for name, row in rows.items()}
 
 
-def _judge_uses(check: ImportCheck, outcomes: list[tuple[Use, Failure | None]]) -> set[Failure]:
-    """Tells each failure once, at its surest use. Returns the failures."""
+def _judge_uses(check: ImportCheck, outcomes: list[tuple[Use, Failure | None]]) -> None:
+    """Tells each failure once, at its surest use."""
     by_failure: dict[Failure, list[Use]] = {}
     for use, failure in outcomes:
         if failure:
@@ -141,7 +142,6 @@ def _judge_uses(check: ImportCheck, outcomes: list[tuple[Use, Failure | None]]) 
         working = {_step_of(use) for use, failure in outcomes if not failure}
         share = "all" if working == tried else f"{len(working)} of"
         check.proved.append(f"your code's imports and library names work: {share} {len(tried)}")
-    return set(by_failure)
 
 
 def _judge_model(
