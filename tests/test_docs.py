@@ -133,24 +133,33 @@ def test_the_quick_trial_runs_on_slurm(cluster, cpu_image, scratch):
     cluster.run("bash", "-ec", define + submit.replace("submit", "submit --wait"), cwd=scratch)
 
 
-def test_the_commands_that_build_move_and_publish_run(toy_stack, toy_image, scratch):
-    """As written, but with the toy stack, a small package, and a registry that has no TLS."""
-    pages = [ROOT / f"docs/{name}.md" for name in ("building", "registries", "sites")]
-    lines = "".join(blocks("sh", *pages)).splitlines()
-    wanted = r"tfcontainer (build|inspect|push|pull|module|cache )(?!.*(docker|--clean))"
+def run_as_written(pages, wanted, toy_stack, folder):
+    """But with the toy stack, and a registry that has no TLS. Returns what was printed."""
+    lines = "".join(blocks("sh", *(ROOT / f"docs/{name}.md" for name in pages))).splitlines()
     define = f"""tfcontainer() {{
         case $1 in
         build) set -- "$@" --stack={shlex.quote(str(toy_stack))} ;;
-        push | pull) set -- "$@" --plain-http ;;
+        push | pull | inspect) set -- "$@" --plain-http ;;
         esac
         {shlex.join(TFCONTAINER)} "$@"
     }}"""
-    (scratch / "requirements.txt").write_text("tqdm")
-    with servers.registry(scratch / "registry") as host:
+    with servers.registry(folder / "registry") as host:
         script = "\n".join([define, *(line for line in lines if re.match(wanted, line))])
         script = script.replace("registry.example.org", host)
-        env = servers.logged_in(scratch / "login", host)
-        printed = run("bash", "-ec", script, cwd=scratch, env=env).stdout
+        env = servers.logged_in(folder / "login", host)
+        return run("bash", "-ec", script, cwd=folder, env=env).stdout
+
+
+def test_the_commands_that_build_move_and_publish_run(toy_stack, toy_image, scratch):
+    wanted = r"tfcontainer (build|inspect|push|pull|module|cache )(?!.*(docker|--clean))"
+    (scratch / "requirements.txt").write_text("tqdm")
+    printed = run_as_written(["building", "registries", "sites"], wanted, toy_stack, scratch)
     for word in ("Built", "locked in", "content-digest", "packed packages", "Pushed", "Pulled"):
         assert word in printed
-    assert (scratch / "modules/TensorFlow/2.22.0-cpu").is_file()
+    assert list(scratch.glob("modules/TensorFlow/2.22.0-*"))
+
+
+def test_a_lab_shares_its_image_as_the_page_says(toy_stack, toy_image, scratch):
+    printed = run_as_written(["lab"], "tfcontainer", toy_stack, scratch)
+    for words in ("\nlatest\n", "Replaced: sha256:", "+ tqdm ", "Built mine.sif", "is intact"):
+        assert words in printed

@@ -9,7 +9,6 @@ import click
 
 from tfcontainer.cli import image_summary, printing
 from tfcontainer.cli.build import output_option, plain_http_option
-from tfcontainer.cli.inspect import inspect as inspect
 from tfcontainer.cli.verify import site_option
 from tfcontainer.diagnosis.findings import printable
 from tfcontainer.host.wording import file_size
