@@ -181,6 +181,7 @@ class Account:
         if by_obstacle:
             lines = [
                 f"\n  {first_few(programs, _SHOWN)}: {cited(use)}"
+                + ("" if use.is_at_start else ", if that line is reached")
                 for use, programs in by_obstacle.items()
             ]
             more = "\n  ..." if len(lines) > _PACKAGES_SHOWN else ""

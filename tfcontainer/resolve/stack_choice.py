@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 
+from packaging.requirements import Requirement
+
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.host.wording import first_few
@@ -212,12 +214,12 @@ def _with_codes_needs(
             packages = [
                 each for each in additions.of_stack(project, fit) if not each.is_constraint
             ] + packages
-        return additions.as_many_as_fit((held, solution), packages, [chosen])
+        return additions.as_many_as_fit(_settled((held, solution)), packages, [chosen])
     wanted = [*additions.bounds(project, programs), *packages]
     everything = [*additions.of_stack(project, fit), *wanted]
     if not everything:
         return found
-    if with_all := additions.attempt(search, everything, [chosen]):
+    if with_all := additions.attempt(_settled(found)[0], everything, [chosen]):
         return with_all
     as_good = [each for each in stacks if set(ranking.fit(each).served) >= set(fit.served)]
     found = additions.as_many_as_fit(found, [a for a in wanted if a.may_move_stack], as_good)
@@ -225,7 +227,13 @@ def _with_codes_needs(
     rest = additions.of_stack(project, ranking.fit(chosen))
     rest += [each for each in wanted if not each.may_move_stack]
     rest.sort(key=lambda each: each.is_constraint)  # a package matters more than a README's Python
-    return additions.as_many_as_fit(found, rest, [chosen])
+    return additions.as_many_as_fit(_settled(found), rest, [chosen])
+
+
+def _settled(found: tuple[Search, Solution]) -> tuple[Search, Solution]:
+    """Fixes TensorFlow's patch, or a package could pull in an earlier one with looser ranges."""
+    search, solution = found
+    return replace(search, tensorflow=core.versions(solution.lock)["tensorflow"]), solution
 
 
 def _notes_on_evidence(
@@ -237,11 +245,12 @@ def _notes_on_evidence(
     limits = resolved.constraints[len(asked.constraints) :] + resolved.conda[len(asked.conda) :]
     hinted = {hint.place for hint in project.hints}
     base = locked_versions(locks.current(solution.stack))
-    of_code = [
-        f"{line.text} for {line.place}"
-        for line in limits
-        if line.place not in hinted and base.get(line.name) != locked.get(line.name)
-    ]
+    of_code = []
+    for line in limits:
+        if line.place in hinted or line.name not in locked:
+            continue
+        if line.name not in base or base[line.name] not in Requirement(line.text).specifier:
+            of_code.append(f"{line.text} for {line.place}")
     if of_code:
         notes.append(f"The code needs {first_few(of_code, _LINES_SHOWN)}.")
     chosen = {p.name for p in solution.lock.pypi if not p.origin} | {"tensorflow", "python"}

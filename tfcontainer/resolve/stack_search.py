@@ -67,6 +67,8 @@ class Search:
     solvers: joint.Solvers
     earlier: Lock = field(default_factory=Lock)
     preferences: Preferences = field(default_factory=Preferences)
+    tensorflow: str = ""
+    """The only version of TensorFlow that will do, once that is settled."""
     max_failures: int = 100
     """After how many failures to give up."""
     unavailable: list[str] | None = None
@@ -226,6 +228,7 @@ class Search:
         major, minor = numbers(locked)[:2]
         ranges = [f"tensorflow{each.specifier}" for each in applicable.about("tensorflow")]
         if not stack.is_users_own:
+            ranges += [f"tensorflow=={self.tensorflow}"] if self.tensorflow else []
             ranges += [pin for name, pin in _UNDECLARED.items() if _has(applicable.lines, name)]
         earlier = self._earlier_lock(stack, python)
         preferred = applicable.preferred_wheels(lock.updated(earlier))
