@@ -30,7 +30,7 @@ def built(options: "Options", result: "Built") -> None:
     stack, tag = resolution.stack, options.docker_tag(resolution.stack)
     what = describe(tag if is_docker else options.output, result.recipe.versions)
     click.echo(f"\n{'Up to date:' if result.was_current else 'Built'} {what}")
-    if resolution.requirements:
+    if resolution.lock_path:
         count = len(resolution.added)
         click.echo(
             f"Stack {stack.name} with {count} package(s) of yours, locked in {resolution.lock_path}"
