@@ -124,9 +124,9 @@ def test(
     _run("pytest", *workers, "--durations=20", "-m", chosen, "-k", keyword)
 
 
-@task(help={"keyword": "As pytest's -k: 2.18, say."})
+@task(help={"keyword": "As pytest's -k: 2.18, say, or test_measured for the names alone."})
 def stacks(c: Context, keyword: str = "") -> None:
-    """Build each stack, try it on the CPU and the simulated GPU, and delete it."""
+    """Build each stack, try it on the CPU and the simulated GPU, and measure its names."""
     # Each worker takes a run of neighbouring stacks, which share most packages.
     _run("pytest", "-v", "--numprocesses=2", "--dist=worksteal", "-m", "stacks", "-k", keyword)
 

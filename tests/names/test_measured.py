@@ -9,6 +9,7 @@ import pytest
 
 from tests.names import measure, table
 from tests.support.caches import alone
+from tfcontainer.node import tf1_compat
 from tfcontainer.resolve import names, stack
 
 pytestmark = pytest.mark.stacks
@@ -78,9 +79,15 @@ def test_on_numpy_1_keras_saves_only_within_its_bound(downloads):
         assert not environment.passes("save")
 
 
-def test_the_recorded_numbers_are_those_of_tensorflow_1_15(downloads):
+@pytest.mark.parametrize("release", ["1.15", "2.4", "2.10", "2.15"])
+def test_a_tensorflow_1_program_gives_the_recorded_numbers(release, downloads):
+    """They are 1.15's own. test_real_images.py has the newest release, in a real image."""
     program = Path(__file__).with_name("tf1_program.py")
-    with measure.installed(stack.find("1.15-cpu").lock()) as environment:
-        numbers = json.loads(environment.run(program).stdout)
+    start = "" if release == "1.15" else tf1_compat.START_LINE
+    run = f"{start}import runpy; runpy.run_path({str(program)!r}, run_name='__main__')"
+    with measure.installed(stack.find(f"{release}-cpu").lock()) as environment:
+        result = environment.run("-c", run)
+    assert result.returncode == 0, result.stderr
     recorded = json.loads(program.with_suffix(".json").read_text())
-    assert numbers == {name: pytest.approx(each, abs=1e-6) for name, each in recorded.items()}
+    expected = {name: pytest.approx(each, abs=1e-6) for name, each in recorded.items()}
+    assert json.loads(result.stdout) == expected

@@ -35,6 +35,7 @@ def test_its_names_and_a_fit_are_tried_as_the_program_will_see_them(built):
     _, result = built
     assert "your code's imports and library names work: all " in result.stdout
     assert "a small model trains with tf.keras" in result.stdout
+    assert "warning" not in result.stderr
 
 
 def test_a_job_gives_the_numbers_of_tensorflow_1_15_after_its_check(built):

@@ -19,7 +19,9 @@ def fit(keras: Any) -> None:
 
 def save(keras: Any) -> None:
     """Saves a model's weights in the working folder."""
-    _model(keras).save_weights("small.weights.h5")
+    # Keras 3 takes only this ending. In Keras 2 it means a format that needs eager execution.
+    is_keras_3 = hasattr(keras, "ops")
+    _model(keras).save_weights("small.weights.h5" if is_keras_3 else "small.h5")
 
 
 def _model(keras: Any) -> Any:
