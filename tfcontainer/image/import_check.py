@@ -119,7 +119,7 @@ def _step_of(use: Use) -> Step:
 def _keras_libraries(uses: list[Use]) -> list[str]:
     """Returns the modules whose Keras the code uses, or else tensorflow."""
     modules = {use.package for use in uses if "keras" in use.name and not use.is_guarded}
-    known = [module for module in ("tensorflow", "keras", "tf_keras") if module in modules]
+    known = sorted(modules & {"tensorflow", "keras", "tf_keras"})
     return known or ["tensorflow"]
 
 
