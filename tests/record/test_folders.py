@@ -39,16 +39,13 @@ def test_a_log_with_a_fixed_name_loses_the_last_job_and_keeps_the_prolog(at_site
 
 
 def test_git_stages_nothing_of_ours(project):
-    (project.folder / "tf.sif").rename(project.folder / ".image.sif")
-    project.write(
-        {"sub dir/train.py": "print(1)\n", "logs/notes.md": "", ".gitignore": ".image*\n"}
-    )
+    project.write({"sub dir/train.py": "print(1)\n", "logs/notes.md": ""})
     project.git("init", "-q")
     for options in (["--env=KEY=secret"], ["--array=1", "-ologs/%x-%A_%a.out"], ["-ofixed"]):
-        project.finish(project.submit(*options, image=".image.sif", command=["true"]))
+        project.finish(project.submit(*options, command=["true"]))
     project.git("add", "-A")
     staged = project.git("ls-files").splitlines()
-    assert staged == [".gitignore", "logs/notes.md", "sub dir/train.py"]
+    assert staged == ["logs/notes.md", "sub dir/train.py"]
 
 
 def test_the_space_of_records_is_shown_and_freed(project):

@@ -39,7 +39,7 @@ def test_a_rebuild_while_a_job_waits_keeps_its_image_until_it_has_run(project, b
     project.write({"train.py": WHICH})
     job = project.submit()
     recorded = project.show(job)["content_digest"]
-    project.write({"environment.yml": "variables:\n  FROM_IMAGE: new\n"})
+    project.write({"environment.yml": "dependencies: [python]\nvariables:\n  FROM_IMAGE: new\n"})
     built = builder("build", "--environment=environment.yml", "--force", online=True)
     assert f"The old image is kept for job {job}" in built.stderr
     assert recorded not in project.tfcontainer("inspect", "tf.sif").stdout

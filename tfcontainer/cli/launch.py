@@ -8,7 +8,7 @@ import click
 
 from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import FROZEN, job_command, parse
-from tfcontainer.host import interruptions
+from tfcontainer.host import gitignore, interruptions
 from tfcontainer.host.errors import Error
 from tfcontainer.launch import local, plan, shell
 from tfcontainer.launch.job import Job
@@ -116,6 +116,7 @@ def send(
         except OSError as error:
             printing.warn(f"the job is queued, but its record lacks its id: {error}.")
     submitted.keep_out_of_git()
+    gitignore.add(job.container.image.parent, [gitignore.literal(job.container.image.name)])
     let_images_go()
     return submitted
 
