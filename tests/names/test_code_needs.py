@@ -3,14 +3,18 @@
 test_real_images.py has the real TensorFlow.
 """
 
+import json
 import sys
 
 import pytest
 
 from tests.support.commands import ROOT
 from tfcontainer.host import process
-from tfcontainer.image import import_check
+from tfcontainer.host.errors import Error
+from tfcontainer.image import import_check, verify
+from tfcontainer.image.unverified import Wanted
 from tfcontainer.resolve.code.needs import CodeNeeds, Use
+from tfcontainer.runtime.labels import Description
 
 KERAS = """
 from unittest.mock import MagicMock
@@ -136,3 +140,15 @@ def test_a_keras_that_cannot_save_is_warned_of(tried):
     fault = "model.save_weights.side_effect = ValueError('NoneType copy mode not allowed.')"
     [warning] = tried(use("keras"), keras=KERAS + fault).warnings
     assert "--with 'keras<3.16'" in warning
+
+
+def test_a_tensorflow_that_does_not_import_is_not_blamed_on_a_mere_warning():
+    findings = [
+        {"severity": "error", "cause": "x", "summary": "It does not import.", "evidence": []},
+        {"severity": "warning", "cause": "y", "summary": "A folder is read-only.", "evidence": []},
+    ]
+    report = {"schema": 1, "ok": False, "findings": findings, "facts": {"failures": []}}
+    result = process.Result(1, json.dumps(report, indent=2))
+    with pytest.raises(Error) as raised:
+        verify.verify(lambda command: result, Description({}), Wanted())
+    assert raised.value.evidence == "It does not import."

@@ -237,7 +237,8 @@ def _check(execute: Execute, option: str) -> dict[str, Any]:
 
 def _require_computation(report: dict[str, Any]) -> str:
     if not report["ok"]:
-        lines = [line for f in report["findings"] for line in (f["summary"], *f["evidence"])]
+        errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
+        lines = [line for error in errors for line in (error["summary"], *error["evidence"])]
         raise _UnsoundError("TensorFlow does not compute on the CPU", lines)
     names = ", ".join(computation["name"] for computation in report["facts"]["run"]["computations"])
     return f"TensorFlow computes correctly on the CPU: {names}"
