@@ -130,6 +130,7 @@ BUS_ERROR_FIX = (
     "is damaged: {verify_image}. Otherwise look for a file that was overwritten while it ran, and "
     "for a full disk or /dev/shm."
 )
+_USE_OWN_MPIRUN = "Start the ranks with the mpirun of the very MPI that the program was built with."
 _INSTALL_NVCC = (
     "In an image, remove what changes XLA_FLAGS or PATH from your script, or build the image "
     "again. Elsewhere, pip install --upgrade nvidia-cuda-nvcc-cu12 (cu11 for CUDA 11), which has "
@@ -251,6 +252,12 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "Leave CUDA_VISIBLE_DEVICES as the scheduler set it: remove what sets it from your "
         "scripts and shell profile.",
         docker="Leave CUDA_VISIBLE_DEVICES unset, and choose GPUs with --gpus.",
+        is_checked=False,
+    )
+    GPU_ID_NOT_A_NUMBER = _no_gpu(
+        "The program takes a GPU's UUID in CUDA_VISIBLE_DEVICES for a number.",
+        "Use 0 in place of that number: the job's GPUs are numbered from 0, whatever the variable "
+        "holds. Leave the variable as it is, since only its UUID names a slice of a GPU.",
         is_checked=False,
     )
     MIG_ONE_INSTANCE = _no_gpu(
@@ -521,6 +528,23 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         installs_packages=True,
         role=Role.WRONG_ENVIRONMENT,
     )
+    API_REMOVED = _packages(
+        "The code uses a name that this TensorFlow, Keras or NumPy no longer has.",
+        "Run it on the versions that it was written for. This chooses them from the code: "
+        "tfcontainer build --project .",
+        tfcheck="Install the versions that it was written for, in an environment of their own.",
+        role=Role.WRONG_ENVIRONMENT,
+    )
+    OP_NOT_REGISTERED = _packages(
+        "A saved model needs an op of a package that is not imported.",
+        "Import the package that has the op, such as tensorflow_text, before the model is loaded. "
+        "If the op is TensorFlow's own, use the TensorFlow that saved the model, or a later one.",
+    )
+    EXTENSION_NOT_BUILT = _packages(
+        "A package lacks its compiled part, as Horovod does when it is built without TensorFlow.",
+        "Install TensorFlow and a C++ compiler first. Then build the package again: pip install "
+        "--force-reinstall --no-deps --no-cache-dir --no-build-isolation PACKAGE",
+    )
     CUDA_WHEEL_CONFLICT = _packages(
         "NVIDIA's pip packages for two CUDA versions have overwritten each other's files.",
         "Uninstall both sets of nvidia-* packages ('pip list' shows them) and install one again, "
@@ -603,6 +627,11 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "Build the model with the code, settings and Keras version that saved them. To train a "
         "changed model from the start, give it an empty checkpoint folder.",
     )
+    SAVED_MODEL_MISMATCH = _files(
+        "A model's file is from another version of Keras or Python.",
+        "Load it with the versions that saved it. Or build the model from its code, and call "
+        "load_weights with that file.",
+    )
     HDF5_FILE_LOCKING = _files(
         "HDF5 tries to lock its files (such as .h5), and this file system does not allow that.",
         "Turn the locking off: export HDF5_USE_FILE_LOCKING=FALSE",
@@ -643,6 +672,13 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "The script has Windows line endings, which Linux cannot run.",
         "Convert them: sed -i 's/\\r$//' SCRIPT",
         leads_to=lambda: {*WRONG_ENVIRONMENT, Cause.FILE_NOT_FOUND, Cause.MODULE_NOT_FOUND},
+    )
+    COMMAND_SPLIT = _no_start(
+        "A command that goes on over several lines broke off, so the shell ran an option as a "
+        "command.",
+        "End each of the command's lines but the last with a backslash. No space may follow it, "
+        "and no blank line or comment may stand between the lines.",
+        leads_to=lambda: {Cause.PROGRAM_ERROR, Cause.COMMAND_NOT_FOUND, Cause.FILE_NOT_FOUND},
     )
     SITE_SETUP_FAILED = _no_start(
         "A command of the site profile's setup or bind-command failed.",
@@ -755,6 +791,16 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "Look for the error in that task's last lines. In the log, they start with its rank (its "
         "number).",
         role=Role.SYMPTOM,
+    )
+    MPI_START_FAILED = _workers(
+        "MPI could not start, as when it does not fit the launcher that started its ranks.",
+        "Start the ranks with srun --mpi=pmix for Open MPI, or --mpi=pmi2 for MPICH and Intel MPI "
+        "('srun --mpi=list' shows which the site has). Or use the mpirun of the very MPI that the "
+        "program was built with.",
+        pbs=_USE_OWN_MPIRUN,
+        lsf=_USE_OWN_MPIRUN,
+        grid_engine=_USE_OWN_MPIRUN,
+        docker=_USE_OWN_MPIRUN,
     )
     RANKS_DUPLICATE_WORK = _workers(
         "Several tasks each do the whole training, and may overwrite each other's files.",
@@ -869,6 +915,12 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     PROGRAM_ERROR = _other(
         "Your program raised an exception.",
         "Correct the program, or its input, at the line quoted.",
+    )
+    LOSS_NAN = _other(
+        "Training went on with a loss that is not a number.",
+        "If it was so from the first steps, look for NaN in the inputs and for labels out of range "
+        "(np.isfinite(x).all()). If it came later, lower the learning rate, or give the optimizer "
+        "clipnorm=1.0. keras.callbacks.TerminateOnNaN() stops such a run at once.",
     )
     PROGRAM_EXITED = _other(
         "The program ended with an exit status other than 0, and its output does not show why.",
