@@ -256,5 +256,5 @@ def test_explain_knows_each_error_that_our_scripts_print():
         *("site-setup-failed", "runtime-missing", "task-failed", "slurm-time-limit"),
         *("driver-not-loaded", "check-cannot-run", "command-not-found"),
         *("bind-source-missing", "container-start-failed", "variable-not-set"),
-        "requeue-ignored",
+        *("requeue-ignored", "freeze-failed"),
     }

@@ -384,7 +384,7 @@ tfc_prepare_gpus() {
 
 # ---- Signals
 
-tfc_signals=(HUP INT QUIT USR1 USR2 ALRM TERM XCPU) # those that a scheduler may send
+tfc_signals=(HUP INT QUIT USR1 USR2 ALRM TERM XCPU {34..64}) # those that a scheduler may send
 
 # A scheduler may signal every process of a job, and so end the FUSE programs that serve a SIF
 # while the program is saving. Apptainer resets ignored signals, and looks in its own libexec before
@@ -434,6 +434,7 @@ tfc_outlast() {
         wait "$tfc_pid" 2>/dev/null || tfc_status=$? # of a crash, bash would quote the command
     done
     trap '' "${tfc_signals[@]}"
+    trap tfc_terminated=yes TERM
 }
 
 # Where Slurm tracks processes by cgroups, it signals only a task's first process.
@@ -598,7 +599,7 @@ tfc_run_rank() {
     local tfc_status tfc_terminated=
     [[ -z $tfc_requeue_margin ]] || tfc_name_task_files "$SLURM_PROCID"
     tfc_outlast tfc_pass_on tfc_run_task
-    if [[ $tfc_requeue_margin ]] && tfc_has_saved; then
+    if tfc_has_saved; then
         touch "$TFCONTAINER_STOP_FILE.saved"
         tfc_status=0 # a failure would end the ranks that are still saving
     fi
@@ -683,6 +684,7 @@ tfc_remove_stop_files() {
 }
 
 tfc_has_saved() {
+    [[ $tfc_requeue_margin ]] || return 1
     [[ -e $TFCONTAINER_SAVED_FILE || ($tfc_status == 75 && -e $TFCONTAINER_STOP_FILE) ]]
 }
 
@@ -707,11 +709,6 @@ tfc_remove_backups() {
 
 tfc_requeue_if_saved() {
     local tfc_count
-    if [[ $tfc_status == 0 && -e $TFCONTAINER_STOP_FILE.saved ]]; then
-        tfc_status=75
-    elif [[ -z $tfc_ranks_per_node ]] && tfc_has_saved; then
-        tfc_status=75
-    fi
     # To requeue a job that is being cancelled would bring it back.
     [[ -z $tfc_terminated ]] || return 0
     if [[ $tfc_status == 75 && -e $TFCONTAINER_STOP_FILE ]]; then
@@ -719,6 +716,7 @@ tfc_requeue_if_saved() {
         tfc_count=$(wc -l <"$TFCONTAINER_STOP_FILE.requeues")
         if ((tfc_count <= tfc_max_requeues)); then
             echo "Saved before the time limit. Requeueing: $tfc_count of at most $tfc_max_requeues." >&2
+            trap '' TERM # the requeue sends one
             scontrol requeue "$tfc_job_id"
             return 0
         fi
@@ -788,8 +786,12 @@ tfc_run_job() {
     tfc_job_id=${tfc_job_id:-$SLURM_JOB_ID}
     if [[ $tfc_ranks_per_node ]]; then
         tfc_outlast tfc_on_job_signal tfc_run_ranks
+        if [[ $tfc_requeue_margin && $tfc_status == 0 && -e $TFCONTAINER_STOP_FILE.saved ]]; then
+            tfc_status=75
+        fi
     else
         tfc_outlast tfc_on_job_signal tfc_run_task
+        if tfc_has_saved; then tfc_status=75; fi
     fi
     [[ -z $tfc_record ]] || tfc_record_end "$tfc_status"
     [[ -z $tfc_requeue_margin ]] || tfc_requeue_if_saved
