@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import packages, servers
 from tfcontainer.diagnosis.versions import numbers
+from tfcontainer.packages.user_requirements import UserRequirement
 from tfcontainer.resolve import stack
 from tfcontainer.resolve.code import project
 from tfcontainer.resolve.inputs import Inputs
@@ -68,6 +69,12 @@ def test_one_name_in_a_shared_module_does_not_outvote_the_readme(best):
     assert best({**files, "README.md": "TensorFlow 1.15"}) == "1.15"
 
 
+def test_horovod_prefers_the_last_tensorflow_that_it_builds_for():
+    horovod = ApplicableRequirements(pypi=[UserRequirement("horovod", "horovod", "line 1")])
+    ranking = Ranking(project.Project(), horovod, tf1_compat=False)
+    assert ranking.ordered([stack.find(name) for name in stack.releases()])[0].name == "2.15"
+
+
 def test_an_entry_decides_alone(best):
     assert best({"a.py": KERAS3, "b.py": KERAS3, "old.py": CONTRIB}, "old.py") == "1.15"
 
@@ -106,6 +113,12 @@ def test_a_pin_holds_against_the_code_which_is_then_to_be_tried(build, write):
     assert resolution.stack.name == stack.DEFAULT
     assert "a.py line 2 (tf.Session)" in "".join(resolution.warnings)
     assert "tensorflow.Session" in [use.name for use in resolution.needs.names if use.is_at_start]
+
+
+def test_variables_are_kept_where_no_package_is_named(write):
+    write({"e.yml": "dependencies: []\nvariables: {SEED: '1'}"})
+    resolution = resolve(Inputs(environment="e.yml"), Path("tf.sif"), glibc=34)
+    assert resolution.lock.variables == ("SEED=1",)
 
 
 def test_a_gpu_limits_the_choice(build, write):

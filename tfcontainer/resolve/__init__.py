@@ -1,6 +1,7 @@
-"""The first part of a build: the user's files and a stack give one lock.
+"""The first part of a build: the user's files, their code and a stack give one lock.
 
 Start at `resolve`. It takes the `saved_lock`, if that still serves the `inputs`. Otherwise
-`stack_choice` runs a `stack_search`, and `conflict_report` explains one that fails.
-`lock_changes` says what has moved.
+`stack_choice` runs a `stack_search` in the order of `stack_ranking`. If that fails, `loosening`
+lets go of the pins that may go, or `conflict_report` explains. `additions` then adds what the code
+needs. `account` says what was guessed or is missing, and `lock_changes` what has moved.
 """

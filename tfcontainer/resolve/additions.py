@@ -13,7 +13,7 @@ from tfcontainer.resolve.code.needs import Use
 from tfcontainer.resolve.code.project import Program, Project, modules_of
 from tfcontainer.resolve.solvers.applicable import locked_versions
 from tfcontainer.resolve.stack import Stack
-from tfcontainer.resolve.stack_ranking import Fit
+from tfcontainer.resolve.stack_ranking import Fit, Ranking
 from tfcontainer.resolve.stack_search import PYTHONS, Search, Solution
 
 # Each brings gigabytes, which a repository's comparison with another framework is not worth.
@@ -30,6 +30,43 @@ class Addition:
     is_constraint: bool = False
     """Whether it only limits a package's version, and does not ask for the package."""
     may_move_stack: bool = False
+
+
+def add(
+    found: tuple[Search, Solution],
+    project: Project,
+    ranking: Ranking,
+    stacks: Sequence[Stack],
+    *,
+    holds: bool,
+) -> tuple[Search, Solution]:
+    """Adds the code's bounds and packages. If the last lock `holds`, none of its versions moves."""
+    search, solution = found
+    chosen, fit = solution.stack, ranking.fit(solution.stack)
+    programs = ranking.provided_for(chosen)
+    listed = [name for _, name, _ in search.applicable(chosen).versions]
+    listed += [package.name for package in solution.lock.pypi if package.origin]
+    packages = missing_packages(project, programs, solution.lock, listed)
+    if holds:
+        limits = _holding(search.earlier, solution.lock)
+        held = replace(search, requirements=_extended(search.requirements, limits))
+        if not search.earlier.version("keras"):
+            keras = [each for each in _of_stack(project, fit) if not each.is_constraint]
+            packages = keras + packages
+        return _as_many_as_fit(_settled((held, solution)), packages, [chosen])
+    wanted = [*_bounds(project, programs), *packages]
+    everything = [*_of_stack(project, fit), *wanted]
+    if not everything:
+        return found
+    if with_all := _attempt(_settled(found)[0], everything, [chosen]):
+        return with_all
+    as_good = [each for each in stacks if set(ranking.fit(each).served) >= set(fit.served)]
+    found = _as_many_as_fit(found, [a for a in wanted if a.may_move_stack], as_good)
+    chosen = found[1].stack
+    rest = _of_stack(project, ranking.fit(chosen))
+    rest += [each for each in wanted if not each.may_move_stack]
+    rest.sort(key=lambda each: each.is_constraint)  # a package matters more than a README's Python
+    return _as_many_as_fit(_settled(found), rest, [chosen])
 
 
 def package_for(use: Use, project: Project) -> str | None:
@@ -77,7 +114,7 @@ def missing_packages(
     return list(found.values())
 
 
-def bounds(project: Project, served: Sequence[Program]) -> list[Addition]:
+def _bounds(project: Project, served: Sequence[Program]) -> list[Addition]:
     """Returns the limits on NumPy, Python and others that the served programs' names set."""
     programs = [p for p in (*project.main_programs, *project.programs) if p in served]
     found: dict[object, Addition] = {}
@@ -90,7 +127,7 @@ def bounds(project: Project, served: Sequence[Program]) -> list[Addition]:
     return list(found.values())
 
 
-def of_stack(project: Project, fit: Fit) -> list[Addition]:
+def _of_stack(project: Project, fit: Fit) -> list[Addition]:
     """Returns the Keras that suits the code, where TensorFlow has none, and the README's Python."""
     found = []
     imports = (use for module in project.modules for use in module.imports)
@@ -104,7 +141,7 @@ def of_stack(project: Project, fit: Fit) -> list[Addition]:
     return found
 
 
-def holding(earlier: Lock, lock: Lock) -> list[Addition]:
+def _holding(earlier: Lock, lock: Lock) -> list[Addition]:
     """Returns limits that keep the earlier lock's versions, except those that `lock` has moved."""
     python = core.series(lock.version("python") or "")
     lines = [UserRequirement("python", f"python {python}.*", "the lock")]
@@ -116,7 +153,7 @@ def holding(earlier: Lock, lock: Lock) -> list[Addition]:
     return [Addition(line, is_constraint=True) for line in lines]
 
 
-def extended(requirements: UserRequirements, additions: Iterable[Addition]) -> UserRequirements:
+def _extended(requirements: UserRequirements, additions: Iterable[Addition]) -> UserRequirements:
     pypi, constraints = list(requirements.pypi), list(requirements.constraints)
     conda = list(requirements.conda)
     for addition in additions:
@@ -127,25 +164,31 @@ def extended(requirements: UserRequirements, additions: Iterable[Addition]) -> U
     return replace(requirements, pypi=pypi, constraints=constraints, conda=conda)
 
 
-def attempt(
+def _attempt(
     search: Search, additions: Sequence[Addition], stacks: Sequence[Stack]
 ) -> tuple[Search, Solution] | None:
     """Resolves with all of the additions, or returns None."""
-    search = replace(search, requirements=extended(search.requirements, additions))
+    search = replace(search, requirements=_extended(search.requirements, additions))
     solution = search.run(stacks)
     return (search, solution) if solution else None
 
 
-def as_many_as_fit(
+def _as_many_as_fit(
     found: tuple[Search, Solution], additions: Sequence[Addition], stacks: Sequence[Stack]
 ) -> tuple[Search, Solution]:
     """Resolves with the additions that fit. Where two conflict, the earlier is kept."""
     if not additions:
         return found
-    if with_all := attempt(found[0], additions, stacks):
+    if with_all := _attempt(found[0], additions, stacks):
         return with_all
     if len(additions) == 1:
         return found
     half = len(additions) // 2
-    found = as_many_as_fit(found, additions[:half], stacks)
-    return as_many_as_fit(found, additions[half:], stacks)
+    found = _as_many_as_fit(found, additions[:half], stacks)
+    return _as_many_as_fit(found, additions[half:], stacks)
+
+
+def _settled(found: tuple[Search, Solution]) -> tuple[Search, Solution]:
+    """Fixes TensorFlow's patch, or a package could pull in an earlier one with looser ranges."""
+    search, solution = found
+    return replace(search, tensorflow=core.versions(solution.lock)["tensorflow"]), solution

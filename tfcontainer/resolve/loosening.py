@@ -164,4 +164,5 @@ def _pinned_release(line: UserRequirement, solvers: Solvers) -> Release | None:
 
 def _unpinned(line: UserRequirement) -> UserRequirement:
     """Returns the line without its version. conda then takes the nearest that fits."""
-    return replace(line, text=line.name, exported_version=str(_pinned_version(line) or ""))
+    extras = "".join(re.findall(r"^[\w.-]+(\[[\w, -]*\])", line.text))
+    return replace(line, text=line.name + extras, exported_version=str(_pinned_version(line) or ""))

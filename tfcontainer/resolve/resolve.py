@@ -92,7 +92,8 @@ def resolve(
     has_own_lock = earlier.path == path
     if locked and not earlier.path:
         raise Error(f"--locked needs a lock, and there is no {path}.", fix="build once without it.")
-    if task.is_plain and not (always_lock or has_own_lock or locked or start):
+    needs_lock = always_lock or has_own_lock or locked or start or requirements.variables
+    if task.is_plain and not needs_lock:
         return replace(of_stack(inputs.stack_or_default), warnings=tuple(requirements.warnings))
     locks.require_own(path)
     starts_here = start is not None and start.path.resolve() == path.resolve()

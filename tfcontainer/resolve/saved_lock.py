@@ -17,6 +17,7 @@ from tfcontainer.packages.lock import RENEW, Lock, Package, Platform, build_of, 
 from tfcontainer.packages.user_requirements import UserRequirements
 from tfcontainer.resolve import locks, stack
 from tfcontainer.resolve.inputs import Inputs
+from tfcontainer.resolve.solvers.applicable import applicable_to, locked_versions
 from tfcontainer.resolve.stack import Stack
 
 _DEFAULT = "tf.lock"
@@ -224,10 +225,14 @@ def _resolved_for(
 
 def _has_all(lock: Lock, requirements: UserRequirements, arch: str) -> bool:
     """Whether the lock has each package that the user's files name, at an allowed version."""
-    from tfcontainer.resolve.solvers.applicable import applicable_to  # slow to import
-
     python = lock.version("python")
-    return bool(python and not applicable_to(requirements, python, arch).unmet_by(lock))
+    if not python:
+        return False
+    applicable, locked = applicable_to(requirements, python, arch), locked_versions(lock)
+    # An export's versions may have been loosened.
+    return all(
+        line in applicable.conda and name in locked for line, name in applicable.unmet_by(lock)
+    )
 
 
 def _is_static(project: Path) -> bool:

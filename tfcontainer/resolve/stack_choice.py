@@ -76,7 +76,7 @@ def choose(request: Request, solvers: joint.Solvers) -> tuple[Solution, list[str
         raise conflict_report.explain(search, stacks, others)
     asked = search.requirements
     holds = bool(kept) or request.earlier.stack == solution.stack.name
-    search, solution = _with_codes_needs((search, solution), project, ranking, stacks, holds=holds)
+    search, solution = additions.add((search, solution), project, ranking, stacks, holds=holds)
     notes = []
     if kept and solution.stack.name != request.earlier.stack:
         notes.append(
@@ -155,10 +155,11 @@ def _allowed_by_options(
         raise Error(f"no released stack serves the {request.gpu}.", fix=fix)
     which = f"that serves the {request.gpu}"
     fix = "change that line; or leave out --gpu, and use an older GPU."
-    programs = request.project.main_programs
-    if programs and not request.tf1_compat and runs_under_tf1_compat(request.project):
+    applicable = search.applicable(stacks[0])
+    may_be_tf1 = applicable.allows("tensorflow", "1.15") and not request.tf1_compat
+    if may_be_tf1 and runs_under_tf1_compat(request.project):
         fix = "add --tf1-compat, which the code's names allow; or use an older GPU."
-    for requirement in search.applicable(stacks[0]).about("tensorflow"):
+    for requirement in applicable.about("tensorflow"):
         if not any(requirement.allows(release(each)) for each in stacks):
             raise Error(f"{quote(requirement.line)} rules out every stack {which}.", fix=fix)
     ranking.require_served(stacks, which, fix)
@@ -183,57 +184,13 @@ def _run(
         requirements, unavailable = exports.loosened(search.requirements, available)
         search = replace(search, requirements=requirements, unavailable=unavailable)
         solution = search.run(stacks)
-    while (
-        not solution
-        and (rest := loosening.loosened(search, stacks, project, is_old=is_old)) is not None
-    ):
+    while not solution:
+        rest = loosening.loosened(search, stacks, project, is_old=is_old)
+        if rest is None:
+            break
         search = replace(search, requirements=rest)
         solution = search.run(stacks)
     return search, solution
-
-
-def _with_codes_needs(
-    found: tuple[Search, Solution],
-    project: Project,
-    ranking: Ranking,
-    stacks: Sequence[Stack],
-    *,
-    holds: bool,
-) -> tuple[Search, Solution]:
-    """Adds the code's bounds and packages. If the last lock `holds`, none of its versions moves."""
-    search, solution = found
-    chosen, fit = solution.stack, ranking.fit(solution.stack)
-    programs = ranking.provided_for(chosen)
-    listed = [name for _, name, _ in search.applicable(chosen).versions]
-    listed += [package.name for package in solution.lock.pypi if package.origin]
-    packages = additions.missing_packages(project, programs, solution.lock, listed)
-    if holds:
-        limits = additions.holding(search.earlier, solution.lock)
-        held = replace(search, requirements=additions.extended(search.requirements, limits))
-        if not search.earlier.version("keras"):
-            packages = [
-                each for each in additions.of_stack(project, fit) if not each.is_constraint
-            ] + packages
-        return additions.as_many_as_fit(_settled((held, solution)), packages, [chosen])
-    wanted = [*additions.bounds(project, programs), *packages]
-    everything = [*additions.of_stack(project, fit), *wanted]
-    if not everything:
-        return found
-    if with_all := additions.attempt(_settled(found)[0], everything, [chosen]):
-        return with_all
-    as_good = [each for each in stacks if set(ranking.fit(each).served) >= set(fit.served)]
-    found = additions.as_many_as_fit(found, [a for a in wanted if a.may_move_stack], as_good)
-    chosen = found[1].stack
-    rest = additions.of_stack(project, ranking.fit(chosen))
-    rest += [each for each in wanted if not each.may_move_stack]
-    rest.sort(key=lambda each: each.is_constraint)  # a package matters more than a README's Python
-    return additions.as_many_as_fit(_settled(found), rest, [chosen])
-
-
-def _settled(found: tuple[Search, Solution]) -> tuple[Search, Solution]:
-    """Fixes TensorFlow's patch, or a package could pull in an earlier one with looser ranges."""
-    search, solution = found
-    return replace(search, tensorflow=core.versions(solution.lock)["tensorflow"]), solution
 
 
 def _notes_on_evidence(

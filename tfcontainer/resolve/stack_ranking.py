@@ -210,7 +210,8 @@ class Ranking:
 def runs_under_tf1_compat(project: Project) -> bool:
     """Whether all the names of the main programs work on the default stack, with --tf1-compat."""
     target = Target(stack.DEFAULT, tf1_compat=True, locked={})
-    return not target.obstacles(modules_of(project.main_programs))
+    modules = modules_of(project.main_programs)
+    return bool(modules) and not target.obstacles(modules)
 
 
 def _of_age(project: Project) -> list[_Evidence]:
