@@ -115,7 +115,7 @@ def _read_project(folder: Path, choices: Reading) -> Reading:
             return reading
     reading = replace(choices.fresh(), project=folder)
     reading.requirements.warnings = warnings
-    reading.note(f"{folder} has no file that lists packages.")
+    reading.note("The project has no file that lists packages.")
     if of_parts := [str(each.path) for each in found if each.is_for_a_part]:
         reading.warn(
             "These list the packages of only a part of the project, so none is used. "
