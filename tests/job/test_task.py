@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.commands import need, run
 from tfcontainer.host import paths
+from tfcontainer.launch.recording import RECORDER_SH
 
 TASK = paths.PACKAGE / "node/task.sh"
 
@@ -52,4 +53,4 @@ def test_the_drivers_compile_cache_goes_to_scratch_that_outlasts_the_job(tmp_pat
 
 def test_it_passes_shellcheck():
     need("shellcheck", install="shellcheck")
-    assert run("shellcheck", TASK).stdout == ""
+    assert run("shellcheck", TASK, RECORDER_SH).stdout == ""

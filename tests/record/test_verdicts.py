@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,6 +48,14 @@ def test_show_improves_on_a_verdict_that_skipped_a_large_log(job, monkeypatch):
     assert verdict(job) == "program-exited"
     assert verdict(job, quick=False) == "gpu-out-of-memory"
     assert verdict(job) == "gpu-out-of-memory"
+
+
+def test_a_job_that_slurm_knows_after_all_is_judged_again(job):
+    job.logs[0].write_text("")
+    assert verdict(replace(job, state="RUNNING", status=0)) == "unknown"
+    seen = SimpleNamespace(records=[job], is_over=True, submitted_at=(100, 100))
+    summary = listing.summary_of(lookup.KnownJob(job.job, accounted=seen), [], quick=True)
+    assert summary.state == "FAILED"
 
 
 def test_a_damaged_verdict_is_made_again(job):

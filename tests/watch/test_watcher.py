@@ -81,7 +81,7 @@ def causes(log):
 
 
 def recorded():
-    (path,) = Path(".tfcontainer-watch").iterdir()
+    (path,) = Path(".tfcontainer-watch").glob("*.jsonl")
     return recording.read(path.read_text().splitlines(keepends=True))
 
 
@@ -360,7 +360,7 @@ def update(writer, samples):
 
 def test_a_recording_is_private_whatever_the_umask():
     logged(["true"], umask=0)
-    (path,) = Path(".tfcontainer-watch").iterdir()
+    (path,) = Path(".tfcontainer-watch").glob("*.jsonl")
     assert path.stat().st_mode & 0o777 == 0o600
 
 

@@ -24,6 +24,8 @@ _NAME_WIDTH = 24
 def summary_of(job: KnownJob, others: Sequence[KnownJob] | None, *, quick: bool) -> Summary:
     """Returns the kept verdict of a job, or else judges it. `others` are the user's recent jobs."""
     kept = verdicts.kept(job.job, job.submitted_at[1]) if job.is_over else None
+    if kept and kept.is_guessed and (job.queued or job.accounted):
+        kept = None  # Slurm had only been silent
     if kept and (quick or kept.coverage > Coverage.QUICK):
         return kept
     return conclude(evidence.of_job(job.elements, others=others, quick=quick))
@@ -35,7 +37,8 @@ def conclude(job: JudgedJob) -> Summary:
     if not job.is_over or first.user not in ("", getpass.getuser()):
         return summary
     earlier = verdicts.kept(first.array, summary.last_submitted_at)
-    if earlier and earlier.coverage >= summary.coverage:
+    is_surer = earlier and earlier.is_guessed and not summary.is_guessed
+    if earlier and earlier.coverage >= summary.coverage and not is_surer:
         return earlier
     history.remember(job.elements)
     verdicts.keep(summary)

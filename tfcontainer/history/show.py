@@ -52,7 +52,10 @@ def find(number: str | None, clusters: str | None) -> ShownJob:
     """Returns the job with this id, or the last. An ended job is found even without Slurm."""
     job = lookup.last(clusters) if number is None else _known(number, clusters)
     number = number or job.job.number
-    if "_" not in number:
+    if "_" not in number and job.is_from_history_alone:  # it may be running, for all that is known
+        kept = verdicts.kept(job.job, job.submitted_at[1])
+        summary = kept or listing.summarise(evidence.of_job(job.elements))
+    elif "_" not in number:
         summary = listing.summary_of(job, None, quick=False)
     elif elements := [each for each in job.elements if each.job.number == number]:
         summary = listing.summarise(evidence.of_job(elements))
@@ -65,13 +68,13 @@ def find(number: str | None, clusters: str | None) -> ShownJob:
 def _known(number: str, clusters: str | None) -> KnownJob:
     if not client.is_job_id(number):
         raise UsageError(f"{number!r} is not a job's id.", fix="give one such as 123, or 123_4.")
-    stored = lookup.find_stored(number, clusters)
     try:
-        job = lookup.find_job(number, clusters) if client.is_installed() else stored
+        job = lookup.find_job(number, clusters) if client.is_installed() else None
     except queries.NoAnswer:
-        if not (stored and verdicts.kept(stored.job, stored.submitted_at[1])):
+        job = lookup.find_stored(number, clusters)
+        if not (job and verdicts.kept(job.job, job.submitted_at[1])):
             raise
-        job = stored
+    job = job or lookup.find_stored(number, clusters)
     if not (job and (job.is_over or job.elements)):
         raise _unknown(number)
     return job

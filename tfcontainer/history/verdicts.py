@@ -9,7 +9,7 @@ from enum import IntEnum
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.node.record import files
-from tfcontainer.slurm import history
+from tfcontainer.slurm import history, records
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
 
@@ -56,6 +56,11 @@ class Summary:
     coverage: Coverage
     record: str | None
     """The name of its folder, for a job that was submitted with a record."""
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether the job was taken for ended only because Slurm did not know it."""
+        return set(self.states) == {records.UNKNOWN}
 
     @property
     def causes(self) -> list[Cause]:

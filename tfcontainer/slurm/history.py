@@ -18,7 +18,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from glob import escape, glob
 from pathlib import Path
@@ -36,6 +36,8 @@ _log = logging.getLogger(__name__)
 KEPT_DAYS = 90
 RECORD, VERDICT = ".record", ".verdict"
 _DAY = 86400
+_FIELDS = {field.name for field in fields(Record)}
+_REQUIRED = {"job", "state", "submitted", "logs", "log_names", "partitions"}
 
 
 def remember(job_records: Iterable[Record], default_cluster: str | None = None) -> None:
@@ -216,11 +218,11 @@ def _read(path: str | Path) -> list[dict[str, Any]]:
     try:
         with open(path, "rb") as file:
             rows: list[dict[str, Any]] = json.loads(file.read())
-        if all(isinstance(row["state"], str) and isinstance(row["submitted"], str) for row in rows):
+        if all(row.keys() >= _REQUIRED and isinstance(row["submitted"], str) for row in rows):
             return rows
     except FileNotFoundError:
         pass
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, AttributeError, TypeError) as error:
         _log.info("%s was skipped: %s", path, error)
     return []
 
@@ -242,4 +244,4 @@ def _record(stored: dict[str, Any]) -> Record:
         "log_names": Logs(**{**names, "folder": Path(names["folder"])}),
     }
     typed["submitted_at"] = stored.get("submitted_at") or records.parse_time(stored["submitted"])
-    return Record(**{**stored, **typed})
+    return Record(**{name: value for name, value in (stored | typed).items() if name in _FIELDS})

@@ -27,6 +27,8 @@ class KnownJob:
     accounted: Sighting | None = None
     stored: history.Stored | None = None
     trusts_stored: bool = True
+    is_from_history_alone: bool = False
+    """Its cluster was not asked."""
 
     @property
     def exists(self) -> bool:
@@ -108,7 +110,8 @@ def find_job(number: str, clusters: str | None = None) -> KnownJob | None:
 
 def find_stored(number: str, clusters: str | None = None) -> KnownJob | None:
     """Returns the latest job with this id in the user's history, without asking Slurm."""
-    jobs = [KnownJob(each.job, stored=each) for each in history.recall(number)]
+    recalled = history.recall(number)
+    jobs = [KnownJob(each.job, stored=each, is_from_history_alone=True) for each in recalled]
     jobs = [job for job in jobs if job.exists and clusters in (None, job.job.cluster)]
     return max(jobs, key=_submission_order, default=None)
 
