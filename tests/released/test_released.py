@@ -137,7 +137,8 @@ def test_a_lock_of_a_whole_image(release, project, downloads):
 
 
 def test_a_checkpoint(project, cpu_image):
-    printed = tfcontainer("run", "--check=off", cpu_image, "--", "python", "train.py", cwd=project)
+    options = ["--check=off", "--resume=checkpoints/backup-aa7071fc", cpu_image]
+    printed = tfcontainer("run", *options, "--", "python", "train.py", cwd=project)
     assert re.findall(r"^Epoch (\d)", printed.stdout, re.MULTILINE) == ["2", "3"]
 
 

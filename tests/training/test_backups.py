@@ -1,4 +1,4 @@
-"""A backup belongs to one run. The variables of a job stand in for Slurm here: see test_on_slurm."""
+"""A backup belongs to one run. Here a job is its variables; test_on_slurm has real ones."""
 
 import io
 import pickle

@@ -249,7 +249,9 @@ class Backup:
         self.record.path, self.record.outputs = record.path, record.outputs
         self.record.origin = record.origin
         if record.job != self.record.job:
-            self._forget(record)
+            with suppress(OSError):
+                self._copy_of(record).unlink()
+            self._forget_if_unused(record.job)
 
     def _is_meant_by_resume(self, origin: Path) -> bool:
         """Of a job's several programs, only one takes the backup that --resume names."""
@@ -335,11 +337,10 @@ class Backup:
     def _copy_of(self, record: Record) -> Path:
         return Path(self._run.folder, FOLDER, f"{record.job}-{Path(record.path).name}.backup")
 
-    def _forget(self, record: Record) -> None:
-        with suppress(OSError):
-            self._copy_of(record).unlink()
-        if not list(self._copy_of(record).parent.glob(f"{record.job}-*.backup")):
-            requeue.forget_job(record.job)
+    def _forget_if_unused(self, job: str | None) -> None:
+        copies = map(Record.read, Path(self._run.folder, FOLDER).glob(f"{job}-*.backup"))
+        if not any(copy and os.path.isdir(copy.path) for copy in copies):
+            requeue.forget_job(job)
 
     def _finish(self, has_ended_well: bool) -> None:
         is_signalled = any(_signalled_at(self.record, number) for number in _SIGNALS)
@@ -354,6 +355,7 @@ class Backup:
             for file in list(self.path.iterdir()):
                 file.unlink()
             self.path.rmdir()
+            self._forget_if_unused(self.record.job)
 
 
 def _stop_noting_signals() -> None:
