@@ -3,8 +3,6 @@
 import re
 import shutil
 
-import pytest
-
 from tests.job.test_requeue import running  # noqa: F401  (a fixture)
 from tests.support.commands import ROOT, TFCONTAINER, until
 
@@ -84,16 +82,13 @@ def test_the_manuals_example_trains_on_two_nodes(submit, cpu_image, scratch):
     assert list((scratch / "checkpoints").iterdir()) == []
 
 
-def test_the_distributed_example_is_a_new_run_each_time_and_alike_on_two_workers(keras3, scratch):
-    def accuracy(log):
-        return float(re.search(r"accuracy (\S+),", log)[1])
-
-    shutil.copy(ROOT / "singularity/examples/train_distributed.py", scratch)
-    alone = keras3.alone(scratch, "train_distributed.py")
-    chief, _ = keras3.workers(scratch, "train_distributed.py")
-    assert epochs(chief) == list("12345678")
-    assert accuracy(alone) > 0.9
-    assert accuracy(chief) == pytest.approx(accuracy(alone), abs=0.005)
+def test_the_distributed_example_is_a_new_run_after_an_edit(keras3, scratch):
+    """tests/job/test_workers.py runs it on two nodes."""
+    example = (ROOT / "singularity/examples/train_distributed.py").read_text()
+    (scratch / "train.py").write_text(example)
+    assert "1 replica(s), accuracy 0.9" in keras3.alone(scratch, "train.py")
+    (scratch / "train.py").write_text(example.replace("epochs=8", "epochs=2"))
+    assert epochs(keras3.alone(scratch, "train.py")) == list("12")
 
 
 def test_the_plain_example_on_two_nodes_is_told_that_it_does_the_work_twice(submit, cpu_image):

@@ -17,7 +17,7 @@ import os
 import shlex
 import shutil
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO, Iterable, NamedTuple
@@ -28,7 +28,8 @@ from tfcontainer.node.watch.settings import FOLDER
 from tfcontainer.training import earlier, process
 from tfcontainer.training.fingerprint import JOBS_COMMAND, Fingerprint, Run, digest
 from tfcontainer.training.identity import Identity
-from tfcontainer.training.messages import TrainingExit, fail, listed, say
+from tfcontainer.training.messages import TrainingExit, fail, listed, say, say_once
+from tfcontainer.training.replay import Position
 from tfcontainer.training.snapshot import Snapshot, replacing
 
 _RECORD = "record"  # it is JSON, but must not be taken for a settings file
@@ -248,6 +249,8 @@ class Backup:
     def _adopt(self, record: Record) -> None:
         self.record.path, self.record.outputs = record.path, record.outputs
         self.record.origin = record.origin
+        if record.origin and earlier.is_backup(Path(record.origin)):
+            self.earlier = Path(record.origin)
         if record.job != self.record.job:
             with suppress(OSError):
                 self._copy_of(record).unlink()
@@ -258,6 +261,8 @@ class Backup:
         own, named = self.record, Record.read(origin / _RECORD)
         if not named:
             return own.number == 0
+        if named.rank != own.rank and allocation.task(os.environ).rank is not None:
+            return False
         if named.fingerprint.arguments == own.fingerprint.arguments:
             return True
         commands = {record.fingerprint.parts[JOBS_COMMAND] for record in (own, named)}
@@ -299,6 +304,10 @@ class Backup:
             for later in [number, *(each for each in self._unclaimed if each > number)]:
                 self._unclaimed.pop(later, None)
                 (self.path / f"fit-{later}.zip").unlink()
+        elif any(_is_cut_short(self.path / f"fit-{each}.zip") for each in self._unclaimed):
+            say_once(
+                "This fit starts afresh: the backup's are of other turns of the loop around it."
+            )
         self._next_number += 1
         return self.path / f"fit-{self._next_number - 1}.zip", False
 
@@ -319,6 +328,7 @@ class Backup:
             # Unlike a handler in Python, this runs at once, and leaves the signal its effect.
             trace = open(self.path / number.name, "wb")  # noqa: SIM115
             faulthandler.register(number, trace, all_threads=False, chain=True)
+            signal.siginterrupt(number, True)  # as Python has it, so that Ctrl-C ends a wait
         os.register_at_fork(after_in_child=_stop_noting_signals)
         self._write_record()
         requeue.note_job()
@@ -367,9 +377,10 @@ def _identities(backup: Path) -> dict[int, Identity]:
     """Returns the identity of each fit in a backup, by its number."""
     identities = {}
     for file in backup.glob("fit-*.zip"):
-        saved = Snapshot(file)
-        identities[int(file.stem.partition("-")[2])] = Identity(*saved.value("identity"))
-        saved.close()
+        number = file.stem.partition("-")[2]
+        if number.isdecimal():
+            with closing(Snapshot(file)) as saved:
+                identities[int(number)] = Identity(*saved.value("identity"))
     return identities
 
 
@@ -380,10 +391,12 @@ def _match(saved: dict[int, Identity], fit: Identity) -> int | None:
 
 
 def _is_cut_short(path: Path) -> bool:
-    saved = Snapshot(path)
-    is_finished = saved.value("position")["is_finished"]
-    saved.close()
-    return not is_finished
+    return not saved_position(path).is_finished
+
+
+def saved_position(path: Path) -> Position:
+    with closing(Snapshot(path)) as saved:
+        return Position(**saved.value("position"))
 
 
 def _saved_at(backup: str) -> float:

@@ -23,7 +23,7 @@ import tensorflow as tf
 
 from tfcontainer.node import requeue
 from tfcontainer.training import earlier, snapshot, state
-from tfcontainer.training.backups import Backup
+from tfcontainer.training.backups import Backup, saved_position
 from tfcontainer.training.identity import identify
 from tfcontainer.training.messages import fail, listed, not_restored, say, say_once
 from tfcontainer.training.replay import Position, Replay, Switch, allowed_seconds
@@ -92,8 +92,14 @@ class _Fit:
 
     def __init__(self, callback: RequeueCallback, hooks: Any, fit: FrameType) -> None:
         self._callback, self._hooks, self._model = callback, hooks, callback.model
-        self._others = [each for each in hooks.callbacks if not isinstance(each, RequeueCallback)]
         self._workers = workers_of(self._model.distribute_strategy)
+        if (
+            not self._workers.is_chief
+        ):  # Keras 2's would write over the rows that the chief restores
+            hooks.callbacks = [
+                each for each in hooks.callbacks if not state.is_a(each, "CSVLogger")
+            ]
+        self._others = [each for each in hooks.callbacks if not isinstance(each, RequeueCallback)]
         self._identity = identify(self._model, fit)
         self._initial_epoch = fit.f_locals.get("initial_epoch", 0)
         self._epochs = fit.f_locals.get("epochs", 0)
@@ -148,7 +154,10 @@ class _Fit:
         backup.is_fitting = True
         if backup.earlier and earlier.callback_number(backup.earlier) <= self._callback.number:
             earlier_backup, backup.earlier = backup.earlier, None
-        return (*backup.claim(self._identity), earlier_backup, _Program.replay_seconds)
+        path, is_saved = backup.claim(self._identity)
+        if is_saved and saved_position(path).has_begun:
+            earlier_backup = None
+        return path, is_saved, earlier_backup, _Program.replay_seconds
 
     def _resume(self, seconds: float) -> None:
         with closing(snapshot.Snapshot(self._path)) as saved:

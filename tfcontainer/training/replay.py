@@ -141,8 +141,8 @@ class Replay:
 
     def _say_unread(self) -> None:
         not_restored(
-            f"the place in the data, which would take over {self._seconds:.0f} s to read again. "
-            f"Its order may differ from an unbroken run's. {_VARIABLE} allows more time."
+            "the place in the data, which takes too long to read again. Its order may differ from "
+            f"an unbroken run's. {_VARIABLE} allows more time."
         )
 
     def _replace(self, name: str, value: Any) -> None:

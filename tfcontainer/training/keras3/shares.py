@@ -231,7 +231,7 @@ def _apply(
         return original(self, grads, trainable_variables)
     if not _step.has_scaled_loss:
         raise ValueError(
-            "this train_step reduces its loss by hand, so the sum of the workers' gradients would "
+            "this model reduces its loss by hand, so the sum of the workers' gradients would "
             "be too large. Pass the loss of each example to tf.nn.compute_average_loss, or use a "
             "keras.losses.Loss."
         )

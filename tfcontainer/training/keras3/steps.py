@@ -74,15 +74,13 @@ def _own_spec(spec: Any) -> Any:
 def _fitting(model: Any, step: Function) -> Function:
     """Returns a function for `fit` or `evaluate`, which takes an iterator and returns logs."""
     strategy = model.distribute_strategy
-    if step.__name__ == "train_step" and type(model).train_step is not keras.Model.train_step:
-        say_once(
-            "note: the workers' gradients are added up. In your train_step, pass each term of the "
-            "loss through a keras.losses.Loss, compute_loss or tf.nn.compute_average_loss."
-        )
 
     def on_share(share: Share, data: Any) -> Any:
-        if share.copies is None:
-            return step(data)
+        logs = step(data) if share.copies is None else counted_once(share, data)
+        _say_what_is_assumed(model)
+        return logs
+
+    def counted_once(share: Share, data: Any) -> Any:
         # Where every replica has the whole batch, only the first may count it.
         tallies = [variable.value for variable in model.metrics_variables]
         before = [tf.identity(tally) for tally in tallies]
@@ -109,6 +107,21 @@ def _fitting(model: Any, step: Function) -> Function:
         return logs
 
     return function
+
+
+def _say_what_is_assumed(model: Any) -> None:
+    """Nothing shows whether the program's own code takes a sum over the batch, or a mean."""
+    methods = ("train_step", "compute_loss")
+    if any(getattr(type(model), name) is not getattr(keras.Model, name) for name in methods):
+        say_once(
+            "note: the workers' gradients are added up. So the model's own code must pass each "
+            "term of its loss through a keras.losses.Loss or tf.nn.compute_average_loss."
+        )
+    if any(layer._losses and not layer.activity_regularizer for layer in model._flatten_layers()):
+        say_once(
+            "note: what add_loss is given is averaged over the workers. That is right for a mean "
+            "over the batch, but not for a sum."
+        )
 
 
 def _predicting(model: Any, step: Function) -> Function:
