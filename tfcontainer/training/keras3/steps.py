@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.tensorflow import trainer
 
+from tfcontainer.diagnosis import versions
 from tfcontainer.training.keras3 import shares
 from tfcontainer.training.keras3.batches import Batches
 from tfcontainer.training.keras3.patching import Function, is_made_under, replaces
@@ -77,7 +78,7 @@ def _fitting(model: Any, step: Function) -> Function:
 
     def on_share(share: Share, data: Any) -> Any:
         logs = step(data) if share.copies is None else counted_once(share, data)
-        _say_what_is_assumed(model)
+        _check_losses(model)
         return logs
 
     def counted_once(share: Share, data: Any) -> Any:
@@ -109,7 +110,7 @@ def _fitting(model: Any, step: Function) -> Function:
     return function
 
 
-def _say_what_is_assumed(model: Any) -> None:
+def _check_losses(model: Any) -> None:
     """Nothing shows whether the program's own code takes a sum over the batch, or a mean."""
     methods = ("train_step", "compute_loss")
     if any(getattr(type(model), name) is not getattr(keras.Model, name) for name in methods):
@@ -117,7 +118,14 @@ def _say_what_is_assumed(model: Any) -> None:
             "note: the workers' gradients are added up. So the model's own code must pass each "
             "term of its loss through a keras.losses.Loss or tf.nn.compute_average_loss."
         )
-    if any(layer._losses and not layer.activity_regularizer for layer in model._flatten_layers()):
+    layers = model._flatten_layers()
+    is_older = versions.numbers(keras.__version__) < (3, 16)
+    if is_older and any(layer.activity_regularizer for layer in layers):
+        raise ValueError(
+            f"Keras {keras.__version__} may sum an activity_regularizer over the batch, which is "
+            "wrong on several workers. Use Keras 3.16 or later, or take the regularizer out."
+        )
+    if any(layer._losses and not layer.activity_regularizer for layer in layers):
         say_once(
             "note: what add_loss is given is averaged over the workers. That is right for a mean "
             "over the batch, but not for a sum."
