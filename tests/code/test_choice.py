@@ -121,6 +121,16 @@ def test_variables_are_kept_where_no_package_is_named(write):
     assert resolution.lock.variables == ("SEED=1",)
 
 
+def test_a_readme_that_the_pins_contradict_is_not_followed(build, write):
+    write({"a.py": PLAIN, "requirements.txt": "tensorflow>=2", "README.md": "After TensorFlow 1.x"})
+    assert build.lock("--project=.").stack == stack.DEFAULT
+
+
+def test_a_pin_of_a_pre_release_gives_its_stack(build, write):
+    write({"r.txt": "tensorflow==2.0.0-rc0"})
+    assert build.lock("-rr.txt").stack == "2.0"
+
+
 def test_a_gpu_limits_the_choice(build, write):
     write({"a.py": PLAIN, "README.md": "TensorFlow 2.2"})
     assert build.lock("--project=.", "--gpu=A100").stack == "2.4"

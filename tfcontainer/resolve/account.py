@@ -103,9 +103,13 @@ class Account:
 
     def _on_pins(self) -> Iterator[str]:
         release, moved, left_out = self._target.release, [], []
+        version = core.versions(self._lock)["tensorflow"]
         for requirement in self._applicable.about("tensorflow"):
-            if not requirement.allows(release):
-                why = "for --tf1-compat" if self._target.tf1_compat else "the oldest stack"
+            if (
+                not requirement.specifier.contains(version, prereleases=True)
+                and not self._stack.is_users_own
+            ):
+                why = "for --tf1-compat" if self._target.tf1_compat else "the nearest to be had"
                 yield f"{quote(requirement.line)} is not followed: {release} is used, {why}."
         for line, name in self._applicable.unmet_by(self._lock):
             # Other notes tell of an export's versions, and of torch and its CUDA.
@@ -122,8 +126,8 @@ class Account:
                 "Left out of the freeze, as the code does not import them and they have no wheel "
                 f"or do not fit: {first_few(left_out, _PACKAGES_SHOWN)}."
             )
-        for package, version in self._locked.items():
-            if mismatch := companions.mismatch(package, version, release):
+        for package, locked in self._locked.items():
+            if mismatch := companions.mismatch(package, locked, release):
                 yield mismatch
 
     def _on_imports(self) -> Iterator[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import rattler
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tfcontainer.host import progress
@@ -43,15 +44,29 @@ def with_usable_python(requirements: UserRequirements, arch: str) -> UserRequire
 
 
 def with_usable_tensorflow(
-    requirements: UserRequirements, releases: Sequence[str], arch: str
+    requirements: UserRequirements, releases: Sequence[str], solvers: Solvers
 ) -> UserRequirements:
-    """Replaces a requirement for a TensorFlow before 1.15 with 1.15, which runs most such code."""
-    for requirement in applicable_to(requirements, PYTHONS[-1], arch).about("tensorflow"):
-        is_older = any(map(requirement.allows, _BEFORE_OLDEST))
-        if is_older and not any(map(requirement.allows, releases)):
-            usable = replace(requirement.line, text=f"{requirement.line.name}=={_OLDEST}.*")
-            requirements = with_line_replaced(requirements, requirement.line, usable)
+    """Replaces a pin before 1.15 with 1.15, and a withdrawn pre-release with its release."""
+    applicable = applicable_to(requirements, PYTHONS[-1], solvers.platform.arch)
+    for requirement in applicable.about("tensorflow"):
+        allowed = [name for name in releases if requirement.allows(name)]
+        if not allowed and any(map(requirement.allows, _BEFORE_OLDEST)):
+            instead = _OLDEST
+        elif len(allowed) == 1 and _is_withdrawn(requirement.specifier, solvers):
+            instead = allowed[0]
+        else:
+            continue
+        usable = replace(requirement.line, text=f"{requirement.line.name}=={instead}.*")
+        requirements = with_line_replaced(requirements, requirement.line, usable)
     return requirements
+
+
+def _is_withdrawn(versions: SpecifierSet, solvers: Solvers) -> bool:
+    """Whether it pins a pre-release of TensorFlow that the index no longer has."""
+    if not re.fullmatch(r"==[\d.]+-?(a|b|rc)\w*", str(versions)):
+        return False
+    listed = solvers.pypi.releases.of("tensorflow")
+    return listed is not None and not any(versions.filter(listed))
 
 
 def for_tf1_compat(

@@ -108,7 +108,7 @@ def _usable_requirements(
     given = loosening.with_usable_python(request.requirements, arch)
     requirements = given
     if not (request.named and request.named.is_users_own):
-        requirements = loosening.with_usable_tensorflow(given, stack.releases(), arch)
+        requirements = loosening.with_usable_tensorflow(given, stack.releases(), solvers)
     if request.tf1_compat:
         requirements = loosening.for_tf1_compat(requirements, request.named or shipped[0], solvers)
     is_old = requirements != given
@@ -217,7 +217,10 @@ def _notes_on_evidence(
         is_met = allows_series(hint.versions, core.series(locked[name]))
         if not core.role(name) and is_pep440(locked[name]):
             is_met = locked[name] in hint.versions
-        (followed if is_met else others).append(str(hint))
+        is_other_patch = is_met and locked[name] not in hint.versions
+        (followed if is_met else others).append(
+            f"{hint} as {locked[name]}" if is_other_patch else str(hint)
+        )
     if followed:
         notes.append(f"Followed {first_few(followed, _LINES_SHOWN)}.")
     if others:

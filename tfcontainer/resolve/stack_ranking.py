@@ -154,7 +154,12 @@ class Ranking:
                 reason = f"the newest that {quote(line)} is made for"
                 evidence.append(_near(companions.releases_in(made_for), reason))
         if hint := self._hints.get("tensorflow"):
-            releases = _releases_like(hint.versions)
+            # A README that the pins contradict is stale, or speaks of another project.
+            releases = [
+                name
+                for name in _releases_like(hint.versions)
+                if self._applicable.allows("tensorflow", name)
+            ]
             is_confirmed = hint.version and releases and self._is_least_contradicted(releases[0])
             evidence.insert(
                 0 if is_confirmed else len(evidence), _near(releases, f"the nearest to {hint}")

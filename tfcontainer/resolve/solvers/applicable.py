@@ -192,7 +192,7 @@ def allows_series(specifier: SpecifierSet, series: str) -> bool:
 
 
 def _versions_in(series: str, specifier: SpecifierSet) -> list[str]:
-    named = re.findall(r"\d+(?:\.\w+)*", str(specifier))
+    named = re.findall(r"\d+(?:[.-]\w+)*", str(specifier))
     versions = [f"{series}.{last}" for last in (*range(10), 99)]
     return versions + [version for version in named if f"{version}.".startswith(f"{series}.")]
 
