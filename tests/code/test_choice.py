@@ -296,3 +296,10 @@ def test_two_conflicts_are_told_at_once(toy, build, write, toy_stack):
     said = build.refusal(f"--stack={toy_stack}", "-rr.txt")
     assert "2 conflicts" in said
     assert set(re.findall(r"r.txt line (\d)", said)) == {"1", "3"}
+
+
+def test_a_compatible_release_that_no_index_has_is_an_error(toy, build, write, toy_stack):
+    write({"r.txt": "rich~=0.0.1"})
+    assert "change r.txt line 1 to allow rich 1.0" in build.refusal(
+        f"--stack={toy_stack}", "-rr.txt"
+    )

@@ -21,6 +21,8 @@ def test_a_pyproject_adds_its_dependency_and_moves_nothing(project, tmp_path, ca
     printed = json.loads(answer(capsys, "build", "--project=.", "--lock-only", "--json"))
     lock, listed = stack.find("2.22").lock(), printed.pop("packages")
     python = lock.version("python")
+    assert printed.pop("warnings") == []
+    assert printed.pop("verified") is False
     assert printed == {"schema": 1, "stack": "2.22", "tensorflow": "2.22.0", "python": python}
     others = [(p["name"], p["version"]) for p in listed if p["name"] != "tqdm"]
     assert others == [(p.name, p.version) for p in lock.conda + lock.pypi]

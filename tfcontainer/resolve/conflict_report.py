@@ -230,7 +230,7 @@ def _change_that_resolves(
 
     changes: list[tuple[UserRequirement, UserRequirement | None]] = []
     for line in sorted(lines, key=disruption):
-        if len(lines) == 1 and (patch := re.fullmatch(r"(.*=\d+\.\d+)\.\d+", line.text)):
+        if len(lines) == 1 and (patch := re.fullmatch(r"([^<>!~]*=\d+\.\d+)\.\d+", line.text)):
             changes.append((line, replace(line, text=f"{patch[1]}.*")))
         if _has_version(line):
             changes.append((line, replace(line, text=line.name)))
