@@ -217,3 +217,13 @@ def test_the_gpu_image_lists_the_simulated_gpu(engine, driver):
 def test_a_gpu_images_xla_flags_keep_the_data_folder():
     environment = docker_format._environment({"XLA_FLAGS": "--a=1"}, gpu=True)
     assert environment["XLA_FLAGS"] == "--a=1 --xla_gpu_cuda_data_dir=/opt/tf/cuda"
+
+
+def test_a_docker_image_has_a_copy_of_an_editable_package(engine, build, scratch):
+    (scratch / "lib").mkdir()
+    (scratch / "lib/pyproject.toml").write_text("[project]\nname = 'mine'\nversion = '1.0'")
+    (scratch / "lib/mine.py").write_text("print(__file__)")
+    (scratch / "r.txt").write_text("-e ./lib")
+    tfcontainer(*build, "--format=docker", "--tag=editable", "-rr.txt", cwd=scratch)
+    command = ["docker", "run", "--rm", "--network=none", "editable", "python", "-m", "mine"]
+    assert run(*command).stdout.startswith("/opt/tf/")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -107,6 +108,10 @@ def test_an_extension_is_built_against_the_images_numpy(built, name):
     script = f"python -c 'import {name}.fast as f, numpy; print(f.__doc__, numpy.__version__)'"
     built_with, in_image = built.shell(script).stdout.split()
     assert built_with == in_image
+
+
+def test_the_verification_imports_an_editable_package(built):
+    assert re.search(r"your packages import: .*\blib\b", built.result.stderr)
 
 
 def test_a_job_sees_an_editable_package_outside_its_folder(built):

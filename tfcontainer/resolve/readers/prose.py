@@ -19,11 +19,11 @@ from tfcontainer.resolve.code import import_names
 from tfcontainer.resolve.readers import command_lines, conda_specs, names
 from tfcontainer.resolve.readers.reading import Reading
 
-_LONGEST = 2000
+_LONGEST_SENTENCE = 300
 _BULLET = re.compile(r"^(?:[-*+•·>$!%]+|\(?\d{1,3}[.)])\s*")
 _OTHER_SIGNS = {"≥": ">=", "≤": "<=", "=>": ">=", "=<": "<=", "= =": "==", "|": " ", "\u2013": "-"}
 _COMMAND = re.compile(
-    r"(?:sudo\s+)?(?:\S*py\S*\s+-m\s+)?(pip|conda|mamba)[\d.]*\s+install\s+(.*)", re.IGNORECASE
+    r"(?:sudo\s+)?(?:\S+\s+-m\s+)?(pip|conda|mamba)[\d.]*\s+install\s+(.*)", re.IGNORECASE
 )
 _IMPORT = re.compile(r"(?:import|from)\s+([\w.]+)(\s+(as|import)\s.*)?")
 _BETWEEN_PACKAGES = re.compile(r", ?(?=[A-Za-z])|(?<=\d) (?=[A-Za-z][\w.-]*[=<>~])")
@@ -75,8 +75,6 @@ def as_pip_lines(line: str, place: str, reading: Reading) -> list[str] | None:
 
     The packages of a conda command are added to the reading.
     """
-    if len(line) > _LONGEST:
-        return None
     line = _BULLET.sub("", line).replace("`", "").replace("**", "")
     if command := _COMMAND.fullmatch(line):
         arguments = shell.split(re.split(r"&&|;|\|", command[2])[0])
@@ -84,6 +82,8 @@ def as_pip_lines(line: str, place: str, reading: Reading) -> list[str] | None:
             return _of_pip_command(arguments)
         _add_conda_command(arguments, place, reading)
         return []
+    if len(line) > _LONGEST_SENTENCE:
+        return None
     if module := _IMPORT.fullmatch(line):
         if names.is_standard(module[1]):
             return []
