@@ -8,7 +8,7 @@ import pytest
 
 from tests.training.conftest import new_project
 
-CASES = ["arrays", "files", "text", "dice", "own_step", "own_split"]
+CASES = ["arrays", "files", "text", "dice", "own_step", "two_outputs", "own_split"]
 
 
 def numbers(value, path=""):

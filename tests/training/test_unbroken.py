@@ -88,3 +88,19 @@ def test_random_numbers_that_cannot_be_restored_are_named(keras2, project):
     assert "Not restored: the random numbers of sequential/dropout" in log
     assert re.search(r"Not restored: the random numbers of .*TensorFlow, which have no seed", log)
     assert "Not restored: any state of LambdaCallback, Interruption" in log
+
+
+def test_keras_2_resumes_on_two_workers(keras2, project):
+    scope = "scope = training.strategy().scope()\nscope.__enter__()\nkeras = tf.keras"
+    edit(project / "small.py", "keras = tf.keras", scope)
+    edit(project / "small.py", "run_eagerly=True", "run_eagerly=False")
+    edit(
+        project / "small.py", "Interruption(),", "keras.callbacks.CSVLogger('rows'), Interruption()"
+    )
+    job = {"SLURM_JOB_ID": 1, "TFCONTAINER_STOP_FILE": project / "stop"}
+    keras2.workers(project, "small.py", 75, TFCONTAINER_TEST_PLAN="requeue 3 batch_end", **job)
+    (project / "stop").unlink()
+    keras2.workers(project, "small.py", SLURM_RESTART_COUNT=1, **job)
+    resumed = (project / "rows").read_text()
+    keras2.workers(project, "small.py")
+    assert resumed == (project / "rows").read_text()

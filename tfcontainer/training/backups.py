@@ -190,10 +190,10 @@ class Backup:
             passed_over.append(_Objection(1, str(path), reason))
         if passed_over:
             nearest = min(passed_over, key=lambda objection: objection.distance)
-            path = os.path.relpath(nearest.path)
+            shown = os.path.relpath(nearest.path)
             say(
-                f"Starting afresh, and keeping the backup {path}: {nearest.reason}.\n"
-                f"  To go on from it all the same, submit with --resume {shlex.quote(path)}"
+                f"Starting afresh, and keeping the backup {shown}: {nearest.reason}.\n"
+                f"  To go on from it all the same, submit with --resume {shlex.quote(shown)}"
             )
 
     def _earlier_attempt(self, programs: list[Record]) -> Record | None:

@@ -310,15 +310,15 @@ class _Fit:
         is_too_slow = self._replay is not None and self._replay.is_too_slow()
         must_save = is_between_epochs and self._is_time_to_save(began)
         votes = self._workers.table([must_stop, is_too_slow, must_save, self._next_interval(began)])
-        _, is_too_slow, must_save, interval = votes[0]
-        self._steps_unpolled, self._steps_between_polls = 0, interval
+        _, chief_is_too_slow, chief_must_save, interval = votes[0]
+        self._steps_unpolled, self._steps_between_polls = 0, int(interval)
         self._polled_at = time.monotonic()
         self._polls, self._poll_seconds = self._polls + 1, self._polled_at - began
         if any(vote[0] for vote in votes):
             self._stop()
-        if is_too_slow and self._replay:
+        if chief_is_too_slow and self._replay:
             self._replay.stop_reading()
-        if must_save:
+        if chief_must_save:
             self._save()
 
     def _next_interval(self, now: float) -> int:

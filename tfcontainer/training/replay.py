@@ -172,9 +172,11 @@ class Replay:
 
     def _read(self, iterator: Any) -> None:
         """Takes the batches of one step."""
-        batches = getattr(self._model, "_steps_per_execution", None)  # Keras 2's variable
-        if batches is None:
+        variable = getattr(self._model, "_steps_per_execution", None)  # Keras 2's
+        if variable is None:
             batches = getattr(self._model, "steps_per_execution", None) or 1
+        else:
+            batches = variable.numpy()
         next(iterator)
         with suppress(StopIteration):
             for _ in range(int(batches) - 1):

@@ -71,7 +71,7 @@ def files():
 
 
 def text():
-    """Named inputs of strings, which are padded and masked."""
+    """Named inputs of strings, which are padded and masked, with gradients accumulated."""
     words = np.array([" ".join("abcd"[: 1 + index % 4]) for index in range(21)], object)
     targets = np.repeat(y[:, None], 4, 1)
     dataset = tf.data.Dataset.from_tensor_slices(({"words": words}, targets)).batch(8)
@@ -80,7 +80,8 @@ def text():
         ids = layers.TextVectorization(vocabulary=list("abcd"), output_sequence_length=4)(given)
         hidden = layers.BatchNormalization()(layers.Embedding(6, 3, mask_zero=True)(ids))
         model = keras.Model({"words": given}, layers.Dense(1)(hidden))
-        model.compile("sgd", "mse", metrics=["mae"])
+        optimizer = keras.optimizers.SGD(0.1, gradient_accumulation_steps=2)
+        model.compile(optimizer, "mse", metrics=["mae"])
     return outcome(model, [dataset], [dataset], dataset, shuffle=False)
 
 
@@ -109,6 +110,15 @@ def own_step():
         def __init__(self):
             super().__init__()
             self.dense = layers.Dense(1)
+            self.tracker = keras.metrics.Mean("loss")
+
+        @property
+        def metrics(self):
+            return [self.tracker]
+
+        def test_step(self, data):
+            predicted = self(data[0])
+            return {"sum": self.loss(data[1], predicted), "mean": ops.mean(predicted)}
 
         def call(self, inputs):
             return self.dense(inputs)
@@ -119,13 +129,27 @@ def own_step():
                 loss = tf.nn.compute_average_loss(errors) + self.loss(data[1], self(data[0]))
                 scaled = self.optimizer.scale_loss(loss)
             self.optimizer.apply(tape.gradient(scaled, self.weights), self.weights)
-            return {}
+            self.tracker.update_state(loss)
+            return {"loss": self.tracker.result()}
 
     with strategy.scope():
         model = Own()
         optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.01))
         model.compile(optimizer, keras.losses.MeanSquaredError(reduction="sum"))
     return outcome(model, (x, y), (x, y), x, batch_size=5)
+
+
+def two_outputs():
+    """Each has its own loss in the history."""
+    with strategy.scope():
+        given = keras.Input((3,))
+        model = keras.Model(
+            given, [layers.Dense(1, name="a")(given), layers.Dense(2, name="b")(given)]
+        )
+        losses = ["mse", keras.losses.SparseCategoricalCrossentropy(from_logits=True)]
+        model.compile("sgd", losses, metrics=["mae", "accuracy"])
+    targets = [y, labels[:, 0].astype(int)]
+    return outcome(model, (x, targets), (x, targets), x, batch_size=9)
 
 
 def own_split():

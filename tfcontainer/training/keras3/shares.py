@@ -79,7 +79,8 @@ class _Step(threading.local):
 
     share: Share | None = None
     is_on_whole_batch = False
-    has_scaled_loss = False
+    parts: dict[Any, bool]
+    """Whether a tensor is this share's part of a loss, which the replicas' parts add up to."""
     has_met_scalar_loss = False
     has_summed_gradients = False
 
@@ -91,7 +92,7 @@ _applying: list[Any] = []
 
 @contextmanager
 def _setting(**values: Any) -> Iterator[None]:
-    before = {name: getattr(_step, name) for name in values}
+    before = {name: getattr(_step, name, None) for name in values}
     vars(_step).update(values)
     try:
         yield
@@ -100,7 +101,7 @@ def _setting(**values: Any) -> Iterator[None]:
 
 
 def computing(share: Share) -> Any:
-    return _setting(share=share, has_scaled_loss=False)
+    return _setting(share=share, parts={})
 
 
 def _in_steps(owner: Any, name: str) -> Function:
@@ -132,9 +133,11 @@ def adapt() -> None:
     _in_steps(keras.losses.Loss, "__call__")(_call_loss)
     _in_steps(tf.nn, "compute_average_loss")(_average)
     _in_steps(keras.metrics.MeanMetricWrapper, "update_state")(_update_metric)
+    _in_steps(keras.metrics.Mean, "update_state")(_update_mean)
     _in_steps(keras.optimizers.Optimizer, "apply")(_apply)
     _in_steps(keras.optimizers.LossScaleOptimizer, "apply")(_apply)
     replaces(keras.optimizers.Optimizer, "_all_reduce_sum_gradients")(_leave_gradients)
+    replaces(keras.optimizers.Optimizer, "_backend_apply_gradients")(_accumulate)
     _in_steps(keras.layers.BatchNormalization, "_moments")(_moments)
     _in_steps(random, "dropout")(_dropout)
     _in_steps(random, "draw_seed")(_draw_seed)
@@ -144,12 +147,43 @@ def adapt() -> None:
 
 
 def _scale(original: Function, share: Share, value: Any) -> Any:
-    _step.has_scaled_loss = True
-    return value if _step.is_on_whole_batch else value * share.weight(value.dtype)
+    return value if _step.is_on_whole_batch else _part(value * share.weight(value.dtype))
 
 
 def _unscale(original: Function, share: Share, value: Any) -> Any:
-    return tf.math.divide_no_nan(value, share.weight(value.dtype))
+    return _as_mean(share, value)
+
+
+def _part(value: Any) -> Any:
+    _step.parts[value.ref()] = True
+    return value
+
+
+def _as_mean(share: Share, part: Any) -> Any:
+    """Returns the loss that the batch would have if all its rows were like these."""
+    mean = tf.math.divide_no_nan(part, share.weight(part.dtype))
+    _step.parts[mean.ref()] = False
+    return mean
+
+
+def _is_part(value: Any) -> bool:
+    """Whether a number is a part of a loss, or is worked out from one."""
+    if value.ref() not in _step.parts:
+        terms = [] if tf.executing_eagerly() else value.op.inputs
+        numbers = [term for term in terms if term.shape.rank == 0 or term.op.type == "Pack"]
+        _step.parts[value.ref()] = any(map(_is_part, numbers))
+    return _step.parts[value.ref()]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and value.shape.rank == 0 and value.dtype.is_floating
+
+
+def for_averaging(share: Share, log: Any) -> Any:
+    """Returns what, averaged over the replicas, gives a log's value for the whole batch."""
+    if not _is_number(log):
+        return log
+    return (log if _is_part(log) else log * share.weight(log.dtype)) * _replicas()
 
 
 def _reduce(
@@ -167,8 +201,7 @@ def _reduce(
     if tf.convert_to_tensor(values).shape.rank == 0:
         _step.has_met_scalar_loss = True
     if reduction == "sum":
-        _step.has_scaled_loss = True
-        return share.without_copies(result)
+        return _part(share.without_copies(result))
     # These means divide by something other than the number of rows.
     divisor = mask if reduction in _MEANS else None
     if reduction == "mean_with_sample_weight":
@@ -176,7 +209,7 @@ def _reduce(
     if divisor is None:
         return result
     own = tf.reduce_sum(tf.cast(divisor, result.dtype))
-    return _unscale(original, share, result) * tf.math.divide_no_nan(own, _sum(own))
+    return _part(_as_mean(share, result) * tf.math.divide_no_nan(own, _sum(own)))
 
 
 def _call_loss(
@@ -187,10 +220,9 @@ def _call_loss(
         result = original(self, y_true, y_pred, sample_weight)
         if not _step.has_met_scalar_loss:
             return result
-    _step.has_scaled_loss = True
     whole = share.whole((y_true, y_pred, sample_weight))
     with _setting(is_on_whole_batch=True):
-        return original(self, *whole) / _replicas()
+        return _part(original(self, *whole) / _replicas())
 
 
 def _average(
@@ -200,11 +232,10 @@ def _average(
     sample_weight: Any = None,
     global_batch_size: Any = None,
 ) -> Any:
-    _step.has_scaled_loss = True
     result = original(per_example_loss, sample_weight, global_batch_size)
     if global_batch_size is None:  # TensorFlow takes all shares to be alike
-        return result * _replicas() * share.weight(result.dtype)
-    return share.without_copies(result)
+        return _part(result * _replicas() * share.weight(result.dtype))
+    return _part(share.without_copies(result))
 
 
 def _update_metric(
@@ -220,6 +251,18 @@ def _update_metric(
         return original(self, y_true, y_pred, weight * tf.cast(is_first, self.dtype))
 
 
+def _update_mean(
+    original: Function, share: Share, self: Any, values: Any, sample_weight: Any = None
+) -> Any:
+    """A tracker is given one number for each batch, which each share counts for a part of."""
+    if _is_number(values) and not _step.is_on_whole_batch:
+        if _is_part(values):
+            values = _as_mean(share, values)
+        if sample_weight is None:
+            sample_weight = tf.cast(share.rows / share.total, self.dtype)
+    return original(self, values, sample_weight)
+
+
 # ---- Gradients
 
 
@@ -229,7 +272,7 @@ def _apply(
     """Adds the gradients up first. Keras would clip them, and look for overflow, before that."""
     if _step.has_summed_gradients:
         return original(self, grads, trainable_variables)
-    if not _step.has_scaled_loss:
+    if not any(_step.parts.values()):
         raise ValueError(
             "this model reduces its loss by hand, so the sum of the workers' gradients would "
             "be too large. Pass the loss of each example to tf.nn.compute_average_loss, or use a "
@@ -247,6 +290,19 @@ def _apply(
 
 def _leave_gradients(original: Function, self: Any, grads_and_vars: Any) -> Any:
     return grads_and_vars if _applying else original(self, grads_and_vars)
+
+
+def _accumulate(original: Function, self: Any, grads: Any, trainable_variables: Any) -> None:
+    """Keras accumulates in a tf.cond, where replicas cannot meet. With sums, they need not."""
+    if not (_applying and self.gradient_accumulation_steps):
+        original(self, grads, trainable_variables)
+        return
+    extended = tf.distribute.get_strategy().extended
+    extended._use_merge_call = lambda: False
+    try:
+        original(self, grads, trainable_variables)
+    finally:
+        del extended._use_merge_call
 
 
 # ---- Layers

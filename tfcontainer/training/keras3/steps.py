@@ -79,7 +79,7 @@ def _fitting(model: Any, step: Function) -> Function:
     def on_share(share: Share, data: Any) -> Any:
         logs = step(data) if share.copies is None else counted_once(share, data)
         _check_losses(model)
-        return logs
+        return tf.nest.map_structure(lambda log: shares.for_averaging(share, log), logs)
 
     def counted_once(share: Share, data: Any) -> Any:
         # Where every replica has the whole batch, only the first may count it.
