@@ -40,7 +40,9 @@ def test_a_command_is_understood_and_a_job_becomes_a_script(words, tmp_path, mon
     folder_image(tmp_path / "tf.sif", stack="2.22", cuda="12.9")
     cli.tfcontainer.commands[name].make_context(name, list(arguments))
     if name in ("script", "submit", "run"):
-        arguments = [word for word in arguments if word != "--wait"]
+        arguments = [word for word in arguments if word not in ("--wait", "--frozen", "--parsable")]
+        if "--resume" in arguments:
+            (tmp_path / arguments[arguments.index("--resume") + 1]).mkdir(parents=True)
         cli.tfcontainer.main(["script", *arguments], standalone_mode=False)
         assert capsys.readouterr().out.startswith("#!/bin/bash\n#SBATCH")
 
