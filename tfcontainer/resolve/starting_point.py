@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.host.wording import first_few
+from tfcontainer.node.catalogue import NIGHTLY
 from tfcontainer.packages import addresses, conda_names, core, lock_diff
 from tfcontainer.packages.lock import UNKNOWN_VERSION, Lock
 from tfcontainer.packages.user_requirements import UserRequirement, UserRequirements, name_of
@@ -49,7 +50,7 @@ class StartingPoint:
         if self.base and not inputs.base:
             fix = f"add --base, and name that image: {self.base}"
             raise UsageError(f"{self.path} was built on another image.", fix=fix)
-        is_shipped = name in (*stack.all_names(), stack.NIGHTLY)
+        is_shipped = name in (*stack.all_names(), NIGHTLY)
         is_tf1 = inputs.tf1_compat or names.TF1_COMPAT_VARIABLES.items() <= self.variables.items()
         given = inputs.stack or (name if is_shipped else "")
         inputs = replace(inputs, stack=given, arch=arch, tf1_compat=is_tf1)
