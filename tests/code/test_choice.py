@@ -115,6 +115,15 @@ def test_a_pin_holds_against_the_code_which_is_then_to_be_tried(build, write):
     assert "tensorflow.Session" in [use.name for use in resolution.needs.names if use.is_at_start]
 
 
+def test_only_what_most_programs_need_at_their_start_can_stop_a_build(build, write):
+    doubtful = KERAS3 + "import h5py, rich\nif rare:\n  keras.backend.int_shape(1)"
+    write({"a.py": doubtful, "b.py": KERAS3 + "import h5py", "c.py": KERAS3})
+    inputs = Inputs(project=".", stack=stack.DEFAULT)
+    needs = resolve(inputs, Path("tf.sif"), glibc=34).needs
+    at_start = {use.name: use.is_at_start for use in needs.imports}
+    assert at_start == {"keras": True, "h5py": True, "rich": False}
+
+
 def test_variables_are_kept_where_no_package_is_named(write):
     write({"e.yml": "dependencies: []\nvariables: {SEED: '1'}"})
     resolution = resolve(Inputs(environment="e.yml"), Path("tf.sif"), glibc=34)

@@ -15,7 +15,7 @@ from tfcontainer.resolve import additions, companions, locks, names, stack_ranki
 from tfcontainer.resolve.code import import_names
 from tfcontainer.resolve.code.fit import Target, cited
 from tfcontainer.resolve.code.needs import LIBRARIES, CodeNeeds, Use
-from tfcontainer.resolve.code.project import Module, Project, modules_of
+from tfcontainer.resolve.code.project import Module, Program, Project, modules_of
 from tfcontainer.resolve.conflict_report import quote
 from tfcontainer.resolve.solvers.applicable import applicable_to, locked_versions
 from tfcontainer.resolve.stack import Stack
@@ -46,7 +46,6 @@ class Account:
         self._listed = {name for _, name, _ in self._applicable.versions if name in self._locked}
         self._listed |= {package.name for package in lock.pypi if package.origin}
         self._listed |= {hint.package for hint in project.hints if hint.package in self._locked}
-        self._served = [p for p in project.programs if not self._target.obstacles(p.modules)]
 
     def warnings(self) -> list[str]:
         return [*self._on_pins(), *self._on_imports(), *self._on_names(), *self._on_gpus()]
@@ -64,7 +63,8 @@ class Account:
         main programs do. One stale script among many must not cost the user the image.
         """
         project = self._project
-        main = [p for p in project.main_programs if p in self._served] or project.main_programs
+        starting = [p for p in project.programs if project.has_entries or self._starts(p)]
+        main = [p for p in project.main_programs if p in starting] or project.main_programs
         at_start: Counter[str] = Counter()
         for program in main:
             uses = (use for m in program.modules_at_start for use in (*m.imports, *m.names))
@@ -79,7 +79,7 @@ class Account:
                 by_name.setdefault(key, replace(use, is_at_start=is_at_start))
             return tuple(by_name.values())
 
-        modules = modules_of([*main, *self._served])
+        modules = modules_of([*main, *starting])
         imports = (use for module in modules for use in module.imports if self._is_given(use))
         of_libraries = [
             use
@@ -97,6 +97,9 @@ class Account:
             tuple(filter(is_worth_trying, needs.imports)),
             tuple(filter(is_worth_trying, needs.names)),
         )
+
+    def _starts(self, program: Program) -> bool:
+        return not any(use.is_at_start for use in self._target.obstacles(program.modules_at_start))
 
     def _is_given(self, use: Use) -> bool:
         return additions.is_given(use, self._locked, self._listed)
