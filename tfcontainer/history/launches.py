@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from tfcontainer.history.grid import Grid
 from tfcontainer.host.errors import Error
 from tfcontainer.node import sources
 from tfcontainer.node.record import files
@@ -47,6 +48,10 @@ class Launched:
     def image(self) -> Description:
         lock = self.folder.store.get(self.launch.lock) if self.launch.lock else None
         return Description(self.launch.labels, lock.decode() if lock else None)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.launch.grid)
 
     def starts(self, element: int | None = None) -> list[Attempt]:
         """Returns the attempts of one element, or else of all, in the order of time."""
@@ -113,12 +118,16 @@ def link(folder: RecordFolder, job: JobId, queued: Sequence[Record]) -> None:
 
 def find(elements: Sequence[Record]) -> Launched | None:
     """Returns the record of a job, unless it has none, or only an earlier job with its id has."""
-    job = elements[0].array
+    found = of_id(elements[0].array)
+    return found if found and _is_of(found, elements) else None
+
+
+def of_id(job: JobId) -> Launched | None:
+    """Returns the last record that was given this id."""
     if not any(history.folder().glob(f"{job.number}@*{history.RECORD}")):
         return None  # without asking Slurm for the cluster's name
     path = history.path_of(job, history.RECORD)
-    found = read(Path(os.path.realpath(path))) if path and path.exists() else None
-    return found if found and _is_of(found, elements) else None
+    return read(Path(os.path.realpath(path))) if path and path.exists() else None
 
 
 def read(path: Path) -> Launched | None:

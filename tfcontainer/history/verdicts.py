@@ -1,17 +1,20 @@
 """The verdict of an ended job, which is kept so that it outlives the logs and costs no reading."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.logs.ending import Outcome
 from tfcontainer.node.record import files
 from tfcontainer.slurm import history, records
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
+
+FINISHED = (Outcome.FINISHED, Outcome.FINISHED_ON_CPU)
 
 
 class Coverage(IntEnum):
@@ -66,6 +69,18 @@ class Summary:
     def causes(self) -> list[Cause]:
         """Those of the errors and warnings, the worst first."""
         return list(dict.fromkeys(f.cause for f in self.findings if f.severity != "info"))
+
+
+def word(
+    findings: Sequence[Finding], outcomes: Collection[Outcome], is_over: bool, is_all_read: bool
+) -> str | None:
+    """Returns the main cause's id, `ok` or `unknown`; or None while it is too early to say."""
+    for finding in findings:
+        if finding.severity != "info":
+            return str(finding.cause)
+    if not is_over:
+        return None
+    return "ok" if set(outcomes) <= set(FINISHED) and is_all_read else "unknown"
 
 
 def kept(job: JobId, last_submitted_at: float) -> Summary | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from tfcontainer.history.grid import Grid
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.sites import Site
 from tfcontainer.node.record.files import Options
@@ -51,6 +52,8 @@ class Job:
     env: Mapping[str, str | None] = field(default_factory=dict)
     """None for a bare --env NAME, whose value the script takes from its own environment."""
     warnings: tuple[str, ...] = ()
+    grid: Grid = field(default_factory=Grid)
+    """Its values go into the command and `env` when an element starts."""
     is_frozen: bool = False
     typed: Options = field(default_factory=dict)
     """The options that gave it, for its record."""

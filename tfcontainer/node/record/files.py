@@ -68,6 +68,8 @@ class Launch:
     is_frozen: bool = False
     follows_jobs: bool = False
     """Whether it waits for other jobs, which may write its files."""
+    grid: dict[str, list[str]] = field(default_factory=dict)
+    """A sweep's values of each name."""
     words: list[str] = field(default_factory=list)
     """The command and the values of --env, with paths as the host has them."""
     python_path: str = ""
