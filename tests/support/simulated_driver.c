@@ -11,11 +11,14 @@
  *   SIM_GPUS=1  SIM_CAPABILITY=75  SIM_CUDA=12090  SIM_COMPUTE_MODE=0  SIM_VIRTUAL_MEMORY=1
  *   SIM_CUDNN=9.10.2  CUDA_VISIBLE_DEVICES
  *   SIM_FAIL=cuInit:100,cuCtxSetCurrent:hang,nvmlInit_v2:crash
- *   SIM_USE=folder  SIM_BUSY=90  SIM_MIG=0
+ *   SIM_USE=folder  SIM_BUSY=90  SIM_MIG=0  SIM_INSTANCES=0  SIM_LOST=-1
+ *   SIM_NVML_START_MS=0  SIM_NVML_IDLE=0
  *
  * NVML measures use only if SIM_USE is set. There, a file GPU.PID stands for a living process's
  * context, and holds how busy it keeps that GPU: 0 at first, and SIM_BUSY once it has launched a
- * kernel. A test's program may also write such a file itself.
+ * kernel. A test's program may also write such a file itself. With no context, a GPU reads
+ * SIM_NVML_IDLE percent. Under SIM_MIG the first GPU has SIM_INSTANCES instances, and the files
+ * number them from 100. The GPU with the index SIM_LOST has fallen off the bus.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -102,13 +105,21 @@ static struct use use_of(long handle) {
   return use;
 }
 API(nvmlDeviceGetCount_v2, (unsigned *count), *count = setting("SIM_GPUS", 1))
-API(nvmlDeviceGetHandleByIndex_v2, (unsigned index, long *handle), *handle = index + 1)
+API(nvmlDeviceGetHandleByIndex_v2, (unsigned index, long *handle),
+    if (index == setting("SIM_LOST", -1)) return 15;
+    *handle = index + 1)
+API(nvmlDeviceGetMaxMigDeviceCount, (long gpu, unsigned *count), *count = 7)
+API(nvmlDeviceGetMigDeviceHandleByIndex, (long gpu, unsigned index, long *handle),
+    if (gpu != 1 || index >= setting("SIM_INSTANCES", 0)) return 6;
+    *handle = index + 101)
 API(nvmlDeviceGetName, (long gpu, char *text, unsigned size), snprintf(text, size, "Simulated GPU"))
-API(nvmlDeviceGetUUID, (long gpu, char *text, unsigned size), snprintf(text, size, "GPU-%08lx", gpu * 0x1010101))
+API(nvmlDeviceGetUUID, (long gpu, char *text, unsigned size),
+    snprintf(text, size, "%s-%08lx", gpu > 100 ? "MIG" : "GPU", gpu * 0x1010101))
 API(nvmlDeviceGetMigMode, (long gpu, unsigned *now, unsigned *next), if (!(*now = *next = setting("SIM_MIG", 0))) return 3)
 API(nvmlDeviceGetUtilizationRates, (long gpu, unsigned *percent),
     if (!getenv("SIM_USE") || setting("SIM_MIG", 0)) return 3;
-    percent[0] = percent[1] = use_of(gpu).busy)
+    struct use use = use_of(gpu);
+    percent[0] = percent[1] = use.count ? use.busy : setting("SIM_NVML_IDLE", 0))
 /* Total, free and used. */
 API(nvmlDeviceGetMemoryInfo, (long gpu, uint64_t *bytes),
     bytes[0] = MEMORY; bytes[2] = use_of(gpu).count ? MEMORY / 4 * 3 : 0; bytes[1] = MEMORY - bytes[2])
@@ -118,7 +129,8 @@ API(nvmlDeviceGetComputeRunningProcesses, (long gpu, unsigned *count, struct pro
     unsigned room = *count;
     if ((*count = use.count) > room) return 7;
     while (use.count--) processes[use.count].pid = use.pids[use.count])
-ACCEPT(nvmlInit_v2) ACCEPT(nvmlShutdown)
+API(nvmlInit_v2, (void), usleep(1000 * setting("SIM_NVML_START_MS", 0)))
+ACCEPT(nvmlShutdown)
 const char *nvmlErrorString(int code) { return code == 18 ? "Driver/library version mismatch" : "simulated error"; }
 API(nvmlDeviceGetHandleByPciBusId_v2, (const char *id, void **handle), *handle = (void *)1)
 API(nvmlSystemGetDriverVersion, (char *text, unsigned size), snprintf(text, size, "575.57.08"))

@@ -33,7 +33,8 @@ def made_up(*phases, cores=1.0, memory=3000, tensorflow=True, unknown="", start=
 
 
 def stored(run, path):
-    entries = [run.start, run.gpus, *run.samples, Hung(run.hung_for), *filter(None, [run.exit])]
+    entries = [run.start, run.gpus, *run.samples, *run.epochs, Hung(run.hung_for)]
+    entries += filter(None, [run.exit])
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join(map(recording.as_line, entries)))
     return path

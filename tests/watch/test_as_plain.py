@@ -1,6 +1,8 @@
 """A watched program, compared with the same program run with no tfcontainer."""
 
+import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -12,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import TFCONTAINER, need
+from tfcontainer.diagnosis import recording
 
 WATCHED = [sys.executable, "-I", "-m", "tfcontainer.node.watch", "--"]
 BATCH = [*WATCHED[:-1], "--batch", "--"]
@@ -150,6 +153,17 @@ print(sys.path, sys.argv, sys.flags, os.getcwd(), os.listdir(), os.listdir("/pro
 print(os.umask(0), [resource.getrlimit(limit) for limit in range(16)], sys.stdin.read())
 print([signal.getsignal(number) for number in (1, 2, 10, 13, 15, 17)])
 print("threads:", os.listdir("/proc/self/task")[1:])""",
+    "its importers": """
+import sys
+print([getattr(finder, "__name__", type(finder)) for finder in sys.meta_path], len(sys.path_hooks))
+print([name for name in sys.modules if "tfcontainer_" in name])
+try: import absent
+except ImportError: import json.absent""",
+    "a chain of exceptions, and a hook of its own": """
+import sys
+sys.excepthook = lambda kind, error, frames: print(kind, repr(error.__cause__), file=sys.stderr)
+try: {}["a"]
+except KeyError as error: raise ValueError("b") from error""",
 }
 
 
@@ -335,3 +349,43 @@ def test_a_run_in_the_image_is_the_same_as_the_runtime_alone(toy_image, runtime,
     assert watched.status == plain.status
     assert records(watched, 1) == records(plain, 1)
     assert watched.files == plain.files
+
+
+# It trains with Keras 3 and 2, prints all that it can see of that, and fails in a callback.
+FITS = """
+import inspect, json, sys, warnings, numpy as np, keras, tf_keras
+def fit(keras, on_epoch_end):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse", metrics=["mae"], run_eagerly=True)
+    x, own = np.eye(2), keras.callbacks.LambdaCallback(on_epoch_end=on_epoch_end)
+    options = dict(epochs=2, verbose=0, validation_data=(x, x[0]), callbacks=[own])
+    history = model.fit(x, x[1], **options).history
+    method = keras.callbacks.History.on_epoch_end
+    print(method.__qualname__, inspect.signature(method), inspect.getsourcelines(method)[1])
+    print(model.get_weights(), np.random.rand(), len(sys.meta_path), len(warnings.filters))
+    return history
+histories = [fit(each, lambda *seen: print(seen)) for each in (keras, tf_keras)]
+open("histories", "w").write(json.dumps(histories))
+fit(keras, lambda epoch, logs: logs["absent"])
+"""
+
+
+def test_real_keras_is_the_same_and_each_epoch_is_recorded(cpu_image, runtime, monkeypatch):
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "3")
+    monkeypatch.setenv("LSB_JOBID", "7")  # in a job, a short run is recorded too
+    command = ["sh", "-c", "python program.py 2>&1; exit 0"]
+    keep = ["sh", "-c", '"$@"; cp .tfcontainer-watch/* ../recording', "sh"]
+    ours = [*keep, *TFCONTAINER, "run", "--gpus=0", "--check=off", cpu_image, "--"]
+    alone = [runtime, "exec", "--no-privs", f"--bind={Path.cwd()}", cpu_image]
+    watched, plain = (outcome(way, FITS, command) for way in (ours, alone))
+    assert plain.stdout.endswith(b"KeyError: 'absent'\n")
+    timed = re.compile(rb"(?m)^[IWE]\d{4} [\d:.]+ +\d+")
+    assert timed.sub(b"", watched.stdout) == timed.sub(b"", plain.stdout)
+    assert watched.files == plain.files
+
+    epochs = recording.read(Path("recording").read_text().splitlines(keepends=True)).epochs
+    assert [(epoch.fit, epoch.number) for epoch in epochs] == [(1, 1), (1, 2), (2, 1), (2, 2)]
+    histories = json.loads(plain.files["histories"])
+    expected = [{name: fit[name][index] for name in fit} for fit in histories for index in (0, 1)]
+    assert [epoch.metrics for epoch in epochs] == expected

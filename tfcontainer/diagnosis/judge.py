@@ -16,9 +16,10 @@ from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.logs import ending, rank, stops
 from tfcontainer.diagnosis.logs.ending import Ending, Outcome
 from tfcontainer.diagnosis.logs.lines import Line
-from tfcontainer.diagnosis.logs.scan import Log
+from tfcontainer.diagnosis.logs.scan import Log, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.logs.signatures.cluster import OUT_OF_MEMORY
+from tfcontainer.diagnosis.logs.signatures.kinds import Effect
 from tfcontainer.diagnosis.recording import Exit, Recording, sample_seconds
 
 WATCHER = "The watcher"
@@ -63,8 +64,12 @@ def judge(evidence: Evidence, tfcheck: str | None = None) -> Verdict:
     last_exits = [] if evidence.is_active else [steps[-1].exit for steps in tasks]
     end = ending.find(evidence.logs, evidence.ending or watched_failure(last_exits))
     # A script may fail after its programs have ended well, so this outranks nothing.
-    if not evidence.ending and last_exits and all(e and e.status == 0 for e in last_exits):
+    if not evidence.ending and last_exits and all(e and e.is_finish for e in last_exits):
         end.finish = end.finish or Line(0, "every program ended without error", WATCHER)
+    if not evidence.ending and any(e and e.told_to_end is not None for e in last_exits):
+        # The program handled the signal, so what it printed next does not show that it went on.
+        for log in evidence.logs:
+            end.kills.update(with_effect(log.hits, Effect.KILLS))
 
     recordings = list(evidence.recordings)
     if not evidence.is_active and (evidence.ending or end.kills):
@@ -87,7 +92,7 @@ def watched_failure(exits: Sequence[Exit | None]) -> Ending | None:
     """Returns how the job failed, if the watcher saw a task's last program fail."""
     failures = []
     for each in exits:
-        if not each or not each.is_failure or each.stopped_for_idling:
+        if not each or not each.is_failure or each.was_stopped:
             continue
         if each.signal:
             line = Line(0, f"signal {each.signal} ended the program", WATCHER)

@@ -1,6 +1,6 @@
 """What the watcher saw of one run, and the format of the file that keeps it.
 
-The file has one JSON value a line: the start, then samples and what has changed, then the exit.
+The file has one JSON value a line: the start, then samples, epochs and changes, then the exit.
 It is only appended to, so it can be read at any time.
 """
 
@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Iterable, List, NamedTuple, TypeVar, Union
 
 from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.metrics import Epoch
 
 FORMAT = 1
 
@@ -87,10 +88,15 @@ class Exit:
     out_of_memory: bool = False
     """The kernel counted a kill in the job's control group."""
     stopped_for_idling: bool = False
+    stopped_for_nan: bool = False
+    told_to_end: float | None = None
+    """When SIGTERM came from outside, if it did. The program may have handled it."""
     saved_for_requeue: bool = False
     tensorflow: bool = False
     tensorflow_gpus: list[int] | None = None
     """How many GPUs TensorFlow found, and how many the program let it use, if it computed."""
+    trained_on_cpu: bool = False
+    """Keras trained, no TensorFlow had a GPU, and nothing else that uses one was imported."""
     changed_mask: str | None = None
     """The value that the program gave CUDA_VISIBLE_DEVICES."""
     none_visible: bool = False
@@ -99,6 +105,16 @@ class Exit:
     """Another task that did the same training. Only the first task to find one says so."""
     failure: list[Finding] = field(default_factory=list)
     """What its output says of why it failed."""
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a strict watch ended the program."""
+        return self.stopped_for_idling or self.stopped_for_nan
+
+    @property
+    def is_finish(self) -> bool:
+        """A program that exits with 0 when it is told to end has not finished its work."""
+        return self.status == 0 and self.told_to_end is None and not self.was_stopped
 
     @property
     def is_failure(self) -> bool:
@@ -117,6 +133,8 @@ class Recording:
     """For how many seconds the program has done nothing, if that is enough to call it hung."""
     has_gap: bool = False
     """The job went on after the last sample that was kept. This is not stored, but judged."""
+    epochs: list[Epoch] = field(default_factory=list)
+    """Those of Keras's `fit`, in order. Each one's task is a thread of one of the processes."""
 
     @property
     def name(self) -> str:
@@ -182,7 +200,7 @@ class Hung(NamedTuple):
     seconds: float
 
 
-Entry = Union[Start, List[Gpu], Sample, Hung, Exit]
+Entry = Union[Start, List[Gpu], Sample, Epoch, Hung, Exit]
 
 
 def as_line(entry: Entry) -> str:
@@ -191,6 +209,10 @@ def as_line(entry: Entry) -> str:
         value = {"format": FORMAT, "start": asdict(entry)}
     elif isinstance(entry, Exit):
         value = {"ending": asdict(entry)}
+    elif isinstance(entry, Epoch):
+        # JSON has no NaN.
+        metrics = {name: x if math.isfinite(x) else str(x) for name, x in entry.metrics.items()}
+        value = {"epoch": [entry.task, entry.fit, entry.number, metrics]}
     elif isinstance(entry, Hung):
         value = {"hung": entry.seconds}
     elif isinstance(entry, list):
@@ -207,7 +229,7 @@ def read(lines: Iterable[str]) -> Recording:
         recording = Recording(_checked_entry(Start, first["start"]))
         for value in rest:
             _add_entry(recording, value)
-    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+    except (AttributeError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"it is not in the watcher's format ({error})") from error
     return recording
 
@@ -218,6 +240,11 @@ def _add_entry(recording: Recording, value: Any) -> None:
         readings = tuple(GpuSample(*map(_checked_number, gpu)) if gpu else None for gpu in gpus)
         time, seconds, cores, memory, tensorflow = map(_checked_number, numbers)
         recording.samples.append(Sample(time, seconds, cores, memory, tensorflow, readings))
+    elif "epoch" in value:
+        task, fit, number, metrics = value["epoch"]
+        metrics = {name: float(x) for name, x in metrics.items()}
+        epoch = Epoch(_checked_number(number), metrics, _checked_number(fit), str(task))
+        recording.epochs.append(epoch)
     elif "hung" in value:
         recording.hung_for = _checked_number(value["hung"])
     elif "gpus" in value:
@@ -225,7 +252,7 @@ def _add_entry(recording: Recording, value: Any) -> None:
             Gpu(str(name), _checked_number(memory), str(unknown))
             for name, memory, unknown in value["gpus"]
         ]
-    else:
+    elif "ending" in value:  # a newer image may add other entries
         failure = [Finding(**finding) for finding in value["ending"]["failure"]]
         recording.exit = _checked_entry(Exit, {**value["ending"], "failure": failure})
 

@@ -30,6 +30,8 @@ def ending(run: Recording) -> str:
         return f"The program had run for {took} at the last sample."
     if end.stopped_for_idling:
         return f"The program was stopped after {took}, as its GPU was idle and the watch is strict."
+    if end.stopped_for_nan:
+        return f"The program was stopped after {took}, as its loss was NaN and the watch is strict."
     if end.saved_for_requeue:
         return f"The program saved its work for a requeue after {took}."
     if end.signal:
@@ -39,6 +41,8 @@ def ending(run: Recording) -> str:
         return f"The program was ended from outside after {took}."
     if end.status:
         return f"The program {marks.FAILED} {end.status} after {took}."
+    if not end.is_finish:
+        return f"The program was told to end (SIGTERM), and exited with status 0 after {took}."
     return f"The program {marks.FINISHED} after {took}."
 
 

@@ -8,6 +8,7 @@ from enum import Enum
 from itertools import groupby
 from typing import NamedTuple, Sequence
 
+from tfcontainer.diagnosis import loss
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import (
     Finding,
@@ -37,6 +38,8 @@ _LOW_PERCENT = 25
 _LOW_MINUTES = 3
 _LOW_PART = 0.8
 """A GPU is underused if it is below the percentage for these minutes, and this part of its time."""
+_AT_THE_LIMIT = (-5, 90)
+"""A scheduler sends SIGTERM within these seconds of a job's time limit."""
 _ONE_BUSY_CORE = 0.7
 _MOST_NAMED = 6
 SATURATED = 0.85
@@ -67,7 +70,10 @@ def of_job(runs: Sequence[Recording]) -> list[Finding]:
         used_a_gpu = any_used_a_gpu(steps)
         for number, step in enumerate(steps, 1):
             name = f"{step.name}, step {number}" if len(steps) > 1 else step.name
-            found += [(name, of_cpu_step(each) if used_a_gpu else each) for each in of_run(step)]
+            for each in of_run(step):
+                found.append((name, of_cpu_step(each) if used_a_gpu else each))
+    if any(map(loss.has_sound_fit, runs)):
+        found = [(name, loss.of_one_trial(each)) for name, each in found]
     grouped = []
     for members in by_cause(found):
         names, example = [name for name, _ in members], members[0][1]
@@ -110,7 +116,7 @@ def of_run(run: Recording) -> list[Finding]:
         wasted = _idle(run) + _unused(run) + _underused(run)
     if run.exit and run.exit.repeats_rank is not None:
         wasted.insert(0, duplicate_finding(run.start.rank, run.exit.repeats_rank))
-    return worst_first(_failure(run) + wasted)
+    return worst_first(loss.findings(run) + _failure(run) + wasted)
 
 
 def use_of(run: Recording, index: int) -> Use:
@@ -118,12 +124,17 @@ def use_of(run: Recording, index: int) -> Use:
     readings = run.of_gpu(index)
     if run.gpus[index].unknown:
         return Use.UNKNOWN
-    if any(gpu.busy for _, gpu in readings) and not _only_opened(readings):
+    if any(gpu.busy and gpu.opened for _, gpu in readings) and not _only_opened(readings):
         return Use.USED
-    if run.has_gap:
+    if run.has_gap or not readings:
         return Use.UNKNOWN
-    covered = sum(sample.seconds for sample, _ in readings)
-    return Use.UNUSED if readings and covered >= _COVERAGE * run.seconds else Use.UNKNOWN
+    covered, span = sum(sample.seconds for sample, _ in readings), run.seconds
+    if run.exit and run.exit.tensorflow_gpus and not run.exit.tensorflow_gpus[1]:
+        first = readings[0][0]
+        span -= first.time - first.seconds  # TensorFlow had no GPU, so a slow NVML missed nothing
+    elif sum(s.seconds for s, gpu in readings if gpu.busy and not gpu.opened) > _OPENING_SECONDS:
+        return Use.UNKNOWN  # NVML reads high as it starts, but for longer it has missed a context
+    return Use.UNUSED if covered >= _COVERAGE * span else Use.UNKNOWN
 
 
 def _only_opened(readings: list[tuple[Sample, GpuSample]]) -> bool:
@@ -177,7 +188,7 @@ def memory_use(run: Recording) -> str:
 def is_memory_kill(run: Recording) -> bool:
     """Whether the program was killed for using too much memory."""
     end, limit = run.exit, run.start.memory_limit
-    if not end or end.status == 0 or end.saved_for_requeue or end.stopped_for_idling:
+    if not end or end.status == 0 or end.saved_for_requeue or end.was_stopped:
         return False
     is_full = bool(limit and run.peak_memory >= SATURATED * limit)
     return end.out_of_memory or (_got_sigkill(end) and is_full)
@@ -192,8 +203,10 @@ def _failure(run: Recording) -> list[Finding]:
     end = run.exit
     if not end:
         return [hung_finding("warning", run.hung_for)] if run.hung_for else []
-    if end.status == 0 or end.stopped_for_idling:
+    if end.was_stopped:
         return []
+    if end.status == 0:
+        return end.failure or _ended_at_time_limit(run, end)
     memory = f"Memory: {memory_use(run)}."
     if is_memory_kill(run):
         return [error(Cause.SLURM_OOM_KILL, memory)]
@@ -208,6 +221,16 @@ def _failure(run: Recording) -> list[Finding]:
     if run.hung_for and was_ended and not end.failure:
         return [hung_finding("error", run.hung_for)]
     return end.failure
+
+
+def _ended_at_time_limit(run: Recording, end: Exit) -> list[Finding]:
+    """Reports a program that the scheduler told to end, and that then exited as if it were done."""
+    if end.told_to_end is None or not run.start.time_left or end.saved_for_requeue:
+        return []
+    earliest, latest = _AT_THE_LIMIT
+    if not earliest <= end.told_to_end - run.start.time_left <= latest:
+        return []
+    return [error(Cause.SLURM_TIME_LIMIT, "SIGTERM came at the limit, and the program handled it.")]
 
 
 def _is_judged(run: Recording) -> bool:
@@ -242,11 +265,14 @@ def _never_seen(run: Recording) -> list[Finding]:
 def _never_used(run: Recording) -> list[Finding]:
     """Reports a program that used none of its GPUs, and says why if the hook's notes show it."""
     indexes = range(len(run.gpus))
-    if not run.gpus or any(use_of(run, index) is not Use.UNUSED for index in indexes):
-        return []
+    uses = {use_of(run, index) for index in indexes}
     end = run.exit or Exit(run.seconds)
+    if Use.UNKNOWN in uses and Use.USED not in uses and end.trained_on_cpu:
+        return [_why_hidden(end, error(Cause.GPU_NEVER_USED, "Keras trained on the CPU."))]
+    if uses != {Use.UNUSED}:
+        return []
     opened = max(sum(s.seconds for s, gpu in run.of_gpu(i) if gpu.opened) for i in indexes)
-    listed, visible = end.tensorflow_gpus or (None, None)
+    _, visible = end.tensorflow_gpus or (None, None)
     computed_on_cpu = visible == 0 and not opened and end.status == 0
     if not (computed_on_cpu or _is_judged(run)):
         return []
@@ -261,6 +287,12 @@ def _never_used(run: Recording) -> list[Finding]:
         why = "The program opened the GPU, but gave it no work that could be measured."
         return [finding("error" if is_sure else "warning", Cause.GPU_NEVER_USED, measured, why)]
     never = error(Cause.GPU_NEVER_USED, measured, "The program never opened the GPU.")
+    return [_why_hidden(end, never)]
+
+
+def _why_hidden(end: Exit, never: Finding) -> Finding:
+    """Adds to `gpu-never-used` what the hook's notes show of the reason."""
+    listed, visible = end.tensorflow_gpus or (None, None)
     if end.changed_mask is not None and not listed:
         why = f"The program set CUDA_VISIBLE_DEVICES={end.changed_mask!r}."
         fix = "Remove the line that sets CUDA_VISIBLE_DEVICES. The job has already set it."
@@ -271,8 +303,8 @@ def _never_used(run: Recording) -> list[Finding]:
         why = "TensorFlow found no GPU in the program's own process."
         fix = "Read TensorFlow's first lines in the log: tfcontainer explain LOG names the cause."
     else:
-        return [never]
-    return [replace(never, evidence=[measured, why], fix=fix)]
+        return never
+    return replace(never, evidence=[never.evidence[0], why], fix=fix)
 
 
 def _idle(run: Recording) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 import stat
@@ -12,10 +13,13 @@ from dataclasses import replace
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.judge import WATCHER, Evidence, judge, watched_failure
+from tfcontainer.diagnosis.logs.ending import Ending
 from tfcontainer.diagnosis.logs.lines import excerpt
-from tfcontainer.diagnosis.logs.scan import TAIL, scan
+from tfcontainer.diagnosis.logs.scan import TAIL, scan, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
+from tfcontainer.diagnosis.logs.signatures.kinds import Effect
 from tfcontainer.diagnosis.recording import Exit, Recording
+from tfcontainer.node.watch.notes import Notes
 
 # The summary's first line already says these, or the scheduler does.
 _UNINFORMATIVE_CAUSES = (Cause.UNKNOWN, Cause.PROGRAM_EXITED, Cause.JOB_CANCELLED)
@@ -25,12 +29,18 @@ _CRASH_FIX = (
 )
 
 
-def explain(run: Recording, end: Exit, output: bytes) -> list[Finding]:
+def explain(run: Recording, end: Exit, output: bytes, notes: Notes) -> list[Finding]:
     """Returns the errors that the end of the program's output shows."""
-    ending = watched_failure([end])
-    if not (ending and ending.stop) or ending.stop.cause is Cause.JOB_CANCELLED:
-        return []
-    log = scan([output])
+    log = scan([output or _as_text(notes.last_exceptions(end))])
+    if end.status == 0:  # it was told to end
+        kills = with_effect(log.hits, Effect.KILLS)
+        if not kills:
+            return []
+        ending: Ending | None = Ending(kills=kills)
+    else:
+        ending = watched_failure([end])
+        if not (ending and ending.stop) or ending.stop.cause is Cause.JOB_CANCELLED:
+            return []
     if not run.gpus:
         log.clues.add(Clue.CPU_WANTED)
     if any(gpu and gpu.opened for sample in run.samples for gpu in sample.gpus):
@@ -46,6 +56,17 @@ def explain(run: Recording, end: Exit, output: bytes) -> list[Finding]:
     return [
         _with_crash_location(f, output) if f.cause is Cause.PROGRAM_CRASHED else f for f in findings
     ]
+
+
+def _as_text(exceptions: list[str]) -> bytes:
+    lines = []
+    for note in exceptions[-1:]:
+        name, message, frames = ast.literal_eval(note)[1][0]
+        lines.append("Traceback (most recent call last):")
+        for path, number, function, code, _ in frames:
+            lines += [f'  File "{path}", line {number}, in {function}', f"    {code}"]
+        lines.append(f"{name}: {message}")
+    return "\n".join(lines).encode("utf-8", "replace")
 
 
 def _with_crash_location(crash: Finding, output: bytes) -> Finding:

@@ -12,7 +12,7 @@ import resource
 import time
 from contextlib import suppress
 from ctypes import byref, c_uint, c_ulonglong
-from typing import Any, Container, Mapping, NamedTuple, Sequence
+from typing import Any, Container, Iterator, Mapping, NamedTuple, Sequence
 
 from tfcontainer.diagnosis.recording import Gpu, GpuSample, mean
 from tfcontainer.node.watch.system import Pipe, fork
@@ -21,7 +21,7 @@ _SHARED = "other programs use it too"
 _MIG = "the driver does not measure a MIG instance"
 _CONTEXT_MIB = 64  # no CUDA context takes less
 _STALE_SECONDS = 3
-_LEFTOVER_SECONDS = 2  # NVML's first figures may be those of the check that ran before
+_LEFTOVER_SECONDS = 2  # NVML's first figures may be of its own start, or of the check before
 
 _PERIOD = 0.5
 """In seconds. NVML's own figure covers between a sixth of a second and a whole one."""
@@ -41,7 +41,7 @@ class Gpus:
         self._wanted, self._shared = wanted, shared
         self.listed = self._unknown("the driver has not answered")
         self.none_visible = False
-        self._began = self._last_heard = time.monotonic()
+        self._first_heard, self._last_heard = 0.0, time.monotonic()
         self._least_memory: dict[int, int] = {}
         self._latest: tuple[GpuSample | None, ...] = ()
         self._pipe = None
@@ -56,6 +56,7 @@ class Gpus:
         rounds = []
         for message in map(json.loads, self._pipe.messages() if self._pipe else []):
             if "readings" in message:
+                self._first_heard = self._first_heard or time.monotonic()
                 readings = enumerate(message["readings"])
                 rounds.append([self._to_sample(index, reading, own) for index, reading in readings])
             elif message.get("gpus"):
@@ -81,13 +82,22 @@ class Gpus:
         # own, as another PID namespace numbers it.
         is_first = index not in self._least_memory
         if is_first and (self._shared or any(pid not in own for pid in pids)):
-            self.listed = list(self.listed)
-            self.listed[index] = self.listed[index]._replace(unknown=_SHARED)
+            self._give_up(index, _SHARED)
+        if busy is None:  # a MIG instance, which is known to be idle only until it is opened
+            if pids or memory > _CONTEXT_MIB:
+                self._give_up(index, _MIG)
+            busy = 0
         least = self._least_memory[index] = min(memory, self._least_memory.get(index, memory))
         # In a container, NVML may list no process at all.
         opened = bool(pids) or memory > least + _CONTEXT_MIB
-        is_leftover = not opened and time.monotonic() - self._began < _LEFTOVER_SECONDS
+        is_leftover = not opened and time.monotonic() - self._first_heard < _LEFTOVER_SECONDS
         return GpuSample(0 if is_leftover else busy, memory, opened)
+
+    def _give_up(self, index: int, reason: str) -> None:
+        """Marks a GPU as one whose use cannot be told."""
+        if not self.listed[index].unknown:
+            self.listed = list(self.listed)
+            self.listed[index] = self.listed[index]._replace(unknown=reason)
 
 
 def _combined(readings: tuple[GpuSample | None, ...]) -> GpuSample | None:
@@ -118,6 +128,13 @@ class Device(NamedTuple):
     name: str
     has_mig: bool = False
     handle: Any = None
+    instances: tuple[Device, ...] = ()
+    """The MIG instances on it that the job may open."""
+    is_instance: bool = False
+
+
+LOST = Device("", "")
+"""Stands for a GPU that the driver counts, but cannot reach."""
 
 
 class UnmeasurableError(Exception):
@@ -131,7 +148,7 @@ class UnmeasurableError(Exception):
 def _report_to(pipe: int) -> None:
     """Writes JSON lines for ever: the GPUs, or why there are none; and then their readings.
 
-    A reading is [percent busy, MiB used, process ids], or null.
+    A reading is [percent busy, MiB used, process ids], or null. A MIG instance has no percentage.
     """
     # If the driver hangs this process, it must not keep the job's log open.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -156,10 +173,27 @@ def _report_to(pipe: int) -> None:
 def visible(devices: Sequence[Device], environment: Mapping[str, str]) -> list[Device]:
     """Returns the devices that CUDA will show the program. NVML ignores CUDA_VISIBLE_DEVICES."""
     mask = environment.get("CUDA_VISIBLE_DEVICES")
-    if mask is None:
-        return list(devices)
-    if "MIG-" in mask:
-        raise UnmeasurableError(_MIG)
+    working = [device for device in devices if device is not LOST]
+    if mask is not None and "MIG-" in mask:
+        instances = [each for device in working for each in device.instances]
+        named = [each for each in instances if each.uuid.startswith(mask.strip())]
+        if len(named) != 1:
+            raise UnmeasurableError(_MIG)
+        return named
+    chosen = working if mask is None else _named_by(mask, devices, environment)
+    return [device.instances[0] if len(device.instances) == 1 else device for device in chosen]
+
+
+def _named_by(mask: str, devices: Sequence[Device], environment: Mapping[str, str]) -> list[Device]:
+    working = [device for device in devices if device is not LOST]
+    indexes = [int(entry) for entry in map(str.strip, mask.split(",")) if entry.isdecimal()]
+    if LOST in devices[: max(indexes, default=-1) + 1]:
+        # CUDA may count it or not. That is no matter if the job has all the others.
+        if len(set(indexes)) != len(working):
+            raise UnmeasurableError(
+                "one of the node's GPUs is lost, so their numbers are ambiguous"
+            )
+        return working
     chosen, by_index = [], False
     for entry in map(str.strip, mask.split(",")):
         if entry.isdecimal():
@@ -170,9 +204,9 @@ def visible(devices: Sequence[Device], environment: Mapping[str, str]) -> list[D
             break  # as CUDA does
         chosen += named
     # NVML counts in the order of the bus. So does CUDA, but it puts faster models first.
-    alike = len({(device.name, device.has_mig) for device in devices}) == 1
+    alike = len({(device.name, device.has_mig) for device in working}) == 1
     same_order = alike or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    if by_index and not same_order and len(chosen) < len(devices):
+    if by_index and not same_order and len(chosen) < len(working):
         raise UnmeasurableError("the node's GPUs differ, so their numbers are ambiguous")
     return chosen
 
@@ -193,22 +227,39 @@ class _Nvml:
             handle = ctypes.c_void_p()
             try:
                 self._call("nvmlDeviceGetHandleByIndex_v2", index, byref(handle))
+                uuid = self._text("nvmlDeviceGetUUID", handle)
+                name = self._text("nvmlDeviceGetName", handle)
             except UnmeasurableError as failure:
-                if failure.code == _NO_PERMISSION:
-                    continue
-                raise
-            uuid = self._text("nvmlDeviceGetUUID", handle)
-            name = self._text("nvmlDeviceGetName", handle)
-            devices.append(Device(uuid, name, self._has_mig(handle), handle))
+                if failure.code != _NO_PERMISSION:
+                    devices.append(LOST)
+                    reason = failure
+                continue
+            has_mig = self._has_mig(handle)
+            instances = tuple(self._instances(handle, name)) if has_mig else ()
+            devices.append(Device(uuid, name, has_mig, handle, instances))
+        if devices and all(device is LOST for device in devices):
+            raise reason
         return devices
 
-    def describe(self, device: Device) -> Gpu:
-        if device.has_mig:
-            return Gpu(device.name, 0, _MIG)
-        return Gpu(device.name, self._memory(device).total >> 20)
+    def _instances(self, gpu: ctypes.c_void_p, name: str) -> Iterator[Device]:
+        count = c_uint()
+        self._try("nvmlDeviceGetMaxMigDeviceCount", gpu, byref(count))
+        for index in range(count.value):
+            handle = ctypes.c_void_p()
+            if self._try("nvmlDeviceGetMigDeviceHandleByIndex", gpu, index, byref(handle)):
+                uuid = self._text("nvmlDeviceGetUUID", handle)
+                yield Device(uuid, f"{name}, MIG", handle=handle, is_instance=True)
 
-    def read(self, device: Device) -> tuple[int, int, list[int]] | None:
+    def describe(self, device: Device) -> Gpu:
+        total = self._memory(device).total >> 20
+        if device.has_mig or (device.is_instance and not total):
+            return Gpu(device.name, 0, _MIG)
+        return Gpu(device.name, total)
+
+    def read(self, device: Device) -> tuple[int | None, int, list[int]] | None:
         """Returns the percent busy, the MiB used and the process ids, or None without an answer."""
+        if device.is_instance:
+            return None, self._memory(device).used >> 20, self._processes(device)
         use = _Utilization()
         answered = self._try("nvmlDeviceGetUtilizationRates", device.handle, byref(use))
         if not answered or use.gpu > 100:

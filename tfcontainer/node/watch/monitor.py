@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from tfcontainer.diagnosis import allocation, recording, summary, usage
+from tfcontainer.diagnosis import allocation, loss, recording, summary, usage
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, without_secrets
 from tfcontainer.diagnosis.logs.marks import PREFIX, SAMPLES
@@ -21,6 +21,8 @@ from tfcontainer.node import requeue
 from tfcontainer.node.watch import duplicates
 from tfcontainer.node.watch.gpus import Gpus
 from tfcontainer.node.watch.hook._tfcontainer_hook import STACKS_SIGNAL
+from tfcontainer.node.watch.memory_files import MemoryFiles
+from tfcontainer.node.watch.notes import Notes
 from tfcontainer.node.watch.processes import ControlGroup, Tree, Usage
 from tfcontainer.node.watch.settings import Settings
 from tfcontainer.node.watch.system import (
@@ -71,20 +73,23 @@ class _Monitor:
         self._earlier_kills = self._cgroup.kills()
         self._notes_pipe = Pipe(program.notes, b"\0")
         self._file = Writer(program.recording)
-        self._notes: dict[str, str] = {}
+        self._notes = Notes()
         self._crash_dump = b""
         self._path_is_printed = settings.batch  # in a batch job, the supervisor has printed it
         # A limit that is counted from the job's start is no guide if the program started late.
         self._may_end_unseen = bool(task.job) and not (task.end_time or settings.time_limit)
         self._run = Recording(self._start(task))
+        self._memory_files = MemoryFiles(since=self._run.start.time)
         self._unmerged: list[Sample] = []
         self._usage, self._has_tensorflow = Usage(), False
         self._period = _PERIOD
         # Each is in seconds from the start.
         self._sampled_at = self._gpu_worked_at = self._progressed_at = self._next_search_at = 0.0
         self._stopped_at: float | None = None
+        self._stopped_for: Cause | None = None
         self._repeats_rank: int | None = None
         self._warned_of_idling = self._warned_of_hanging = self._warned_of_memory = False
+        self._warned_of_nan = False
 
     def wait(self) -> bool:
         """Waits until the next sample is due. Returns True if the program has ended."""
@@ -94,7 +99,7 @@ class _Monitor:
             ready = select.select(pipes, [], [], pause)[0]
             dump = self._crash_dump + pass_on_crashes(self._program.crashes)
             self._crash_dump = dump[-_LONGEST_DUMP:]
-            self._read_notes()
+            self._read_notes(is_running=self._program.ending not in ready)
             if self._program.ending in ready:
                 return True
             if not ready or not pause:
@@ -109,7 +114,10 @@ class _Monitor:
         if sum(s.seconds for s in self._unmerged) >= recording.sample_seconds(sample.time):
             self._merge()
             self._save()
-        self._check_idling(sample.time)
+        if self._stopped_at is None:
+            self._check_idling(sample.time)
+        elif sample.time > self._stopped_at + _GRACE_SECONDS:
+            self._tree.send(signal.SIGKILL)
         self._check_hanging(sample.time)
         self._check_memory(sample.memory)
         if sample.time >= usage.JUDGED_AFTER:
@@ -119,14 +127,14 @@ class _Monitor:
     def finish(self) -> bool:
         """Prints and saves the findings. Returns True if the job is to fail for it."""
         end = self._run.exit = self._exit()
-        if end.stopped_for_idling:
+        if end.was_stopped:
             self._tree.send(signal.SIGKILL)
-        if end.is_failure:
+        obeyed_signal = end.status == 0 and end.told_to_end is not None
+        if (end.is_failure or obeyed_signal) and not end.was_stopped:
             from tfcontainer.node.watch import failure  # slow, and seldom needed
 
-            output = failure.output_since(self._program.log_size)
-            output = output or self._notes.get("exception", "").encode() + self._crash_dump
-            end.failure = failure.explain(self._run, end, output)
+            output = failure.output_since(self._program.log_size) or self._crash_dump
+            end.failure = failure.explain(self._run, end, output, self._notes)
         findings = usage.of_run(self._run)
         if self._settings.batch or findings or end.time >= _SHORT_RUN:
             lines = [PREFIX + line for line in summary.lines(self._run)]
@@ -137,7 +145,7 @@ class _Monitor:
             self._save()
         wasted = any(f.cause is Cause.GPU_NEVER_USED and f.severity == "error" for f in findings)
         went_well = end.status == 0 or end.saved_for_requeue
-        return end.stopped_for_idling or (self._settings.strict and wasted and went_well)
+        return end.was_stopped or (self._settings.strict and wasted and went_well)
 
     def _is_worth_saving(self, seconds: float) -> bool:
         return self._settings.batch or bool(self._run.start.job) or seconds >= _SHORT_RUN
@@ -197,7 +205,8 @@ class _Monitor:
         was_suspended = seconds > _LONGEST_PERIOD + _SUSPENDED_SECONDS
         if was_suspended:  # by the scheduler or the terminal, and then idling is no fault
             gpus, self._progressed_at = (), now
-        sample = Sample(now, seconds, cores, used.memory, self._has_tensorflow, gpus)
+        memory = used.memory + self._memory_files.unmapped(self._tree.pids)
+        sample = Sample(now, seconds, cores, memory, self._has_tensorflow, gpus)
         self._run.gpus = self._gpus.listed
         if self._owns_all_visible and self._run.start.gpus < len(self._run.gpus):
             self._run.start = replace(self._run.start, gpus=len(self._run.gpus))
@@ -213,16 +222,18 @@ class _Monitor:
     def _merge(self) -> None:
         self._run.samples.append(recording.merged(self._unmerged))
         self._unmerged = []
+        self._run.epochs += self._notes.take_epochs()
 
-    def _read_notes(self) -> None:
+    def _read_notes(self, *, is_running: bool) -> None:
         """Takes in what the hook has sent from the program's Pythons."""
         for message in self._notes_pipe.messages():
             kind, _, note = message.partition(" ")
-            if kind == "devices":  # of several processes, the one that had most GPUs counts
-                note = max(note, self._notes.get(kind, note), key=lambda n: n.split()[::-1])
-            self._notes[kind] = note
             if kind == "training":
                 self._check_duplicates(note.split())
+            else:
+                self._notes.add(kind, note, self._now())
+            if kind == "epoch" and is_running:
+                self._check_loss()
 
     def _check_duplicates(self, checksums: list[str]) -> None:
         """Warns once in a job, if another task has started the training that this one starts."""
@@ -239,17 +250,32 @@ class _Monitor:
         """Warns of GPUs that stay idle. A strict watch then stops the program."""
         idle, limit = now - self._gpu_worked_at, self._run.start.idle_limit
         strict = self._settings.strict
-        if self._stopped_at is not None:
-            if now > self._stopped_at + _GRACE_SECONDS:
-                self._tree.send(signal.SIGKILL)
-        elif strict and idle >= limit:
-            self._stopped_at = now
+        if strict and idle >= limit:
             self._print_stacks()
-            self._tree.send(signal.SIGTERM)
+            self._stop(Cause.GPU_IDLE)
         elif idle >= (limit / 2 if strict else limit) and not self._warned_of_idling:
             self._warned_of_idling = True
             then = f"will be stopped at {duration(limit)}" if strict else "goes on"
             _print_finding(usage.idle_finding("warning", idle, f"The program {then}."))
+
+    def _check_loss(self) -> None:
+        """Warns once of a loss that is no number. A strict watch stops a fit that stays so."""
+        nan, limit = self._notes.nan, self._run.start.idle_limit
+        if not nan or self._stopped_at is not None:
+            return
+        if not self._warned_of_nan:
+            self._warned_of_nan = True
+            then = "The program goes on."
+            if self._settings.strict:
+                then = f"The program will be stopped if it stays so for {duration(limit)}."
+            _print_finding(loss.warning_at(nan.first, then))
+        if self._settings.strict and nan.seconds >= limit:
+            self._stop(Cause.LOSS_NAN)
+
+    def _stop(self, cause: Cause) -> None:
+        self._stopped_at, self._stopped_for = self._now(), cause
+        self._tree.find_new()
+        self._tree.send(signal.SIGTERM)
 
     def _hung_for(self, now: float) -> float:
         """Returns how long the program has been still, if long and the job may soon end; or 0."""
@@ -306,22 +332,20 @@ class _Monitor:
             end.signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
             end.status = None if end.signal else os.WEXITSTATUS(status)
             used = used._replace(cpu_seconds=float(fields[2]))
+            if float(fields[3]):
+                end.told_to_end = round(max(float(fields[3]) - self._program.began, 0), 2)
         self._sample(used)
         self._merge()
         end.out_of_memory = self._cgroup.kills() > self._earlier_kills
         end.repeats_rank = self._repeats_rank
         end.none_visible = self._gpus.none_visible
-        end.stopped_for_idling = self._stopped_at is not None
+        end.stopped_for_idling = self._stopped_for is Cause.GPU_IDLE
+        end.stopped_for_nan = self._stopped_for is Cause.LOSS_NAN
         if requeue.is_marked_saved():  # the command's own status is that of a shell that was ended
             end.status, end.signal, end.saved_for_requeue = requeue.STATUS, None, True
         elif requeue.is_stop_requested() and end.status == requeue.STATUS:
             end.saved_for_requeue = True
-        end.tensorflow = "tensorflow" in self._notes
-        if "devices" in self._notes:
-            end.tensorflow_gpus = [int(count) for count in self._notes["devices"].split()]
-        mask = self._notes.get("mask")
-        if mask != os.environ.get("CUDA_VISIBLE_DEVICES"):
-            end.changed_mask = mask
+        self._notes.describe_tensorflow(end)
         return end
 
 

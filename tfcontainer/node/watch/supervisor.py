@@ -96,11 +96,12 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
     with suppress(OSError):
         _release_streams()
         monitor = fork(become_monitor, outlives_parent=True)
-    status, usage = _Relay(pid).until_exit()
+    relay = _Relay(pid)
+    status, usage = relay.until_exit()
     status_pipe.write_line()
     with suppress(OSError):
         seconds = usage.ru_utime + usage.ru_stime
-        os.write(ending_in, f"{status} {usage.ru_maxrss} {seconds}".encode())
+        os.write(ending_in, f"{status} {usage.ru_maxrss} {seconds} {relay.told_to_end}".encode())
         os.close(ending_in)
     monitor_status = _wait_for_monitor(monitor) if monitor else None
     pass_on_crashes(crashes)  # if the monitor has not lived to do it
@@ -233,11 +234,16 @@ class _Relay:
         self._idle_child = self._new_idle_child()
         self._echoes_until: dict[int, float] = {}
         """For each signal that was sent to every process."""
+        self.told_to_end = 0.0
+        """When the first SIGTERM came, by the monotonic clock."""
 
     def until_exit(self) -> tuple[int, resource.struct_rusage]:
         """Relays signals until the program ends. Returns its wait status and resource usage."""
         while True:
             number = signal.sigwait(_RELAYED)
+            # Linux gives the lowest number first, so this comes before the SIGCHLD that it causes.
+            if number == signal.SIGTERM:
+                self.told_to_end = self.told_to_end or time.monotonic()
             if number != signal.SIGCHLD:
                 self._pass_on(number)
                 continue

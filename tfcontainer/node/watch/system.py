@@ -32,7 +32,7 @@ class Program(NamedTuple):
     crashes: int
     """A pipe, which Python's fault handler writes to where the log cannot be read back."""
     ending: int
-    """A pipe, which gives the wait status, peak KiB and CPU seconds, and then closes."""
+    """A pipe, which gives the wait status, peak KiB, CPU seconds and the time of any SIGTERM."""
 
 
 class Pipe:

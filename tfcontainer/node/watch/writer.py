@@ -23,7 +23,8 @@ class Writer:
         self._created: tuple[int, bytes] | None = None
         """The file's owner and first line. A new file can have a deleted one's inode."""
         # What the file is known to hold.
-        self._bytes, self._samples, self._hung_for = 0, 0, 0.0
+        self._bytes = self._samples = self._epochs = 0
+        self._hung_for = 0.0
         self._gpus: list[Gpu] | None = None
 
     def update(self, run: Recording) -> None:
@@ -36,7 +37,8 @@ class Writer:
             self.problem = error.strerror or str(error)
         else:
             self.problem = ""
-            self._gpus, self._samples, self._hung_for = run.gpus, len(run.samples), run.hung_for
+            self._gpus, self._hung_for = run.gpus, run.hung_for
+            self._samples, self._epochs = len(run.samples), len(run.epochs)
 
     def _create(self, start: Start) -> None:
         folder = os.path.dirname(self.path)
@@ -55,13 +57,15 @@ class Writer:
             os.unlink(self.path)  # so that the next update can create it
             raise
         self._created = (status.st_uid, first_line)
-        self._bytes, self._samples, self._hung_for, self._gpus = len(first_line), 0, 0.0, None
+        self._bytes, self._samples, self._epochs = len(first_line), 0, 0
+        self._hung_for, self._gpus = 0.0, None
 
     def _new_entries(self, run: Recording) -> list[Entry]:
         entries: list[Entry] = []
         if run.gpus != self._gpus:
             entries.append(run.gpus)
         entries += run.samples[self._samples :]
+        entries += run.epochs[self._epochs :]
         if run.hung_for != self._hung_for:
             entries.append(Hung(run.hung_for))
         if run.exit:

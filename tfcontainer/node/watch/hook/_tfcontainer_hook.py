@@ -1,38 +1,100 @@
 """Runs inside the user's Python, and tells the watcher what cannot be seen from outside.
 
-It starts no thread, and but for `_tfcontainer_training` replaces no function and calls nothing of
-TensorFlow's. At the start it imports only what is built into Python, so that no file of the user's
-can be run in its place.
+It starts no thread, adds no module or finder, and calls nothing of TensorFlow's that would start a
+device. At the start it imports only what is built into Python, so that no file of the user's can be
+run in its place.
 """
 
 import atexit
+import errno
 import faulthandler
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:  # `typing` is slow to import, and the user's PYTHONPATH may have its own
+    from typing import Any, Callable
+
 STACKS_SIGNAL = 61
 """A real-time signal that nothing common uses. It makes Python print each thread's stack."""
-_LONGEST_NOTE = 16000
 _CRASH_DESCRIPTOR = 1000  # so high that a program which closes it will hardly get it again
+_OTHER_FRAMEWORKS = ("cupy", "jax", "numba.cuda", "torch")
+"""With one of these, a program may hide its GPU from TensorFlow, and still use it."""
 
 
 def install() -> None:
     if "TFCONTAINER_WATCH_NOTES" in os.environ:
-        atexit.register(_at_exit, os.environ["TFCONTAINER_WATCH_NOTES"])
         faulthandler.register(STACKS_SIGNAL, file=2, all_threads=True)
-        if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
-            address = os.environ["TFCONTAINER_WATCH_NOTES"]
-            __import__("_tfcontainer_training").install(lambda notes: _send(address, notes))
-            del sys.modules["_tfcontainer_training"]
+        _take_notes(os.environ["TFCONTAINER_WATCH_NOTES"])
     if "TFCONTAINER_WATCH_CRASHES" in os.environ:
         _send_crashes_to(os.environ["TFCONTAINER_WATCH_CRASHES"])
+
+
+def _take_notes(address: str) -> None:
+    keras, exception = _load("_tfcontainer_keras"), _load("_tfcontainer_exception")
+
+    def on_epoch(note: str, is_first: bool) -> None:
+        # A job that is killed sends nothing at its exit.
+        _send(address, {**(_tensorflow(has_trained=True) if is_first else {}), "epoch": note})
+
+    def at_exit() -> None:
+        """Nothing that goes wrong here may disturb the program."""
+        try:
+            _send(address, _tensorflow(has_trained=False))
+            error = getattr(sys, "last_value", None)
+            if error is not None and not hasattr(sys, "ps1"):
+                _send(address, exception.describe(error))
+                _send(address, keras.model_file(error))
+        except Exception:
+            pass
+
+    _send(address, {"started": ""})
+    atexit.register(at_exit)
+    history = ("History", lambda found: keras.follow(found, on_epoch))
+    wanted = dict.fromkeys(keras.HISTORY_MODULES, history)
+    if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
+        training = _load("_tfcontainer_training")
+        wanted[training.TAPES_MODULE] = (
+            "GradientTape",
+            lambda found: training.follow(found, lambda notes: _send(address, notes)),
+        )
+    _await_classes(wanted)
+
+
+def _load(name: str) -> "Any":
+    """Imports a part of the hook, and leaves no trace of it among the modules."""
+    module = __import__(name)
+    del sys.modules[name]
+    return module
+
+
+def _await_classes(wanted: "dict[str, tuple[str, Callable[[Any], None]]]") -> None:
+    """Takes a class's name and a function for each module, and calls that once the class is there.
+
+    Each import first asks whether the module is built in, so that is where this looks. A finder of
+    its own would show in sys.meta_path, and a loader in the tracebacks of failed imports.
+    """
+    importer: Any = sys.__loader__
+    original = importer.find_spec
+
+    def find_spec(*arguments: "Any", **keywords: "Any") -> "Any":
+        for name in [name for name in tuple(wanted) if name in sys.modules]:
+            module, entry = sys.modules.get(name), wanted.get(name)
+            if entry and issubclass(type(module), type(sys)):
+                # This does not wake a module that loads lazily.
+                found = object.__getattribute__(module, "__dict__").get(entry[0])
+                if found and wanted.pop(name, None) and found.__module__ == name:
+                    entry[1](found)
+        return original(*arguments, **keywords)
+
+    importer.find_spec = staticmethod(find_spec)
 
 
 def _open(address: str) -> int:
     """Opens one of the watcher's pipes, so that a write neither waits nor raises SIGPIPE."""
     inode, _, path = address.partition(":")
     if os.stat(path).st_ino != int(inode):
-        raise FileNotFoundError(path)
+        raise OSError(errno.ENOENT, path)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
 
@@ -46,43 +108,22 @@ def _send_crashes_to(address: str) -> None:
             os.close(descriptor)
 
 
-def _at_exit(address: str) -> None:
-    """Sends the watcher its notes. Nothing that goes wrong here may disturb the program."""
-    try:
-        notes = {**_exception(), **_tensorflow()}
-        _send(address, notes)
-    except Exception:
-        pass
-
-
 def _send(address: str, notes: "dict[str, str]") -> None:
-    if notes:
-        text = "".join(f"\0{kind} {note}\0" for kind, note in notes.items())
-        descriptor = _open(address)
-        os.write(descriptor, text.encode("utf-8", "replace"))
-        os.close(descriptor)
-
-
-def _exception() -> "dict[str, str]":
-    """Returns a note with the exception that ended the program, as Python printed it."""
-    error = getattr(sys, "last_value", None)
-    if error is None or hasattr(sys, "ps1"):
-        return {}
-    # The user's folder may have a token.py, say.
-    path, sys.path = sys.path, [os.path.dirname(os.__file__)]
+    """Sends notes, unless the watcher is gone or its pipe is full."""
+    text = "".join(f"\0{kind} {note}\0" for kind, note in notes.items())
     try:
-        import traceback
+        descriptor = _open(address)
+        try:
+            os.write(descriptor, text.encode("utf-8", "replace"))
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno is None:  # the program's own, as a TimeoutError from its signal handler
+            raise
 
-        text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    finally:
-        sys.path = path
-    if len(text) > _LONGEST_NOTE:
-        text = f"{text[: _LONGEST_NOTE // 2]}\n{text[-_LONGEST_NOTE // 2 :]}"
-    return {"exception": text.replace("\0", "")}
 
-
-def _tensorflow() -> "dict[str, str]":
-    """Returns notes on which GPUs TensorFlow had, if the program imported it."""
+def _tensorflow(*, has_trained: bool) -> "dict[str, str]":
+    """Returns notes on which GPUs TensorFlow has, if the program has imported it."""
     if "tensorflow" not in sys.modules:
         return {}
     notes = {"tensorflow": ""}
@@ -95,4 +136,8 @@ def _tensorflow() -> "dict[str, str]":
     if physical and visible is not None and getattr(context, "_initialized", False):
         counts = (sum(d.device_type == "GPU" for d in devices) for devices in (physical, visible))
         notes["devices"] = " ".join(map(str, counts))
+        if has_trained:
+            notes["trained"] = ""
+    if any(name in sys.modules for name in _OTHER_FRAMEWORKS):
+        notes["others"] = ""
     return notes

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # `typing` is slow to import, and the user's PYTHONPATH may h
     from types import FrameType
     from typing import Any, Callable, Iterator
 
-_TAPES_MODULE = "tensorflow.python.eager.backprop"
+TAPES_MODULE = "tensorflow.python.eager.backprop"
 _COORDINATORS = (
     *("byteps", "horovod", "kungfu", "mpi4py", "smdistributed"),
     *("distributed", "hyperopt", "keras_tuner", "kerastuner", "nni", "optuna", "ray"),
@@ -30,34 +30,20 @@ _DEEPEST = 3
 _MOST_ITEMS = 100
 
 
-def install(send: "Callable[[dict[str, str]], None]") -> None:
-    sys.meta_path.insert(0, _Lookout(send))
+def follow(tape: "Any", send: "Callable[[dict[str, str]], None]") -> None:
+    """Has the class GradientTape send the description, when it is first used."""
+    original = tape.__init__
 
-
-class _Lookout:
-    """Finds no module. At each import, it looks whether GradientTape has been defined."""
-
-    def __init__(self, send: "Callable[[dict[str, str]], None]") -> None:
-        self._send = send
-
-    def find_spec(self, *_: object, **__: object) -> None:
-        tape = _namespace(sys.modules.get(_TAPES_MODULE)).get("GradientTape")
-        if tape is None:
+    def first_init(*arguments: "Any", **keywords: "Any") -> None:
+        tape.__init__ = original
+        original(*arguments, **keywords)
+        try:
+            send(_describe())
+        except Exception:  # nothing that goes wrong here may disturb the program
             return
-        # A new list, since Python is going through the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        original = tape.__init__
 
-        def first_init(*arguments: "Any", **keywords: "Any") -> None:
-            tape.__init__ = original
-            original(*arguments, **keywords)
-            try:
-                self._send(_describe())
-            except Exception:  # nothing that goes wrong here may disturb the program
-                return
-
-        vars(first_init)["__wrapped__"] = original  # for whoever reads its signature
-        tape.__init__ = first_init
+    vars(first_init)["__wrapped__"] = original  # for whoever reads its signature
+    tape.__init__ = first_init
 
 
 def _describe() -> "dict[str, str]":
