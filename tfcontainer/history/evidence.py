@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from tfcontainer.diagnosis import recording
-from tfcontainer.diagnosis.findings import Finding, worst_first
+from tfcontainer.diagnosis import loss, recording
+from tfcontainer.diagnosis.findings import Finding, passed, worst_first
 from tfcontainer.diagnosis.judge import Evidence, Verdict, judge
 from tfcontainer.diagnosis.logs import compressed
 from tfcontainer.diagnosis.logs.ending import Outcome
@@ -44,11 +44,61 @@ _QUICK_ARRAY_BYTES = 4_000_000
 
 
 @dataclass
+class JudgedElement:
+    """One element of an array, or a job that is none."""
+
+    name: str
+    """Its id."""
+    index: int | None
+    verdict: Verdict
+    record: Record | None
+    launched: Launched | None
+    logs: list[Path]
+    """Those that hold its output."""
+    shares_log: bool
+    attempts: list[Recording]
+    """The recordings of all its restarts."""
+    is_all_read: bool
+    earlier_seconds: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        return not self.record or self.record.ended
+
+    @property
+    def word(self) -> str | None:
+        outcomes = [self.verdict.outcome]
+        return verdicts.word(self.verdict.findings, outcomes, self.is_over, self.is_all_read)
+
+    @property
+    def has_failed(self) -> bool:
+        ended_badly = self.verdict.outcome in (Outcome.FAILED, Outcome.KILLED)
+        return ended_badly or not passed(self.verdict.findings)
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether it is known to have ended well."""
+        return self.verdict.outcome in verdicts.FINISHED and not self.has_failed
+
+    @property
+    def seconds(self) -> int | None:
+        """Over all attempts. Where Slurm has forgotten, it is the watcher's figure."""
+        record, runs = self.record, self.verdict.recordings
+        if record and record.is_pending:
+            return self.earlier_seconds or None
+        if record and record.seconds is not None:
+            return self.earlier_seconds + record.seconds
+        return self.earlier_seconds + round(max(run.seconds for run in runs)) if runs else None
+
+
+@dataclass
 class JudgedJob(Explanation):
     """An explanation, with all else that the commands print of a job."""
 
     elements: Sequence[Record] = ()
     """Slurm's records, if it has any."""
+    parts: list[JudgedElement] = field(default_factory=list)
+    """By their indexes. A log's path, or a recording's, gives none."""
     runs: list[Recording] = field(default_factory=list)
     unread_runs: list[str] = field(default_factory=list)
     """Each recording that could not be read, with the reason."""
@@ -84,6 +134,8 @@ def find(source: str, clusters: str | None = None) -> JudgedJob:
             raise
     if os.path.exists(default_log):
         return _of_files(default_log, here)
+    if source.isdecimal() and (array := _of_arrays_files(source, here)):
+        return array
     if here:
         return _of_files(None, here)
     raise Error(
@@ -114,23 +166,77 @@ def of_job(
     code = _Code(job)
     files = _Files(job, also, others)
     writers = Counter(log for element in elements for log in element.logs)
-    findings = {}
     for count, element in enumerate(failures_first(elements)):
         may_skip = quick and count >= _QUICK_ELEMENTS
         logs = files.logs(element, quick=quick, may_skip=may_skip)
-        runs = files.recordings(element, logs, may_skip=may_skip)
+        attempts = files.recordings(element, logs, may_skip=may_skip)
+        runs = _last_attempts(attempts)
         has_all_logs = logs and len(logs) == len(element.logs)
-        if not has_all_logs and not (runs and all(run.exit for run in runs)):
-            job.is_all_read = False
-        if runs and not element.exit_code and any(writers[log] > 1 for log in element.logs):
+        is_all_read = bool(has_all_logs or (runs and all(run.exit for run in runs)))
+        shares_log = any(writers[log] > 1 for log in element.logs)
+        if runs and not element.exit_code and shares_log:
             logs = []  # what a shared log shows may be another element's
         ending, is_active = endings.of(element), not element.ended
         evidence = Evidence(
             logs, runs, ending, element.until, is_active, element.has_gpus, code.changes(element)
         )
-        findings[element.index or 0] = job.add(evidence).findings
+        part = JudgedElement(
+            name=job_name(element),
+            index=element.index,
+            verdict=job.add(evidence),
+            record=element,
+            launched=job.launched,
+            logs=files.own_logs(element),
+            shares_log=shares_log,
+            attempts=attempts,
+            is_all_read=is_all_read,
+            earlier_seconds=job.earlier_seconds[element.index],
+        )
+        job.parts.append(part)
+    return _summed_up(job)
+
+
+def _of_arrays_files(number: str, kept: Sequence[Path]) -> JudgedJob | None:
+    """Judges each element of an array that Slurm does not know, by its files in this folder."""
+    logs = {path.stem.removeprefix("slurm-"): path for path in Path().glob(f"slurm-{number}_*.out")}
+    recordings = defaultdict(list)
+    for path in kept:
+        recordings[path.name.partition("-")[0]].append(path)
+    job = JudgedJob()
+    for name in {*logs, *recordings}:
+        index = name.removeprefix(f"{number}_")
+        if name == number or not index.isdecimal():
+            continue
+        read = []
+        try:
+            read = [job.read(str(logs[name]), blocks, logs[name].name)] if name in logs else []
+        except OSError as error:
+            job.unread.append(f"{logs[name]}: {_reason(error)}")
+        named = [path for log in read for path in _named_in(log, Path.cwd())]
+        attempts = _read_recordings(named or recordings[name], job)
+        part = JudgedElement(
+            name=name,
+            index=int(index),
+            verdict=job.add(Evidence(read, _last_attempts(attempts))),
+            record=None,
+            launched=None,
+            logs=[logs[name]] if read else [],
+            shares_log=False,
+            attempts=attempts,
+            is_all_read=bool(read or attempts),
+        )
+        job.parts.append(part)
+    return _summed_up(job) if job.parts else None
+
+
+def _summed_up(job: JudgedJob) -> JudgedJob:
+    job.parts.sort(key=lambda part: part.index or 0)
     job.runs.sort(key=_order)
-    job.findings = _by_element(findings) if len(elements) > 1 else findings.popitem()[1]
+    job.is_all_read = all(part.is_all_read for part in job.parts)
+    findings = {part.index or 0: part.verdict.findings for part in job.parts}
+    if len(findings) > 1 and any(map(loss.has_sound_fit, job.runs)):
+        findings = {index: list(map(loss.of_one_trial, each)) for index, each in findings.items()}
+    job.findings = _by_element(findings) if len(findings) > 1 else findings.popitem()[1]
     return job
 
 
@@ -139,6 +245,10 @@ def _with_kept_verdict(job: JudgedJob) -> JudgedJob:
     if job.is_over and (job.unread or job.unread_runs):
         kept = verdicts.kept(job.elements[0].array, verdicts.last_submitted_at(job.elements))
         if kept and kept.coverage is verdicts.Coverage.ALL:
+            is_lost = {f.cause for f in kept.findings} - {f.cause for f in job.findings}
+            for part in job.parts:
+                if is_lost and not part.logs:  # a cause that is lost may have been this one's
+                    part.is_all_read = False
             job.findings = kept.findings
             job.outcomes = Counter({Outcome(name): count for name, count in kept.outcomes.items()})
     return job
@@ -163,7 +273,7 @@ def _of_files(source: str | None, kept: Sequence[Path] = ()) -> JudgedJob:
     runs = _read_recordings(kept, job)
     if source and not (runs and source.endswith(".jsonl")):
         try:
-            logs = [job.read(source, _blocks)]
+            logs = [job.read(source, blocks)]
         except OSError as error:
             raise Error(
                 f"cannot read {source}: {_reason(error)}.",
@@ -248,8 +358,13 @@ class _Files:
                 self._job.unread.append(f"{path}: {_reason(error)}")
         return [log for path in element.logs if (log := self._logs[path])]
 
+    def own_logs(self, element: Record) -> list[Path]:
+        """Returns the paths of those that `logs` has read, and that end with the job's output."""
+        own = ("", element.array.number)
+        return [path for path in element.logs if (log := self._logs.get(path)) and log.job in own]
+
     def recordings(self, element: Record, logs: list[Log], *, may_skip: bool) -> list[Recording]:
-        """Returns the recordings of the element's last attempt."""
+        """Returns the recordings of all the element's attempts."""
         if may_skip and self._recording_bytes > _QUICK_ARRAY_BYTES:
             self._job.has_skipped = True
             return []
@@ -267,7 +382,7 @@ class _Files:
                 if run.start.job == name and element.was_running_at(run.start.time, skew):
                     runs.append(run)
         _note_restarts(self._job, element, [(run.start.restart, run.seconds) for run in runs])
-        return _last_attempts(runs)
+        return runs
 
     def _own_log(self, path: Path, element: Record) -> Log:
         """Reads a log. Raises OSError if it holds another job's output."""
@@ -280,7 +395,7 @@ class _Files:
             for other in self._later_jobs:
                 if path in other.logs:
                     raise OSError(_REPLACED.format(other.array))
-        log = self._job.read(str(path), _blocks, path.name if self._has_several_logs else "")
+        log = self._job.read(str(path), blocks, path.name if self._has_several_logs else "")
         # A job that failed at its start leaves an earlier job's name last in a log that they share.
         is_anothers = log.job not in ("", element.array.number)
         if is_anothers and (was_written_later or not element.exit_code):
@@ -375,7 +490,7 @@ def _by_element(findings: dict[int, list[Finding]]) -> list[Finding]:
     return worst_first(grouped)
 
 
-def _blocks(file: io.BufferedReader) -> Iterator[bytes]:
+def blocks(file: io.BufferedReader) -> Iterator[bytes]:
     """Adds zstd to the formats that `compressed` reads, which has only the standard library."""
     import zstandard  # slow, and a kept verdict needs no log
 
