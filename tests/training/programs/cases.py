@@ -74,12 +74,12 @@ def text():
     """Named inputs of strings, which are padded and masked, with gradients accumulated."""
     words = np.array([" ".join("abcd"[: 1 + index % 4]) for index in range(21)], object)
     targets = np.repeat(y[:, None], 4, 1)
-    dataset = tf.data.Dataset.from_tensor_slices(({"words": words}, targets)).batch(8)
+    dataset = tf.data.Dataset.from_tensor_slices(({"words": words}, targets)).batch(3)
     with strategy.scope():
         given = keras.Input((), dtype="string", name="words")
         ids = layers.TextVectorization(vocabulary=list("abcd"), output_sequence_length=4)(given)
         hidden = layers.BatchNormalization()(layers.Embedding(6, 3, mask_zero=True)(ids))
-        model = keras.Model({"words": given}, layers.Dense(1)(hidden))
+        model = keras.Model({"words": given}, layers.Dense(1)(layers.SpatialDropout1D(0.3)(hidden)))
         optimizer = keras.optimizers.SGD(0.1, gradient_accumulation_steps=2)
         model.compile(optimizer, "mse", metrics=["mae"])
     return outcome(model, [dataset], [dataset], dataset, shuffle=False)

@@ -338,9 +338,12 @@ def _dropout(
     with _setting(share=None):
         seed = random._cast_seed(random.draw_seed(seed))
     shape = random._get_concrete_noise_shape(inputs, noise_shape)
-    is_same_for_all_rows = noise_shape is not None and (
-        len(shape) < len(inputs.shape) or (isinstance(shape[0], int) and shape[0] == 1)
-    )
+    is_same_for_all_rows = False
+    if noise_shape is not None:
+        has_one_row = isinstance(shape[0], int) and shape[0] == 1
+        is_same_for_all_rows = len(shape) < len(inputs.shape) or (
+            has_one_row and inputs.shape[0] != 1
+        )
 
     def uniform(shape: Any, dtype: Any) -> Any:
         size = tf.reduce_prod(tf.cast(shape, tf.int64))
