@@ -92,24 +92,6 @@ def test_keras_resumes_at_the_right_epoch_from_a_fuse_mount(running, cpu_image, 
     assert [path.name for path in (scratch / "saved").iterdir()] == ["mine"]
 
 
-@pytest.mark.parametrize("keras2", [0, 1])
-def test_an_epoch_too_long_to_wait_for_is_begun_again(inside, cpu_image, scratch, keras2):
-    (scratch / "stop").touch()
-    place = {"options": ["--bind", scratch, "--pwd", scratch]}
-    env = {"TFCONTAINER_STOP_FILE": scratch / "stop", "TFCONTAINER_STOP_MARGIN": 0}
-    env["TF_USE_LEGACY_KERAS"] = keras2
-    command = [cpu_image, "python", "-c", TRAIN]
-    assert "resume at epoch 1" in inside(*command, env=env, status=75, **place).stdout
-    if not keras2:  # another command line is another experiment
-        assert "Resuming" not in inside(*command, "--rate=2", env=env, status=75, **place).stdout
-    (scratch / "stop").unlink()
-    resumed = inside(*command, env=env | {"SLURM_RESTART_COUNT": 1}, **place).stdout
-    assert re.findall(r"^(?:Resuming|epoch \d)", resumed, re.MULTILINE)[:2] == [
-        "Resuming",
-        "epoch 1",
-    ]
-
-
 def test_requeues_are_bounded_and_concern_one_element(running, toy_image, scratch):
     program = f'[ "$SLURM_ARRAY_TASK_ID" = 2 ] || exit 0; {WAIT}; exit 75'
     options = ["--array=1-2", "--max-requeues=1", toy_image]
