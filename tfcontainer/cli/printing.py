@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from tfcontainer.host import wording
 from tfcontainer.host.errors import writing_to
 
 
@@ -40,9 +41,7 @@ def json_report(**fields: object) -> None:
 
 def table(rows: Sequence[Sequence[str]]) -> None:
     """Prints rows in aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo("\n".join(wording.columns(rows)))
 
 
 def _print(message: str, *, err: bool) -> None:

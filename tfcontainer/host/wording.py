@@ -11,6 +11,12 @@ def first_few(names: Sequence[str], limit: int) -> str:
     return f"{listed}, and {len(names) - limit} more"
 
 
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Returns a line for each row, with the cells aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def file_size(size: int) -> str:
     """Returns a number of bytes as "86 kB", "4.6 MB", "769 MB" or "3.64 GB"."""
     if size >= 1e9:
