@@ -26,6 +26,7 @@ tfc_image_kind=current
 
 declare tfc_mode                  # job (under sbatch), run, module, kernel or verify
 declare -a tfc_command            # a module and a kernel add their own arguments
+declare -a tfc_grid               # NAME=VALUE for each value of a sweep, with a name's together
 declare tfc_folder                # the working folder, if not the caller's
 declare tfc_image
 declare tfc_image_kind            # current, unbuilt, earlier (release) or third-party
@@ -133,6 +134,47 @@ tfc_pack_env() {
     tfc_env=("${tfc_env[@]%%=*}") # from here on, only the names
     # The prefixes get it past --cleanenv. Apptainer warns unless the two are equal.
     export {APPTAINER,SINGULARITY}ENV_TFCONTAINER_ENV="$tfc_packed"
+}
+
+# ---- A sweep. Each element of the array takes one value of each name: see history/grid.py.
+
+# Sets tfc_values to this element's. The last name varies fastest.
+tfc_choose_values() {
+    local rest=$SLURM_ARRAY_TASK_ID end=${#tfc_grid[@]} first
+    tfc_values=()
+    for ((first = end - 1; first >= 0; first--)); do
+        if ((first == 0)) || [[ ${tfc_grid[first - 1]%%=*} != "${tfc_grid[first]%%=*}" ]]; then
+            tfc_values=("${tfc_grid[first + rest % (end - first)]}" "${tfc_values[@]}")
+            rest=$((rest / (end - first))) end=$first
+        fi
+    done
+    [[ $SLURM_ARRAY_TASK_ID && $rest == 0 ]] ||
+        tfc_fail 1 "error: this script is a sweep, and has no element '$SLURM_ARRAY_TASK_ID'." \
+            "  Fix: start it with sbatch, and let its --array count the combinations from 0."
+}
+
+# Takes a variable's name, and puts the values in place of each {NAME} in it. ${NAME} stays.
+tfc_fill_in() {
+    local rest=${!1} filled='' text setting
+    while [[ $rest == *\{* ]]; do
+        text=${rest%%\{*} rest=${rest#*\{}
+        for setting in "${tfc_values[@]}"; do
+            [[ $text != *\$ && $rest == "${setting%%=*}}"* ]] || continue
+            filled+=$text${setting#*=} rest=${rest#*\}}
+            continue 2
+        done
+        filled+=$text\{
+    done
+    [[ -z $filled ]] || printf -v "$1" %s "$filled$rest"
+}
+
+tfc_enter_sweep() {
+    local at
+    tfc_choose_values
+    for at in "${!tfc_command[@]}"; do tfc_fill_in "tfc_command[$at]"; done
+    for at in "${!tfc_env[@]}"; do tfc_fill_in "tfc_env[$at]"; done
+    tfc_fill_in tfc_python
+    printf "grid| ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID %s\n" "${tfc_values[@]//[[:cntrl:]]/ }" >&2
 }
 
 # ---- Binds. These functions add to tfc_options, the runtime's arguments.
@@ -883,6 +925,7 @@ if [[ $tfc_mode == job && $SLURM_RESTART_COUNT ]]; then
 elif [[ $0 == */slurm_script ]]; then
     tfc_start_log
 fi
+((${#tfc_grid[@]} == 0)) || tfc_enter_sweep
 ((${#tfc_env[@]} == 0)) || tfc_pack_env # before the site's set-up, which may change some values
 
 case $tfc_mode in

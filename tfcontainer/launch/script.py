@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from tfcontainer.host import bash, paths
+from tfcontainer.launch import placeholders
 from tfcontainer.launch.binds import VARIABLE, Bind
 from tfcontainer.launch.job import Container, Job
 from tfcontainer.runtime.labels import ImageKind
@@ -41,7 +42,8 @@ def _settings(job: Job, mode: Mode) -> Settings:
     request, shape = job.request, job.request.shape
     values: Settings = {
         "mode": mode,
-        "command": list(job.command),
+        "command": placeholders.with_variables(job.command, job.grid),
+        "grid": [f"{name}={value}" for name, its in job.grid.values.items() for value in its],
         "folder": job.folder,
         "gpus": shape.gpus_per_task,
         "env": [name if value is None else f"{name}={value}" for name, value in job.env.items()],
