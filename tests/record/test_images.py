@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.record.conftest import WAIT
+from tests.support import sifs
 from tests.support.commands import run, tfcontainer
 from tests.support.users import give
 
@@ -70,11 +71,23 @@ def test_a_job_goes_on_when_its_folder_image_is_replaced(project, toy_folder):
     assert (project.folder / "tf/.gitignore").read_text() == "*\n"
 
 
+def test_a_job_in_a_hidden_partition_keeps_its_image(project):
+    project.write({"train.py": "", "tf/.singularity.d/env/a": ""})
+    slurm = project.user.cluster
+    slurm.run("scontrol", "create", "PartitionName=condo", "Nodes=ALL", "Hidden=YES")
+    job = project.submit("--partition=condo", "--gpus=0", image="tf")
+    try:
+        assert f"kept for job {job}" in project.run("python", "-c", REPLACE).stderr
+        assert project.listed(job)["state"] == "PENDING"
+    finally:
+        slurm.run("scancel", job)
+        slurm.run("scontrol", "delete", "PartitionName=condo")
+
+
 def test_an_image_that_is_replaced_by_hand_is_told_and_stops_a_frozen_job(project):
     project.write({"train.py": "print('ran')\n"})
     live, frozen = project.submit(), project.submit("--frozen")
-    with (project.folder / "tf.sif").open("ab") as image:
-        image.write(bytes(4096))
+    sifs.overwrite(project.folder / "tf.sif", 48, b"another build id")
     log = project.finish(live)
     assert "\nran\n" in log
     assert "tf.sif changed. [code-changed]" in log

@@ -75,15 +75,16 @@ def sight_in_queue(job: JobId) -> list[Sighting]:
 
 
 def mine_in_queue(clusters: str | None) -> list[Sighting]:
-    """Returns the user's jobs that the controller knows."""
-    return _ask_queue(clusters, f"--user={os.getuid()}")
+    """Returns the user's jobs that the controller knows, those in hidden partitions too."""
+    return _ask_queue(clusters, "--all", f"--user={os.getuid()}")
 
 
-def _ask_queue(clusters: str | None, selection: str) -> list[Sighting]:
+def _ask_queue(clusters: str | None, *selection: str) -> list[Sighting]:
     columns = ",".join(f"{name}:.0{SEPARATOR}" for name in _QUEUE_FIELDS)
-    query = ["--noheader", "--array", "--states=all", selection, f"--Format={columns}"]
+    query = ["--noheader", "--array", "--states=all", *selection, f"--Format={columns}"]
     result = client.run("squeue", *client.on_clusters(clusters), *query)
     rows = _rows(result, _QUEUE_FIELDS, nothing="Invalid job id")
+    rows = [row for row in rows if row["State"] != "REVOKED"]  # another cluster has taken the job
     return _by_job(rows, clusters, lambda row: _from_queue(row, clusters))
 
 
