@@ -121,6 +121,29 @@ def test_what_is_told_at_a_start(written, expected):
     assert told(start(record)) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("net.yaml", 'def load(path="net.yaml") -> dict: ...'),
+        ("net.yaml", 'saver = Saver(load("net.yaml")["x"])'),
+        ("net.yaml", '@hydra.main(config_name="net")\nOmegaConf.save(cfg, out / "net.yaml")'),
+        ("configs/net.yaml", 'load(f"configs/{name}.yaml")\nsave(cfg, out / "net.yaml")'),
+    ],
+)
+def test_settings_are_not_taken_for_output_where_the_code_may_read_them(name, code):
+    write({"train.py": code, name: "1"})
+    record = submitted("python", "train.py")
+    write({name: "2"})
+    assert told(start(record)) == {name: "edited"}
+
+
+def test_settings_that_the_code_only_saves_are_output():
+    write({"train.py": 'save(best, "configs/best.yaml")', "configs/best.yaml": "1"})
+    record = submitted("python", "train.py")
+    write({"configs/best.yaml": "2"})
+    assert told(start(record)) == {}
+
+
 def test_a_deleted_source_is_told_in_the_log(capfd):
     write(CODE)
     record = submitted()
@@ -187,6 +210,26 @@ def test_a_frozen_source_is_bound_wherever_the_container_sees_it(folder):
     write({"../code/train.py": "2"})
     (path,) = start(record).covers
     assert "/code/train.py" in attempt.freeze.places(path, record.launch)
+
+
+@pytest.mark.parametrize(
+    ("command", "new"),
+    [
+        (["bash", "later.sh"], "later.sh"),
+        ([sys.executable, "later.py"], "later.py"),
+        ([sys.executable, "train.py"], "step.py"),
+    ],
+)
+def test_a_frozen_job_fails_if_it_runs_a_script_that_was_not_submitted(command, new):
+    write({"train.py": "import os, sys\nos.execl(sys.executable, sys.executable, 'step.py')"})
+    record = submitted(*command, frozen=True, literal=True)
+    write({new: "exit"})
+    cover = start(record).covers[os.path.abspath(new)]
+    os.unlink(new)
+    os.symlink(cover, new)  # what a bind does
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert f"{new} is newer than the frozen job" in result.stderr
 
 
 def test_a_damaged_copy_stops_a_frozen_job():

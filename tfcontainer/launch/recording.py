@@ -15,7 +15,7 @@ from tfcontainer.host import bash, git, paths
 from tfcontainer.host.errors import Error
 from tfcontainer.launch.job import Job
 from tfcontainer.node import sources
-from tfcontainer.node.record import files
+from tfcontainer.node.record import files, freeze
 from tfcontainer.node.record.changes import Tree
 from tfcontainer.node.record.files import Launch, RecordFolder
 from tfcontainer.packages import addresses
@@ -92,7 +92,8 @@ def create(job: Job, original: Original | None = None, *, with_sources: bool = T
             _take_sources(launch, original)
         elif with_sources:
             _add_sources(launch, folder)
-        folder.store.put(b"")  # it hides a module that was added since
+        if launch.is_frozen:
+            freeze.prepare(folder)
         folder.save_launch(launch)
         files.write(folder.path / RECORDER_SH.name, os.fsencode(_recorder(launch, folder)))
     except BaseException:
@@ -164,7 +165,7 @@ def _add_sources(launch: Launch, folder: RecordFolder) -> None:
     for place in _places(launch, tree):
         if checkout := git.checkout_of(place):
             changed = git.ask(checkout.root, "diff", "--name-only", "--no-renames", "-z", "HEAD")
-            launch.checkout, launch.commit = str(checkout.root), checkout.commit
+            launch.checkout, launch.commit = _as_named(checkout.root, place), checkout.commit
             launch.remote, launch.uncommitted = checkout.public_remote(), _names(changed)
             return
 
@@ -175,6 +176,11 @@ def _places(launch: Launch, tree: Tree) -> Iterator[Path]:
         if path.endswith(".py"):
             yield Path(path).parent
     yield Path(launch.folder)
+
+
+def _as_named(root: Path, place: Path) -> str:
+    """Returns a checkout's root by the link through which the job reaches a place in it, if any."""
+    return str(next((each for each in (place, *place.parents) if each.resolve() == root), root))
 
 
 def _names(listing: str | None) -> list[str]:

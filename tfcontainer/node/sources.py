@@ -139,13 +139,15 @@ def _named_files(folder: str, command: Sequence[str]) -> dict[str, Kind]:
 
 def _files_among(arguments: Iterable[str], folder: str) -> Iterator[tuple[str, Kind]]:
     """Yields the files in arguments, or in lines of shell, but for those that look like output."""
-    words = []
+    words: list[str] = []
     for argument in arguments:
         words += dict.fromkeys([argument, *re.findall(r">|[^\s;&|<>()'\"=@,]+", argument)])
     for before, word in zip(["", *words], words):
         path = os.path.normpath(os.path.join(folder, word))
         if _INSTALLED.search(path) or not os.path.isfile(path):
             continue
+        if os.path.isabs(word):
+            path = _without_links_to_project(path, folder)
         is_output = before == ">" or (before.startswith("-") and _OUTPUT_WORDS.search(before))
         if path.endswith(_SOURCES) or _is_own_script(path, folder):
             yield path, Kind.SOURCE
@@ -155,6 +157,15 @@ def _files_among(arguments: Iterable[str], folder: str) -> Iterator[tuple[str, K
             yield path, Kind.OTHER
         else:
             yield path, Kind.SETTINGS
+
+
+def _without_links_to_project(path: str, folder: str) -> str:
+    """Returns the name that a search gives the file. `$PWD` may lead through a link."""
+    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    if real == path:
+        return path
+    project = os.path.join(checkout_root(folder) or folder, "")
+    return real if real.startswith(project) and not path.startswith(project) else path
 
 
 def _is_own_script(path: str, folder: str) -> bool:
@@ -180,18 +191,22 @@ def _roots(folder: str, named: dict[str, Kind], python_path: str) -> list[str]:
         if not os.path.isdir(place) or _INSTALLED.search(place):
             continue
         if place == folder or not os.stat(place).st_mode & stat.S_ISVTX:  # not all of /tmp
-            roots += [_checkout(place) or place, place]
+            roots += [checkout_root(place) or place, place]
     return list(dict.fromkeys(roots))
 
 
-def _checkout(folder: str) -> str | None:
-    """Returns the root of the git checkout that the folder is part of. A home folder is none."""
+def checkout_root(folder: str) -> str | None:
+    """Returns the root of the git checkout that the folder is part of.
+
+    A home folder's holds settings, and is no project's. Nor is one that ignores the folder.
+    """
     root, home = folder, os.path.realpath(os.path.expanduser("~"))
     while not os.path.lexists(os.path.join(root, ".git")):
         if root == os.path.dirname(root):
             return None
         root = os.path.dirname(root)
-    return None if root == home or (root != folder and ignored(root, [folder])) else root
+    is_ignored = root != folder and ignored(root, [folder])
+    return None if is_ignored or os.path.realpath(root) == home else root
 
 
 def ignored(checkout: str, paths: Sequence[str]) -> set[str]:
@@ -231,7 +246,7 @@ class _Search:
     def add(self, root: str) -> None:
         if os.path.realpath(root) in self._seen:
             return
-        checkout = _checkout(root)
+        checkout = checkout_root(root)
         if checkout == root:
             for name in _git(root, "ls-files"):
                 kind = _kind(name, is_tracked=True)

@@ -13,7 +13,9 @@ from tfcontainer.node.sources import Kind
 if TYPE_CHECKING:
     from tfcontainer.diagnosis.findings import Finding
 
-_WRITES = re.compile(rb"""["'][wax][bt+]*["']|dump|write|save|to_json|>""")
+_WRITES = re.compile(rb"""["'][wax][bt+]*["']|dump|write|save|to_json|(?<![-=])>(?!=)""")
+_READS = re.compile(rb"(?<![a-z])(load|read|parse)", re.IGNORECASE)
+_SETTINGS_FOLDER = re.compile(r"(conf|config|cfg|configuration|setting|h?param)s?", re.IGNORECASE)
 _MOST_IN_SUMMARY = 4
 _MOST_LINES = 8
 _LONGEST_LIST = 12
@@ -66,9 +68,25 @@ class Usage:
         return bool(in_command or re.search(b"|".join(ways), lines))
 
     def only_writes(self, path: str) -> bool:
-        """Whether the file is named, and only on lines that write."""
-        lines = self._lines_with(os.path.basename(path))
-        return bool(lines) and all(map(_WRITES.search, lines)) and not self._in_command(path)
+        """Whether the file is named, and only on lines that write.
+
+        Many a program reads its settings by a name that it puts together, and then saves a copy
+        under the same name.
+        """
+        folder, name = os.path.basename(os.path.dirname(path)), os.path.basename(path)
+        lines, stem = self._lines_with(name), os.path.splitext(name)[0]
+        if not lines or self._in_command(path):
+            return False
+        if _SETTINGS_FOLDER.fullmatch(folder) and os.fsencode(folder) not in b"".join(lines):
+            return False
+        lines += self._lines_with(f'="{stem}"') + self._lines_with(f"='{stem}'")  # as Hydra's
+        return all(_WRITES.search(line) and not _READS.search(line) for line in lines)
+
+    def may_start(self, source: str) -> bool:
+        """Whether anything names a source as a file, as it would to run it as a script."""
+        name = os.path.basename(source)
+        pattern = re.compile(rb"(?<![\w-])%b\b" % re.escape(os.fsencode(name)))
+        return name != "__init__.py" and any(map(pattern.search, self._lines_with(name)))
 
     def names(self, path: str) -> bool:
         return bool(self._lines_with(os.path.basename(path))) or self._in_command(path)

@@ -22,10 +22,22 @@ MOST_BOUND = 1000
 _EXPLANATION = b", while a frozen job runs. It is deleted when that ends.\n"
 _PYTHON = sources.PLACEHOLDER + _EXPLANATION + b'raise ImportError("this file was deleted")\n'
 _SHELL = sources.PLACEHOLDER + _EXPLANATION + b'echo "this file was deleted" >&2; exit 127\n'
+# An empty file in a new script's place would run, do nothing, and end well.
+_TOO_NEW = {
+    "too-new.py": b'raise ImportError(__file__ + " is newer than the frozen job")\n',
+    "too-new.sh": b'echo "${BASH_SOURCE:-$0} is newer than the frozen job" >&2; exit 1\n',
+}
 
 
 class CannotFreeze(Exception):
     pass
+
+
+def prepare(record: RecordFolder) -> None:
+    """Stores the files that hide a source which is added later. A node may be unable to."""
+    record.store.put(b"")
+    for name, content in _TOO_NEW.items():
+        write(record.path / name, content, mode=0o500)
 
 
 def covers(record: RecordFolder, launch: Launch, submitted: Snapshot, tree: Tree) -> dict[str, str]:
@@ -42,7 +54,10 @@ def covers(record: RecordFolder, launch: Launch, submitted: Snapshot, tree: Tree
         texts.append(content)
     usage = Usage(launch, texts)
     for path in changes.added_sources(submitted, tree.snapshot, tree):
-        if usage.may_run(path):
+        if path in tree.named or usage.may_start(path):
+            name = "too-new.py" if path.endswith(".py") else "too-new.sh"
+            covering[path] = str(record.path / name)
+        elif usage.may_run(path):
             covering[path] = os.devnull  # Python passes over what is not a regular file
         elif changes.is_in_package(path):
             covering[path] = str(store.path(sources.digest(b"")))
