@@ -22,6 +22,9 @@ from tfcontainer.slurm import request, resubmission
 SCRIPT, LOCK, IMAGE = "tfcontainer-job.sh", "tf.lock", "tf.sif"
 MOST_COMMITTED_BYTES = 200_000_000
 _LARGEST_SEARCHED = 1_000_000
+_ALWAYS_SEARCHED = (".py", ".ipynb")
+_LINK_MODE = "120000"
+_FULL_PATH = re.compile(r"(?<![\w/.-])/[\w/.+@-]+")
 _MOST_NAMED = 6
 # They mean something only at the first site, or to its user.
 _LOCAL_OPTIONS = (
@@ -50,12 +53,10 @@ def write(job: ShownJob, folder: Path) -> list[str]:
     if not launch.sources:
         raise UsageError(f"job {job.number} was a notebook.", fix="export a job from submit.")
     snapshot = launched.snapshot(launched.what_ran(job.element))
-    root = Path(os.path.commonpath([launch.folder, *map(os.path.dirname, snapshot)]))
-    if launch.checkout and root.is_relative_to(launch.checkout):
-        root = Path(launch.checkout)
+    places = [launch.folder, launch.checkout or launch.folder, *map(os.path.dirname, snapshot)]
+    root = Path(os.path.commonpath(places))
     export = _Export(launch, root, notes=list(show.doubts(job)))
-    gone = set(launched.snapshot(launch.sources)) - set(snapshot)
-    export.files = {path: data for path, data in _committed_files(export) if str(path) not in gone}
+    export.files = dict(_committed_files(export, {*snapshot, *launched.snapshot(launch.sources)}))
     export.files |= {Path(path): launched.content(path, snapshot) for path in snapshot}
     script = _script(export, job, launched)
     _remove_secrets(export)
@@ -93,8 +94,11 @@ def build_words(image: Description, lock: str) -> list[str]:
     return words
 
 
-def _committed_files(export: _Export) -> Iterator[tuple[Path, bytes]]:
-    """Yields the commit's files that the job had too, such as small data, the smallest first."""
+def _committed_files(export: _Export, recorded: set[str]) -> Iterator[tuple[Path, bytes]]:
+    """Yields the commit's files that the job had too, such as small data, the smallest first.
+
+    The record knows better of those that are `recorded`.
+    """
     launch = export.launch
     if not (launch.checkout and launch.commit):
         return
@@ -103,10 +107,14 @@ def _committed_files(export: _Export) -> Iterator[tuple[Path, bytes]]:
     if listing is None:
         export.notes.append(f"{checkout} no longer has the commit, so only sources are exported.")
         return
-    rows = re.findall(r"100\d+ blob (\w+) +(\d+)\t([^\0]+)\0", listing + "\0")
-    room, blobs, left_out = MOST_COMMITTED_BYTES, [], []
-    for blob, size, name in sorted(rows, key=lambda row: int(row[1])):
-        if re.search(r"(^|/)\.", name) or name in launch.uncommitted:
+    rows = re.findall(r"(\d+) blob (\w+) +(\d+)\t([^\0]+)\0", listing + "\0")
+    room, blobs, left_out, unknown = MOST_COMMITTED_BYTES, [], [], []
+    for mode, blob, size, name in sorted(rows, key=lambda row: int(row[2])):
+        if re.search(r"(^|/)\.", name) or str(checkout / name) in recorded:
+            continue
+        if mode == _LINK_MODE or name in launch.uncommitted:
+            if os.path.lexists(checkout / name):
+                unknown.append(name)
             continue
         room -= int(size)
         if room < 0:
@@ -115,6 +123,9 @@ def _committed_files(export: _Export) -> Iterator[tuple[Path, bytes]]:
             blobs.append((blob, checkout / name))
     if left_out:
         export.notes.append(f"Left out for their size: {first_few(left_out, _MOST_NAMED)}.")
+    if unknown:
+        names = first_few(sorted(unknown), _MOST_NAMED)
+        export.notes.append(f"Left out, as they are links or differed from the commit: {names}.")
     command = ["git", "-C", str(checkout), "cat-file", "--batch=%(objectsize)"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
         assert reader.stdin
@@ -129,10 +140,11 @@ def _remove_secrets(export: _Export) -> None:
     left_out, changed = [], []
     for path, content in list(export.files.items()):
         name = str(path.relative_to(export.root))
+        is_searched = len(content) <= _LARGEST_SEARCHED or path.suffix in _ALWAYS_SEARCHED
         if redaction.is_secret_file(path.name):
             left_out.append(name)
             del export.files[path]
-        elif (len(content) <= _LARGEST_SEARCHED or path.suffix == ".py") and b"\0" not in content:
+        elif is_searched and b"\0" not in content:
             text = os.fsdecode(content)
             clean = redaction.masked(text, export.secrets.values(), is_python=path.suffix == ".py")
             if clean != text:
@@ -233,7 +245,18 @@ def _relative(export: _Export, text: str) -> str:
     folders = {launch.folder, *(str(path.parent) for path in export.files)}
     if launch.checkout:
         folders.add(launch.checkout)
+    text = _FULL_PATH.sub(lambda found: _without_link(found[0], folders), text)
     # A folder comes before those in it.
     names = "|".join(map(re.escape, sorted(folders - {"/"})))
     start = re.compile(rf"(?<![\w/.-])({names})(?![\w.-])")
     return start.sub(lambda found: os.path.relpath(found[0], launch.folder), text)
+
+
+def _without_link(path: str, folders: set[str]) -> str:
+    """Returns a full path that starts with one of the folders, if a link leads it into one."""
+    places = [*reversed(Path(path).parents), Path(path)]
+    if folders.isdisjoint(map(str, places)):
+        for place in places:
+            if (real := os.path.realpath(place)) in folders:
+                return real + path.removeprefix(str(place))
+    return path

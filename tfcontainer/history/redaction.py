@@ -17,14 +17,15 @@ _SECRET_FILE = re.compile(
 _ISSUED = re.compile(
     r"\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|wandb_v1_|AIza)(?=[\w-]*[0-9A-Z])[\w-]{20,}"
     r"|\b(AKIA|ASIA)[0-9A-Z]{16}\b|\beyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]+"
-    r"|(?<=hooks\.slack\.com/)[\w/]+|(?<=Bearer )[\w.~+/=-]{16,}"
+    r"|(?<=hooks\.slack\.com/)[\w/]+|(?<=Bearer )[\w.~+/=-]{16,}|(?<=login )[0-9a-f]{40}\b"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)-----END [A-Z ]*PRIVATE KEY-----"
     r"|(?<=://)(?!git@)[^/\s@\"'{}$%]+(:[^/\s@\"'{}$]+)?(?=@)"
 )
 _NAME = rf"(?<![\w-])(?=[\w-]{{0,80}}?(?i:{SECRET_NAME.pattern}))(?P<name>[\w-]{{1,99}})"
-_ASSIGNS = r"""(["']\]?)?(: str)? *[:=] *|["'],\s*(type=str,\s*)?(default=)?"""
-_QUOTED = re.compile(rf"""{_NAME}({_ASSIGNS})["'](?P<value>[^"'\s]+)(?=["'])""")
-_BARE = re.compile(rf"""{_NAME}( *[:=] *| (?=\w))(?P<value>[^\s"'&;,#]+)""")
+_QUOTE = r"""\\?["']"""  # a notebook has its code in JSON's strings
+_ASSIGNS = rf"({_QUOTE}\]?)?(: str)? *[:=] *|{_QUOTE},\s*(type=str,\s*)?(default=)?"
+_QUOTED = re.compile(rf"""{_NAME}({_ASSIGNS}){_QUOTE}(?P<value>[^"'\s]+?)(?={_QUOTE})""")
+_BARE = re.compile(rf"""{_NAME}( *[:=] *| (?=\w))(?P<value>([^\s"'&;,#\\]|\\(?![n"]))+)""")
 _SURELY_SECRET = re.compile(
     r"((api|access|secret|private)[_-]?(key|token)|auth[_-]?token|secret|passw(or)?d|passphrase)$",
     re.IGNORECASE,

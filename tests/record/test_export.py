@@ -1,0 +1,88 @@
+"""What an export holds, and what it keeps back. No Slurm is needed."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.record.test_changes import folder, submitted, write  # noqa: F401
+from tests.support.commands import need, run
+from tfcontainer.history import export, launches
+from tfcontainer.history.show import ShownJob
+
+CODE = {"train.py": "import model", "model.py": "print(open(__file__[:-8] + 'rows.csv').read())"}
+KEY = "0123456789abcdef" * 2 + "01234567"
+
+
+def commit(place="."):
+    need("git", install="git")
+    git = "git -c user.name=A -c user.email=a@b.c"
+    run("sh", "-ec", f"git init -q; git add -A; {git} commit -qm one", cwd=place)
+
+
+@pytest.fixture
+def exported(tmp_path):
+    """Exports a job with this command to `exported.folder`, and returns the notes."""
+
+    def exported(*command):
+        launched = launches.read(submitted(*command).folder.path)
+        return export.write(ShownJob("1", None, None, launched), exported.folder)
+
+    exported.folder = tmp_path / "export"
+    return exported
+
+
+def names_in(place):
+    return sorted(str(path.relative_to(place)) for path in place.rglob("*") if path.is_file())
+
+
+def test_a_path_through_a_link_to_the_project_is_the_projects(exported, tmp_path, monkeypatch):
+    write({**CODE, "rows.csv": "1"})
+    commit()
+    link = tmp_path / "link"  # as ~/scratch is, and so $PWD
+    link.symlink_to("project")
+    monkeypatch.setenv("PYTHONPATH", str(link))
+    exported("python", f"{link}/train.py", f"--data={link}/rows.csv")
+    assert names_in(exported.folder) == ["model.py", "rows.csv", export.SCRIPT, "train.py"]
+    script = (exported.folder / export.SCRIPT).read_text()
+    assert "export PYTHONPATH=.\n" in script
+    assert script.endswith(" -- python ./train.py --data=./rows.csv\n")
+
+
+def test_a_checkout_behind_a_link_is_exported_under_the_links_name(exported):
+    write({f"../elsewhere/{name}": text for name, text in {**CODE, "rows.csv": "1"}.items()})
+    commit("../elsewhere")
+    Path("code").symlink_to("../elsewhere")
+    exported("python", "code/train.py")
+    assert run(sys.executable, "code/train.py", cwd=exported.folder).stdout == "1\n"
+
+
+def test_the_commits_files_that_are_left_out_are_named(exported):
+    write({**CODE, "rows.csv": "1", "gone.csv": ""})
+    Path("latest.csv").symlink_to("rows.csv")
+    commit()
+    write({"rows.csv": "2", "train.py": "import model  # edited"})
+    os.unlink("gone.csv")
+    notes = exported("python", "train.py")
+    assert "Left out, as they are links or differed from the commit: latest.csv, rows.csv." in notes
+
+
+@pytest.mark.parametrize("output_size", [0, 1_100_000])
+@pytest.mark.parametrize(
+    "line", [f'wandb.login(key="{KEY}")', f'os.environ["WANDB_API_KEY"] = "{KEY}"']
+)
+def test_a_key_in_a_notebook_is_masked(exported, line, output_size):
+    cell = {"source": [line], "outputs": ["A" * output_size]}
+    write({"train.py": "", "try.ipynb": json.dumps(cell, indent=1)})
+    commit()
+    exported("python", "train.py")
+    written = json.loads((exported.folder / "try.ipynb").read_text())
+    assert written["source"] == [line.replace(KEY, "***")]
+
+
+def test_the_key_that_a_script_logs_in_with_is_masked(exported):
+    write({"go.sh": f"wandb login {KEY}\ngit checkout {KEY[::-1]}\n"})
+    exported("bash", "go.sh")
+    assert (exported.folder / "go.sh").read_text() == f"wandb login ***\ngit checkout {KEY[::-1]}\n"
