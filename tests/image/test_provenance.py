@@ -58,6 +58,13 @@ def test_an_edit_makes_the_tree_dirty_and_a_build_does_not(project, path, tree):
     assert labels()["tree"] == tree
 
 
+def test_a_project_that_its_checkout_ignores_is_of_no_commit(project):
+    Path(".git/info/exclude").write_text("trial/\n")
+    Path("trial").mkdir()
+    Path("trial/train.py").touch()
+    assert labels(project="trial").keys() == {"title", "requested"}
+
+
 @pytest.mark.parametrize(
     ("remote", "source"),
     [

@@ -232,6 +232,16 @@ def test_verify_names_the_damaged_package(first_release, inspect):
     assert json.loads(printed.out)["damaged"] == ["pypi:numpy"]
 
 
+def test_verify_finds_damage_in_the_list_of_packages(first_release, inspect):
+    damage(first_release, "packages.lock")
+    assert "damaged, in: packages.lock." in inspect("--verify", first_release, status=1).err
+
+
+def test_verify_finds_a_sector_of_the_header_lost(first_release, inspect):
+    sifs.overwrite(first_release, 12 * 512, bytes(512))  # it says where the root file system is
+    assert "damaged, in: header." in inspect("--verify", first_release, status=1).err
+
+
 def test_verify_does_not_pass_what_it_cannot_check(inspect, small_sif):
     assert "cannot be checked" in inspect("--verify", small_sif, status=1).err
 

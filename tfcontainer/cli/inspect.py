@@ -14,6 +14,7 @@ from tfcontainer.host.wording import file_size
 from tfcontainer.image import inspection, sbom
 from tfcontainer.image.inspection import Inspected
 from tfcontainer.resolve import stack
+from tfcontainer.runtime.labels import read as read_labels
 
 
 @click.command()
@@ -56,14 +57,13 @@ def inspect(
     if tags:
         _print_tags(image, plain_http=plain_http, as_json=as_json)
         return
-    if verify and inspection.is_address(image):
-        raise UsageError("--verify reads the whole image.", fix="pull it, which checks every part.")
+    if verify:
+        _print_damage(image, as_json=as_json)
+        return
     first = inspection.read(image, plain_http=plain_http, arch=arch)
     if other is not None:
         second = inspection.read(other, plain_http=plain_http, arch=arch)
         _print_differences(first, second, as_json=as_json)
-    elif verify:
-        _print_damage(first, as_json=as_json)
     elif as_sbom:
         printing.out(json.dumps(sbom.cyclonedx(first), indent=2))
     else:
@@ -115,24 +115,27 @@ def _print_differences(first: Inspected, second: Inspected, *, as_json: bool) ->
         printing.out(f"  {change} ({change.source})")
 
 
-def _print_damage(image: Inspected, *, as_json: bool) -> None:
+def _print_damage(image: str, *, as_json: bool) -> None:
     from tfcontainer.image import damage  # slow to import
 
-    damaged = damage.find(Path(image.name))
+    if inspection.is_address(image):
+        raise UsageError("--verify reads the whole image.", fix="pull it, which checks every part.")
+    read_labels(Path(image))  # it must be an image, but its list of packages may be what is damaged
+    damaged = damage.find(Path(image))
     if damaged is None:
         raise Error(
-            f"{image.name} has no list of parts, so it cannot be checked for damage.",
+            f"{image} has no list of parts, so it cannot be checked for damage.",
             evidence="Only a SIF that this release of tfcontainer built has one.",
             fix="if you suspect it, pull or build it again.",
         )
     if as_json:
-        printing.json_report(image=image.name, ok=not damaged, damaged=damaged)
+        printing.json_report(image=image, ok=not damaged, damaged=damaged)
     if damaged:
-        raise damage.error(
-            image.name, damaged, fix="pull or build it again, and check your disk quota."
-        )
+        # To a build, a file that the disk has damaged looks untouched, and so up to date.
+        fix = "pull it again; or delete it, and build it again. Check your disk quota."
+        raise damage.error(image, damaged, fix=fix)
     if not as_json:
-        printing.out(f"{image.name} is intact: every part has the digest that it was built with.")
+        printing.out(f"{image} is intact: every part has the digest that it was built with.")
 
 
 def _print_tags(address: str, *, plain_http: bool, as_json: bool) -> None:

@@ -57,7 +57,7 @@ def _project_folder(inputs: Inputs) -> Path | None:
         return Path(inputs.project).resolve()
     for file in map(Path, (inputs.environment, *inputs.requirements)):
         if file.is_file() and inputs.is_repeatable:
-            checkout = _checkout_of(file.parent)
+            checkout = git.checkout_of(file.parent)
             return checkout.root if checkout else file.parent.resolve()
     return None
 
@@ -66,19 +66,13 @@ def _of_project(folder: Path, lock: Path | None) -> dict[str, str]:
     if _holds_home(folder):  # its name may be the user's
         return {}
     found = {_TITLE: printable(folder.name)}
-    if checkout := _checkout_of(folder):
+    if checkout := git.checkout_of(folder):
         found[f"{OCI_PREFIX}revision"] = checkout.commit
         is_clean = checkout.is_clean(ignoring=[lock] if lock else [])  # the build writes the lock
         found[f"{LABEL_PREFIX}tree"] = "clean" if is_clean else "dirty"
         if remote := checkout.public_remote():
             found[f"{OCI_PREFIX}source"] = printable(remote)
     return found
-
-
-def _checkout_of(folder: Path) -> git.Checkout | None:
-    """A checkout of the whole home folder holds settings, and is not the project's."""
-    checkout = git.checkout_of(folder)
-    return checkout if checkout and not _holds_home(checkout.root) else None
 
 
 def _holds_home(folder: Path) -> bool:
