@@ -59,6 +59,21 @@ def test_a_checkout_behind_a_link_is_exported_under_the_links_name(exported):
     assert run(sys.executable, "code/train.py", cwd=exported.folder).stdout == "1\n"
 
 
+def test_a_checkout_of_the_home_folder_is_not_the_jobs(exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write({"../diary.md": "private"})
+    commit(tmp_path)
+    write(CODE)
+    exported("python", "train.py")
+    assert names_in(exported.folder) == ["model.py", export.SCRIPT, "train.py"]
+
+
+def test_a_checkout_that_ignores_the_project_is_not_the_jobs():
+    write({"../.gitignore": "project/", "train.py": ""})
+    commit("..")
+    assert submitted("python", "train.py").launch.commit is None
+
+
 def test_the_commits_files_that_are_left_out_are_named(exported):
     write({**CODE, "rows.csv": "1", "gone.csv": ""})
     Path("latest.csv").symlink_to("rows.csv")

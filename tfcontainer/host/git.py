@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfcontainer.node import sources
+
 # A remote on another machine, as a URL or as scp writes it. Its login and query are left out.
 _REMOTE = re.compile(
     r"(?:(?P<scheme>https?|ssh|git)://(?:[^/]*@)?(?P<server>[\w.-]+(?::\d+)?)/"
@@ -47,6 +49,8 @@ class Checkout:
 
 def checkout_of(folder: Path) -> Checkout | None:
     """Returns None outside a checkout, before its first commit, and where there is no git."""
+    if not sources.checkout_root(os.path.realpath(folder)):
+        return None
     answer = ask(folder, "rev-parse", "--show-toplevel", "HEAD")
     if not answer:
         return None
