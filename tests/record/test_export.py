@@ -101,3 +101,10 @@ def test_the_key_that_a_script_logs_in_with_is_masked(exported):
     write({"go.sh": f"wandb login {KEY}\ngit checkout {KEY[::-1]}\n"})
     exported("bash", "go.sh")
     assert (exported.folder / "go.sh").read_text() == f"wandb login ***\ngit checkout {KEY[::-1]}\n"
+
+
+def test_each_secret_gets_a_variable_of_its_own(exported):
+    write(CODE)
+    exported("python", "train.py", "--path=s3://a:b@h/1", "https://a:b@h/2", "https://a:b@h/3")
+    script = (exported.folder / export.SCRIPT).read_text()
+    assert script.endswith(' --path="${PATH_2:?}" "${SECRET:?}" "${SECRET_2:?}"\n')

@@ -23,6 +23,7 @@ SCRIPT, LOCK, IMAGE = "tfcontainer-job.sh", "tf.lock", "tf.sif"
 MOST_COMMITTED_BYTES = 200_000_000
 _LARGEST_SEARCHED = 1_000_000
 _ALWAYS_SEARCHED = (".py", ".ipynb")
+_ALWAYS_SET = ("HOME", "HOST", "HOSTNAME", "MAIL", "PATH", "PWD", "USER")
 _LINK_MODE = "120000"
 _FULL_PATH = re.compile(r"(?<![\w/.-])/[\w/.+@-]+")
 _MOST_NAMED = 6
@@ -229,7 +230,7 @@ def _word(export: _Export, before: str, word: str) -> str:
     if not (equals and re.fullmatch(r"[\w.+-]+", name)):
         name, value = before if before.startswith("-") and word[:1] != "-" else "", word
     if " " not in value and redaction.is_secret(name, value):
-        variable = re.sub(r"\W", "_", name.strip("-"), flags=re.ASCII).upper() or "SECRET"
+        variable = _variable_for(export, name, value)
         export.secrets[variable] = value
         start = word.removesuffix(value)
         return (bash.quote(start) if start else "") + f'"${{{variable}:?}}"'
@@ -237,6 +238,16 @@ def _word(export: _Export, before: str, word: str) -> str:
     if clean != word:
         export.notes.append(f"{redaction.MASK} stands for what may be a secret in the command.")
     return bash.quote(_relative(export, clean))
+
+
+def _variable_for(export: _Export, option: str, secret: str) -> str:
+    """Returns a name that no other secret has, and that a shell does not set by itself."""
+    variable = first = re.sub(r"\W", "_", option.strip("-"), flags=re.ASCII).upper() or "SECRET"
+    count = 1
+    while variable in _ALWAYS_SET or export.secrets.get(variable, secret) != secret:
+        count += 1
+        variable = f"{first}_{count}"
+    return variable
 
 
 def _relative(export: _Export, text: str) -> str:

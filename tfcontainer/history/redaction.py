@@ -30,10 +30,9 @@ _SURELY_SECRET = re.compile(
     r"((api|access|secret|private)[_-]?(key|token)|auth[_-]?token|secret|passw(or)?d|passphrase)$",
     re.IGNORECASE,
 )
-# As in --sort-key loss, --num-pass 3 and --pad-token PAD.
-_SELDOM_SECRET = re.compile(
-    r"(?<![A-Z])(keys?|pass)$|(pad|unk|[be]os|sep|cls|mask|start|end).token"
-)
+# As in --sort-key val_f1, --rng-key 42 and --pad-token PAD.
+_SELDOM_SECRET = re.compile(r"(?<![A-Z])keys?$|(pad|unk|[be]os|sep|cls|mask|start|end).token")
+_WORD = re.compile(r"[A-Za-z_/]{1,15}|[a-z]+_[a-z_]{0,10}\d{1,2}|\d{1,5}")
 _DISTINCTIVE = re.compile(r"(?s).{12,}|(?=.*\d)(?=.*[A-Za-z]).{6,}")
 """Such a value is unlikely to stand in a file by chance."""
 _NO_VALUE = re.compile(r"[$<{%\[/~].*|none|null|true|false|[01]|\*+|", re.IGNORECASE)
@@ -51,7 +50,9 @@ def is_secret(name: str, value: str) -> bool:
         return True
     if not SECRET_NAME.search(name) or _NO_VALUE.fullmatch(value):
         return False
-    is_a_word = re.fullmatch(r"[A-Za-z_/]{1,15}|\d{1,5}", value)
+    if name.endswith("-pass") and re.fullmatch(r"\d{1,3}", value):  # as in --num-pass 3
+        return False
+    is_a_word = _WORD.fullmatch(value)
     return not (is_a_word and _SELDOM_SECRET.search(name) and not _SURELY_SECRET.search(name))
 
 
