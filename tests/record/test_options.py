@@ -75,7 +75,7 @@ def test_code_that_only_speaks_of_keys_is_left_alone(text):
         ("WANDB_KEY", "word", True),
         ("--api-key", "word", True),
         ("--url", "postgres://ada:word@db/a", True),
-        ("DB_PASS", "swordfish", True),
+        ("--db-pass", "swordfish", True),
         ("--num-pass", "3", False),
         ("--sort-key", "val_loss", False),
         ("--monitor-key", "val_f1", False),

@@ -228,7 +228,8 @@ def _word(export: _Export, before: str, word: str) -> str:
     """Returns an argument as bash, with a variable in place of each secret in it."""
     name, equals, value = word.partition("=")
     if not (equals and re.fullmatch(r"[\w.+-]+", name)):
-        name, value = before if before.startswith("-") and word[:1] != "-" else "", word
+        follows_option = re.fullmatch(r"-[\w.+-]+", before) and not word.startswith("-")
+        name, value = before if follows_option else "", word
     if " " not in value and redaction.is_secret(name, value):
         variable = _variable_for(export, name, value)
         export.secrets[variable] = value
