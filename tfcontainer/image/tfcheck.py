@@ -12,7 +12,8 @@ def write(output: Path) -> None:
     """The same source gives the same bytes, so a site can compare its copy."""
     node = paths.PACKAGE / "node"
     sources = [paths.PACKAGE / "__init__.py", node / "catalogue.json", *node.rglob("*.py")]
-    sources += (paths.PACKAGE / "diagnosis").rglob("*.py")
+    diagnosis = paths.PACKAGE / "diagnosis"
+    sources += [*diagnosis.rglob("*.py"), *diagnosis.rglob("*.txt")]
     members = {str(file.relative_to(paths.PACKAGE.parent)): file for file in sources}
     members["__main__.py"] = node / "tfcheck/__main__.py"
     packed = io.BytesIO()
