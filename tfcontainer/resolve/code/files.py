@@ -96,8 +96,9 @@ class Files:
                     fits = not is_known or start not in self._packages or start == self.root
                 if fits:
                     fitting.append(path)
-            if fitting:
-                found.append(min(fitting, key=lambda path: _distance(path, importer)))
+            if len(fitting) > 1:
+                fitting = [min(fitting, key=lambda path: _distance(path, importer))]
+            found += fitting
         return found
 
     def has_unread(self, name: str) -> bool:
@@ -139,5 +140,5 @@ def _module_path(path: Path) -> Path:
 
 def _distance(path: Path, importer: Path) -> tuple[bool, int, int]:
     """Ranks the files that an import may mean: the deepest shared folder, then the shallowest."""
-    shared = os.path.commonprefix([path.parent.parts, importer.parent.parts])
+    shared = os.path.commonpath([path.parent, importer.parent])
     return path == importer, -len(shared), len(path.parts)

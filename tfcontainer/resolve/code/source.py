@@ -6,8 +6,8 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tfcontainer.resolve import names
 from tfcontainer.resolve.behaviours import Behaviour
@@ -76,8 +76,7 @@ class Source:
     """The place of the first line that does not parse."""
 
 
-@dataclass(frozen=True)
-class _Context:
+class _Context(NamedTuple):
     owner: str = ""
     is_guarded: bool = False
     is_at_start: bool = True
@@ -118,7 +117,8 @@ class _Reader:
             self._visit_all(self._parse(text).body)
         except _UNPARSABLE as error:
             line = getattr(error, "lineno", None) or 1
-            self.source.unparsed = self.source.unparsed or self._use("", "", line).place
+            place = Use("", "", self.source.file, line, cell).place
+            self.source.unparsed = self.source.unparsed or place
             self._read_import_lines(text)
 
     def _parse(self, text: str) -> ast.Module:
@@ -151,17 +151,6 @@ class _Reader:
 
     # Recording
 
-    def _use(self, module: str, name: str, line: int) -> Use:
-        return Use(
-            module,
-            name,
-            self.source.file,
-            line,
-            self._cell,
-            is_guarded=self._context.is_guarded,
-            is_at_start=self._context.is_at_start,
-        )
-
     def _record(
         self,
         uses: dict[Use, str],
@@ -175,10 +164,10 @@ class _Reader:
         key = (id(uses), module, name, keyword, behaviour, self._context)
         if key not in self._seen:
             self._seen.add(key)
-            use = self._use(sys.intern(module), sys.intern(name), line)
-            if keyword or behaviour:
-                use = replace(use, keyword=keyword, behaviour=behaviour)
-            uses[use] = self._context.owner
+            owner, is_guarded, is_at_start = self._context
+            place = (self.source.file, line, self._cell)
+            use = Use(module, sys.intern(name), *place, keyword, behaviour, is_guarded, is_at_start)
+            uses[use] = owner
 
     def _record_name(self, module: str, name: str, line: int) -> None:
         if _is_of_a_library(name) or removals.is_listed(name):
@@ -242,7 +231,9 @@ class _Reader:
         for name in node._fields:
             child = getattr(node, name)
             if type(child) is list:
-                self._visit_all(each for each in child if isinstance(each, ast.AST))
+                for each in child:
+                    if isinstance(each, ast.AST):
+                        _VISITORS.get(type(each), _Reader._children)(self, each)
             elif isinstance(child, ast.expr):
                 _VISITORS.get(type(child), _Reader._children)(self, child)
 
@@ -313,7 +304,8 @@ class _Reader:
                 for module in _LATE_IMPORTS[called]:
                     self._record(self.source.imports, module, module, node.lineno)
         self._visit_all(node.args)
-        self._visit_all([keyword.value for keyword in node.keywords])
+        if node.keywords:
+            self._visit_all([keyword.value for keyword in node.keywords])
 
     def _function_call(self, node: ast.Call, module: str, name: str) -> None:
         self._record_name(module, name, node.lineno)
