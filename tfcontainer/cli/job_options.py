@@ -75,6 +75,13 @@ FROZEN = click.Option(
 )
 _BATCH = [
     click.Option(
+        ["--grid"],
+        multiple=True,
+        metavar="NAME=A,B|NAME=@FILE",
+        help="Run the command for each value, which replaces {NAME} in it. Repeat it for all the "
+        "combinations, as one array. --array %4 runs four at a time.",
+    ),
+    click.Option(
         ["--directive", "extra"],
         multiple=True,
         metavar="NAME[=VALUE]",

@@ -10,7 +10,7 @@ from tfcontainer.cli import printing
 from tfcontainer.cli.job_options import FROZEN, job_command, parse
 from tfcontainer.host import gitignore, interruptions
 from tfcontainer.host.errors import Error
-from tfcontainer.launch import local, plan, shell
+from tfcontainer.launch import local, plan, shell, sweep
 from tfcontainer.launch.job import Job
 from tfcontainer.launch.script import render
 from tfcontainer.slurm import claims, client, follow, history, submission
@@ -109,6 +109,8 @@ def send(
         raise
     with interruptions.deferred():
         _announce(submitted, text, parsable=parsable)
+        if job.grid and not original:
+            printing.status(f"The sweep has {sweep.describe(job.grid)}.")
         queued = history.remember_job(submitted.job)
         try:
             if record:

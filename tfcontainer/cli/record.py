@@ -1,5 +1,6 @@
 """Commands that read a job's record: `show` and `rerun`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,7 @@ def rerun(
     values = job_options.values_of(again.options)
     command = ["bash"] if shell else again.command
     options = job_options.parse(image=again.image, command=command, **values)
+    options = replace(options, earlier_grid=again.grid)
     job = launch.prepare(shells.plan_shell(options) if shell else plan.plan(options))
     for note in again.notes:
         progress.note(note)

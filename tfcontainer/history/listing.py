@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import printable
-from tfcontainer.diagnosis.logs.ending import Outcome
-from tfcontainer.diagnosis.recording import mean
 from tfcontainer.diagnosis.units import duration
-from tfcontainer.history import evidence, report, verdicts
+from tfcontainer.history import evidence, verdicts
 from tfcontainer.history.evidence import JudgedJob
+from tfcontainer.history.report import use
 from tfcontainer.history.verdicts import Coverage, Summary
 from tfcontainer.node.record import freeze
 from tfcontainer.slurm import claims, history, options, records
@@ -64,11 +63,11 @@ def summarise(job: JudgedJob) -> Summary:
         states=dict(Counter(element.state for element in job.elements)),
         endings=_endings(job.elements),
         exit_code=in_order[0].exit_code if job.is_over else None,
-        seconds=_seconds(job),
+        seconds=max((part.seconds for part in job.parts if part.seconds is not None), default=None),
         restarts=sum(job.restarts.values()),
         has_gpus=any(e.has_gpus for e in job.elements) or any(run.gpus for run in job.runs),
-        busy_percent=_busy_percent(job),
-        verdict=_verdict(job),
+        busy_percent=use.mean_busy(job.runs),
+        verdict=verdicts.word(job.findings, job.outcomes, job.is_over, job.is_all_read),
         findings=job.findings,
         outcomes={outcome.value: count for outcome, count in job.outcomes.items()},
         logs=[str(log) for log in records.logs_of(job.elements)],
@@ -127,43 +126,10 @@ def as_json(job: Summary) -> dict[str, object]:
     }
 
 
-def _verdict(job: JudgedJob) -> str | None:
-    for finding in job.findings:
-        if finding.severity != "info":
-            return str(finding.cause)
-    if not job.is_over:
-        return None
-    finished = set(job.outcomes) <= {Outcome.FINISHED, Outcome.FINISHED_ON_CPU}
-    return "ok" if finished and job.is_all_read else "unknown"
-
-
 def _endings(elements: Sequence[Record]) -> dict[str, str]:
-    indexes = defaultdict(list)
+    indexes: dict[str, list[int]] = defaultdict(list)
     for element in elements:
         has_code = element.ended and element.state != records.UNKNOWN
         ending = f"{element.state}, exit code {element.exit_code}" if has_code else element.state
         indexes[ending] += [] if element.index is None else [element.index]
     return {ending: options.format_array(its) for ending, its in indexes.items()}
-
-
-def _seconds(job: JudgedJob) -> int | None:
-    """Returns the longest element's time. Where Slurm has forgotten, the watcher's figure."""
-    times = []
-    for element in job.elements:
-        earlier = job.earlier_seconds[element.index]
-        if element.seconds is not None and (earlier or not element.is_pending):
-            times.append(earlier + (0 if element.is_pending else element.seconds))
-    if not times:
-        earlier = max(job.earlier_seconds.values(), default=0)
-        times = [earlier + run.seconds for run in job.runs]
-    return round(max(times)) if times else None
-
-
-def _busy_percent(job: JudgedJob) -> float | None:
-    readings = [
-        (percent, run.seconds)
-        for run in job.runs
-        for index in range(len(run.gpus))
-        if (percent := report.busy(run, index)) is not None
-    ]
-    return round(mean(readings), 1) if readings else None

@@ -5,20 +5,22 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tfcontainer.diagnosis.findings import printable
 from tfcontainer.diagnosis.units import duration
-from tfcontainer.history import evidence, launches, listing, verdicts
+from tfcontainer.history import evidence, grid, launches, listing, logged, verdicts
 from tfcontainer.history.launches import Launched
 from tfcontainer.history.verdicts import Summary
-from tfcontainer.host import bash
+from tfcontainer.host import bash, wording
 from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.node.record.changes import short_path
 from tfcontainer.node.record.files import Attempt, Options, Snapshot
 from tfcontainer.packages import lock_diff
 from tfcontainer.slurm import client, lookup, queries
 from tfcontainer.slurm.lookup import KnownJob
+from tfcontainer.slurm.records import Record
 
 _MOST_ATTEMPTS = 12
 _MOST_DIFFS = 4
@@ -37,6 +39,21 @@ class ShownJob:
     def element(self) -> int | None:
         index = self.number.partition("_")[2]
         return int(index) if index else None
+
+    @cached_property
+    def values(self) -> dict[Record, grid.Values]:
+        """A sweep's values, by element. Without a record, they are those in the logs."""
+        if not self.summary.is_array or (self.launched and not self.launched.grid):
+            return {}
+        values = {}
+        for element in self.known.elements:
+            if element.index is None or self.element not in (None, element.index):
+                continue
+            if self.launched:
+                values[element] = self.launched.grid.element(element.index)
+            else:
+                values[element] = logged.values(element.logs, element.job.number)
+        return values if any(values.values()) else {}
 
     def require_record(self) -> Launched:
         if not self.launched:
@@ -96,6 +113,7 @@ def text(job: ShownJob) -> str:
         rows.append(("Log", ", ".join(summary.logs[:2]) + more))
     rows.append(("Verdict", listing.verdict_of(summary)))
     blocks = ["\n".join(f"{title + ':':<11}{printable(value)}" for title, value in rows)]
+    blocks.append(_values_text(job))
     if launched:
         blocks.append(_attempts_text(launched.starts(job.element)))
     else:
@@ -113,6 +131,10 @@ def as_json(job: ShownJob) -> dict[str, object]:
         "exit_code": summary.exit_code,
         "findings": [asdict(finding) for finding in summary.findings],
         "has_record": launched is not None,
+        "elements": [
+            {"element": element.index, "state": element.state, "values": values}
+            for element, values in job.values.items()
+        ],
     }
     if not launched:
         return fields
@@ -122,6 +144,7 @@ def as_json(job: ShownJob) -> dict[str, object]:
         "command": launch.command,
         "folder": launch.folder,
         "options": launch.options,
+        "grid": launch.grid,
         "variables": launch.variables,
         "frozen": launch.is_frozen,
         "rerun_of": launch.rerun_of,
@@ -179,6 +202,13 @@ def _launch_rows(launched: Launched) -> list[tuple[str, str]]:
     return rows
 
 
+def _values_text(job: ShownJob) -> str:
+    rows = []
+    for element, values in job.values.items():
+        rows.append([element.job.number, element.state, printable(" ".join(grid.settings(values)))])
+    return "\n  ".join(["Values:", *wording.columns(rows)]) if rows else ""
+
+
 def _attempts_text(attempts: list[Attempt]) -> str:
     lines = []
     shown = sorted(attempts, key=lambda attempt: not attempt.changes)[:_MOST_ATTEMPTS]
@@ -196,7 +226,8 @@ def _attempts_text(attempts: list[Attempt]) -> str:
 
 def _changes_text(launched: Launched, element: int | None) -> list[str]:
     """Returns a diff for each version of the code that ran and was not the one before it."""
-    blocks, seen = [], set()
+    blocks: list[str] = []
+    seen = set()
     for attempt in launched.starts(element):
         title, early = _title(attempt), [c.path for c in attempt.changes if not c.is_during_run]
         late = [change.path for change in attempt.changes if change.is_during_run]
@@ -362,9 +393,15 @@ def _settings(job: ShownJob) -> Iterator[tuple[str, str]]:
     yield "command", bash.join(launch.command)
     if job.element is not None:
         yield "element", str(job.element)
+        for name, own in launched.grid.element(job.element).items():
+            yield f"{{{name}}}", f"{name}={own}"
+    else:
+        for name, values in launch.grid.items():
+            yield f"{{{name}}}", bash.join(values)
     yield "folder", launch.folder
     for name, value in launch.options.items():
-        yield f"--{name}", bash.join(option_words({name: value}))
+        if name != "grid":
+            yield f"--{name}", bash.join(option_words({name: value}))
     yield from launch.variables.items()
     yield "image", launched.image.own.get("content-digest") or f"{launch.image} {launch.image_id}"
     if launch.commit:

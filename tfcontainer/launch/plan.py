@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tfcontainer.history.grid import Grid
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.launch import binds, command_checks, interpreter, sites
+from tfcontainer.launch import binds, command_checks, interpreter, placeholders, sites, sweep
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Check, Container, Job, Watch
 from tfcontainer.launch.sites import Site
@@ -51,6 +52,9 @@ class Options:
     frozen: bool = False
     resume: str | None = None
     """A backup's folder."""
+    grid: Sequence[str] = ()
+    earlier_grid: Grid = field(default_factory=Grid)
+    """For a rerun: the values that are as submitted, whatever became of their files."""
     typed: files.Options = field(default_factory=dict)
     """The options as the command line had them. A record keeps these, and `rerun` reads them."""
 
@@ -63,8 +67,13 @@ def plan(options: Options) -> Job:
             f"{command[0]!r} is not a command.",
             fix="put options before the --, and the command after.",
         )
+    grid = sweep.read(options.grid, options.earlier_grid.values)
+    if grid:
+        options = _as_an_array(options, grid)
     cpu_image = image.exists() and labels.read(image).is_cpu_only
     resources = _request(options, folder, cpu_image=cpu_image)
+    if grid:
+        sweep.require_fits(grid, resources.clusters)
     env = dict(map(_variable, options.env))
     copied = {name: os.environ[name] for name, value in env.items() if value is None}
     typed = {name: value for name, value in env.items() if value is not None}
@@ -83,7 +92,8 @@ def plan(options: Options) -> Job:
         python=interpreter.python_of(command, copied | typed, folder),
         binds=tuple(dict.fromkeys(all_binds)),
         env=env,
-        warnings=tuple(command_checks.warnings(image, command)),
+        warnings=(*command_checks.warnings(image, command), *sweep.warnings(grid)),
+        grid=grid,
         is_frozen=options.frozen,
         typed=options.typed,
     )
@@ -109,8 +119,10 @@ def with_runtime(container: Container) -> Container:
 
 def warnings(job: Job) -> list[str]:
     """Returns what is probably wrong with the job, but is not sure enough to refuse it."""
-    problem = command_checks.script_problem(job)
-    return [str(problem), *job.warnings] if problem else list(job.warnings)
+    for command in job.grid.commands(job.command):
+        if problem := command_checks.script_problem(replace(job, command=tuple(command))):
+            return [str(problem), *job.warnings]
+    return list(job.warnings)
 
 
 def require_runnable(container: Container) -> None:
@@ -145,6 +157,19 @@ def require_files(job: Job) -> None:
             "where you cannot write.",
             fix="submit from a folder that you can write in.",
         )
+
+
+def _as_an_array(options: Options, grid: Grid) -> Options:
+    """Returns a sweep's options, with the --array that it needs."""
+    others = {f"--{name}": value for name, value in options.typed.items()}
+    others = {name: value for name, value in others.items() if name not in ("--env", "--grid")}
+    others["the image's name"] = str(options.image)
+    sweep.require_used(grid, [*options.command, *options.env], others)
+    if not options.literal:
+        placeholders.require_text(options.command, grid)
+    may_choose = options.literal or bool(options.earlier_grid)
+    array = {"array": sweep.array(grid, options.scheduling.get("array"), may_choose=may_choose)}
+    return replace(options, scheduling={**options.scheduling, **array}, typed=options.typed | array)
 
 
 def _request(options: Options, folder: Path, *, cpu_image: bool) -> ResourceRequest:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfcontainer.history import show
+from tfcontainer.history.grid import Grid, filled
 from tfcontainer.history.launches import Launched
 from tfcontainer.history.show import ShownJob
 from tfcontainer.host import bash
@@ -23,7 +24,7 @@ from tfcontainer.slurm import options as slurm_options
 from tfcontainer.slurm import resubmission
 
 _NOT_FOR_A_SHELL = (
-    "error", "idle-limit", "mail-type", "mail-user", "max-requeues", "output", "requeue",
+    "error", "grid", "idle-limit", "mail-type", "mail-user", "max-requeues", "output", "requeue",
     "requeue-margin", "requeue-signal", "watch",
 )  # fmt: skip
 
@@ -34,6 +35,8 @@ class Rerun:
     image: Path
     command: list[str]
     options: Options
+    grid: Grid
+    """A sweep's values, but for those that a new --grid replaces."""
     notes: list[str]
 
 
@@ -51,13 +54,19 @@ def prepare(job: ShownJob, changed: Options, *, failed: bool, live: bool, shell:
     options, notes = merged(launch.options, changed)
     options.pop("frozen", None)
     _require_secrets(options, job)
+    command, indexes = launch.command, []
     if failed or job.element is not None or shell:
-        if "array" in changed:
+        if "grid" in changed or not str(changed.get("array", "%")).startswith("%"):
             raise UsageError(
-                "--array cannot go with --failed, --shell or one element.", fix="leave it out."
+                "--array and --grid cannot go with --failed, --shell or one element.",
+                fix="leave them out.",
             )
         if indexes := _chosen_elements(job, failed=failed):
             options = resubmission.with_elements(options, indexes, for_a_shell=shell)
+    if shell and launched.grid:
+        values = launched.grid.element(indexes[0])
+        command = [filled(word, values) for word in command]
+        options["env"] = [filled(each, values) for each in resubmission.listed(options, "env")]
     if shell:
         options = {k: v for k, v in options.items() if k not in _NOT_FOR_A_SHELL}
         options = resubmission.for_one_task(options)
@@ -70,7 +79,9 @@ def prepare(job: ShownJob, changed: Options, *, failed: bool, live: bool, shell:
         options["frozen"] = True
         notes += show.doubts(job)
         notes += _settings_notes(launched, snapshot, job.number)
-    return Rerun(Original(job.number, launched, snapshot), image, launch.command, options, notes)
+    replaced = {_key("grid", text) for text in resubmission.listed(changed, "grid")}
+    grid = Grid({name: values for name, values in launch.grid.items() if name not in replaced})
+    return Rerun(Original(job.number, launched, snapshot), image, command, options, grid, notes)
 
 
 def merged(earlier: Options, changed: Options) -> tuple[Options, list[str]]:
@@ -78,7 +89,13 @@ def merged(earlier: Options, changed: Options) -> tuple[Options, list[str]]:
     notes = [f"{name} was for the first submission, and is left out." for name in dropped]
     for name in resubmission.displaced_by(options, changed):
         del options[name]
-    if "array" in changed:
+    array = str(changed.get("array", ""))
+    if "grid" in changed and "grid" in options:  # its elements are counted anew
+        options = resubmission.without_array_variables(options)
+        options["array"] = "".join(str(options["array"]).partition("%")[1:])
+    if array.startswith("%"):
+        changed = changed | {"array": str(options.get("array", "")).partition("%")[0] + array}
+    elif array:
         options = resubmission.without_array_variables(options)
     if changed.get("watch") == "off":
         options.pop("idle-limit", None)
@@ -96,6 +113,8 @@ def _key(option: str, item: str) -> str:
     if option == "bind":
         source, _, rest = item.partition(":")
         return rest.partition(":")[0] or source
+    if option == "grid":
+        return item.partition("=")[0].strip()
     return slurm_options.parse(item)[0]
 
 

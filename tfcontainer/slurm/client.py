@@ -14,6 +14,7 @@ from tfcontainer.host import process
 Version = tuple[int, ...]
 MAKES_LOG_FOLDERS: Version = (23, 2)
 ACCOUNTS_FOR_LOGS: Version = (24, 5)
+_LARGEST_ARRAY = 4_000_001
 NOT_INSTALLED = process.Result(127, "")
 
 # Submitting from a job would hand its size, its GPUs and its restart count to the new one. The
@@ -105,6 +106,17 @@ def own_cluster() -> str | None:
 @functools.cache
 def _own_cluster() -> str | None:
     return setting("ClusterName")
+
+
+def largest_array(cluster: str | None) -> tuple[int, str]:
+    """Returns the most elements that an array from index 0 can have, and what sets that."""
+    limits = [(_LARGEST_ARRAY, "the most that Slurm allows")]
+    if size := setting("MaxArraySize", cluster):
+        limits.append((int(size), "MaxArraySize"))
+        parameters = setting("SchedulerParameters", cluster) or ""
+        if tasks := re.search(r"max_array_tasks=(\d+)", parameters, re.IGNORECASE):
+            limits.append((int(tasks[1]), "max_array_tasks"))
+    return min(limits)
 
 
 def setting(name: str, cluster: str | None = None) -> str | None:

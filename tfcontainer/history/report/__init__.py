@@ -1,17 +1,21 @@
 """What `report` prints: each task's use of what it was given, the findings, and what to ask for."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from tfcontainer.diagnosis import summary
 from tfcontainer.diagnosis.findings import Finding, passed, printable
 from tfcontainer.diagnosis.recording import Recording
-from tfcontainer.diagnosis.usage import Use, use_of
+from tfcontainer.diagnosis.usage import use_of
 from tfcontainer.history import evidence
 from tfcontainer.history.evidence import JudgedJob
-from tfcontainer.history.report import suggestions
+from tfcontainer.history.report import several, suggestions
+from tfcontainer.history.report.ranking import Ranking
 from tfcontainer.history.report.suggestions import Suggestion
-from tfcontainer.host.errors import Error
+from tfcontainer.history.report.table import Table
+from tfcontainer.history.report.use import busy
+from tfcontainer.host.errors import Error, UsageError
 from tfcontainer.node.watch.settings import FOLDER
 
 _MOST_IN_FULL = 8
@@ -21,6 +25,25 @@ _MOST_UNREAD = 6
 @dataclass(frozen=True)
 class Report:
     job: JudgedJob
+    ranking: Ranking | None = None
+
+    @cached_property
+    def table(self) -> Table | None:
+        """An array has one, and so have several jobs together."""
+        parts = self.job.parts
+        is_array = len(parts) > 1 or any(part.index is not None for part in parts)
+        return Table.of(parts, self.ranking) if is_array or (parts and self.ranking) else None
+
+    @property
+    def whole_sweep(self) -> str:
+        """Says how to see a rerun's elements with the others, if it has only some."""
+        job = self.job
+        originals = list(several.originals(job))
+        if not (originals and job.launched and len(job.parts) < job.launched.grid.size):
+            return ""
+        cluster = ["--clusters", job.cluster] if job.cluster else []
+        words = [*cluster, *reversed(originals), job.elements[0].array.number]
+        return f"This is a rerun. For the whole sweep: tfcontainer report {' '.join(words)}"
 
     @property
     def findings(self) -> list[Finding]:
@@ -36,7 +59,7 @@ class Report:
 
     @cached_property
     def suggestions(self) -> list[Suggestion]:
-        return suggestions.suggest(self.job.runs, self.job.elements)
+        return suggestions.suggest(self.job.runs, self.job.elements, self.job.findings)
 
     @property
     def facts(self) -> dict[str, object]:
@@ -44,6 +67,7 @@ class Report:
             "tasks": [_facts(run) for run in self.job.runs],
             "suggestions": [asdict(suggestion) for suggestion in self.suggestions],
             "unread": self.unread,
+            **(self.table.facts if self.table else {"elements": [], "best": None}),
         }
 
     def __str__(self) -> str:
@@ -52,13 +76,15 @@ class Report:
         return self.around(notes, *map(str, self.findings))
 
     def around(self, *paragraphs: str) -> str:
-        """Returns the tasks' summaries, then these paragraphs, then the suggestions."""
-        runs = self.job.runs
-        if len(runs) <= _MOST_IN_FULL:
-            blocks = ["\n  ".join([heading(run), *summary.lines(run)]) for run in runs]
-        else:
-            blocks = [_overview(runs)]
-        blocks += filter(None, paragraphs)
+        """Returns the table and the tasks' summaries, these paragraphs, and the suggestions."""
+        runs, table = self.job.runs, self.table
+        blocks = [str(table)] if table else []
+        is_sweep = table and table.names and len(table.rows) > 1
+        if len(runs) <= _MOST_IN_FULL and not is_sweep:
+            blocks += ["\n  ".join([heading(run), *summary.lines(run)]) for run in runs]
+        elif not table or len(table.rows) == 1:
+            blocks.append(overview(runs))
+        blocks += filter(None, [self.whole_sweep, *paragraphs])
         if self.suggestions:
             rows = (f"{s.option + ' ' + s.value:<22}{s.reason}" for s in self.suggestions)
             blocks.append("\n  ".join(["For next time:", *rows]))
@@ -66,11 +92,24 @@ class Report:
         return printable("\n\n".join(blocks), keep="\n")
 
 
-def find(source: str, clusters: str | None = None) -> Report:
-    """Returns the report for a job's id, a log's path, or a recording's path."""
-    job = evidence.find(source, clusters)
-    if job.runs or not passed(job.findings):
-        return Report(job)
+def find(
+    sources: Sequence[str], clusters: str | None = None, ranking: Ranking | None = None
+) -> Report:
+    """Returns the report for a log's path, a recording's path, or one or more jobs' ids."""
+    jobs = {source: evidence.find(source, clusters) for source in sources}
+    for source, job in jobs.items():
+        if not job.parts and (len(jobs) > 1 or ranking):
+            raise UsageError(
+                f"{source} is not the id of a job that Slurm knows, so it cannot be compared.",
+                fix="give ids, as in: report 123 130. Give a log alone, and with no --best.",
+            )
+    if len(jobs) > 1:
+        return Report(several.joined(list(jobs.values())), ranking)
+    source, job = jobs.popitem()
+    report = Report(job, ranking)
+    has_started = any(part.logs for part in job.parts)
+    if job.runs or not passed(job.findings) or (has_started and report.table):
+        return report
     if job.elements and all(element.is_pending for element in job.elements):
         raise Error(f"job {source} has not started.", fix=f"tfcontainer explain {source}")
     unread = [*job.unread, *job.unread_runs][:_MOST_UNREAD]
@@ -88,12 +127,7 @@ def heading(run: Recording) -> str:
     return " ".join((title[0].upper() + title[1:]).splitlines())
 
 
-def busy(run: Recording, index: int) -> float | None:
-    """Returns how busy a GPU was, as a mean percentage, or None if that is not known."""
-    return None if use_of(run, index) is Use.UNKNOWN else round(summary.mean_busy(run, index), 1)
-
-
-def _overview(runs: list[Recording]) -> str:
+def overview(runs: list[Recording]) -> str:
     width = max(len(run.name) for run in runs)
     rows = []
     for run in runs:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.recording import Recording
 from tfcontainer.diagnosis.units import duration, size
 from tfcontainer.diagnosis.usage import (
@@ -14,7 +15,6 @@ from tfcontainer.diagnosis.usage import (
     any_used_a_gpu,
     by_task,
     is_memory_kill,
-    of_job,
     use_of,
 )
 from tfcontainer.slurm import endings
@@ -33,14 +33,15 @@ class Suggestion:
     reason: str
 
 
-def suggest(runs: Sequence[Recording], records: Sequence[Record]) -> list[Suggestion]:
+def suggest(
+    runs: Sequence[Recording], records: Sequence[Record], findings: Sequence[Finding]
+) -> list[Suggestion]:
     """Returns the options to ask for next time.
 
     Nothing is cut down from a run that failed or is not over: it may have needed more later.
     """
     if not runs:
         return []
-    findings = of_job(runs)
     never_used = {each.severity for each in findings if each.cause is Cause.GPU_NEVER_USED}
     if "error" in never_used or (never_used and not any_used_a_gpu(runs)):
         return []  # on its GPU, the program will need something else
