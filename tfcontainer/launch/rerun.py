@@ -70,7 +70,7 @@ def prepare(job: ShownJob, changed: Options, *, failed: bool, live: bool, shell:
     if shell:
         options = {k: v for k, v in options.items() if k not in _NOT_FOR_A_SHELL}
         options = resubmission.for_one_task(options)
-    _enter(launched)
+    _enter(launched, passed=resubmission.listed(changed, "env"))
     if "resume" not in changed and not os.path.isdir(str(options.get("resume", "."))):
         notes.append(f"--resume is left out, since {options.pop('resume')} is gone.")
     image = _image(launched, job.number, notes)
@@ -152,7 +152,8 @@ def _status(launched: Launched, index: int | None) -> int | None:
     return attempts[-1].status if attempts else None
 
 
-def _enter(launched: Launched) -> None:
+def _enter(launched: Launched, passed: list[str]) -> None:
+    """Takes the job's folder and variables. One that is `passed` by its name keeps its value."""
     launch = launched.launch
     try:
         os.chdir(launch.folder)
@@ -161,9 +162,10 @@ def _enter(launched: Launched) -> None:
             f"cannot enter the job's folder, {launch.folder}: {error.strerror}.",
             fix="make that folder again, or write the job to another: tfcontainer show --export",
         ) from error
+    todays = {name: os.environ[name] for name in passed if name in os.environ}
     for name in filter(recording.is_kept, list(os.environ)):
         del os.environ[name]
-    os.environ.update(launch.variables, PWD=launch.folder)
+    os.environ.update(launch.variables | todays, PWD=launch.folder)
 
 
 def _image(launched: Launched, number: str, notes: list[str]) -> Path:
@@ -172,7 +174,7 @@ def _image(launched: Launched, number: str, notes: list[str]) -> Path:
     form = "sandbox" if launch.is_folder_image else "sif"
     rebuilt = Path(launch.folder, f"tf-{(launch.lock or launch.image_id)[:8]}.{form}")
     digest = recorded.own.get("content-digest")
-    for path in map(Path, [launch.image, *launch.image_places, launch.kept_image, rebuilt]):
+    for path in [*map(Path, [launch.image, *launch.image_places, launch.kept_image]), rebuilt]:
         with suppress(OSError, Error):
             found = labels.read(path)
             is_same_content = digest and found.own.get("content-digest") == digest

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import os
+import struct
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
@@ -22,6 +23,9 @@ from tfcontainer.node.sources import Kind
 FORMAT = 1
 _DAY = 86400
 _SIF_HEAD = 1 << 20
+_SIF_HEADER = struct.Struct("<48x16s32x2q")  # the UUID, and the descriptors' offset and size
+_SIF_DESCRIPTOR_SIZE = 585
+_SIF_SIGNATURE = struct.pack("<i", 0x4005)
 
 T = TypeVar("T")
 Options = Dict[str, Union[str, bool, List[str]]]
@@ -190,12 +194,20 @@ def element_name(element: int | None) -> str:
 def image_id(image: Path) -> str:
     """Identifies an image without reading all of it. A copy, or the same build, has the same id.
 
-    A SIF's start has its UUID and labels. A folder's labels have its content digest or build date.
+    A SIF's start has its UUID, its objects' places and its labels. A signature does not count.
+    A folder's labels have its content digest or build date.
     """
     if image.is_dir():
         return sources.digest(sources.read(str(image / ".singularity.d/labels.json")) or b"")
     with image.open("rb") as file:
-        return sources.digest(file.read(_SIF_HEAD) + b"%d" % file.seek(0, os.SEEK_END))
+        head = file.read(_SIF_HEAD).ljust(_SIF_HEADER.size)
+    uuid, table, table_size = _SIF_HEADER.unpack_from(head)
+    kept, data = [uuid], table + table_size
+    for start in range(max(table, 0), min(data, len(head)), _SIF_DESCRIPTOR_SIZE):
+        descriptor = head[start : start + _SIF_DESCRIPTOR_SIZE]
+        if any(descriptor) and not descriptor.startswith(_SIF_SIGNATURE):
+            kept.append(descriptor)
+    return sources.digest(b"".join([*kept, head[data:]]))
 
 
 def from_json(kind: type[T], text: str | bytes) -> T:
