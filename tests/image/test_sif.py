@@ -12,6 +12,7 @@ from tests.support.sites import Site
 from tfcontainer.host import paths
 from tfcontainer.image.formats import apptainer_image, apptainer_settings
 from tfcontainer.image.formats.table import Entry
+from tfcontainer.node.record import files
 from tfcontainer.runtime import labels
 
 
@@ -103,6 +104,7 @@ def test_it_is_signed_shared_verified_and_run(either, toy_sif, scratch, capsys):
     identity = ["--name=A", "--email=a@example.org", "--comment=", "--password="]
     either("key", "newpair", *identity, "--bit-length=2048", "--push=false")
     either("sign", image)
+    assert files.image_id(image) == files.image_id(toy_sif)  # a waiting job's image is the same
     with servers.registry(scratch / "registry") as host:
         address = f"oras://{host}/lab/tf:1"
         either("push", image, address)
