@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tfcontainer.history import redaction, show
+from tfcontainer.history.grid import Grid
 from tfcontainer.history.launches import Launched
 from tfcontainer.history.show import ShownJob
 from tfcontainer.host import bash, git, paths
@@ -18,6 +19,7 @@ from tfcontainer.node.record.files import Launch, Options
 from tfcontainer.resolve import stack
 from tfcontainer.runtime.labels import Description
 from tfcontainer.slurm import request, resubmission
+from tfcontainer.slurm.options import array_indexes
 
 SCRIPT, LOCK, IMAGE = "tfcontainer-job.sh", "tf.lock", "tf.sif"
 MOST_COMMITTED_BYTES = 200_000_000
@@ -165,7 +167,8 @@ def _note_what_is_missing(export: _Export, image: Description) -> None:
     launch = export.launch
     held = {*export.files, *(folder for path in export.files for folder in path.parents)}
     missing = []
-    for word in launch.command[1:]:
+    commands = Grid(launch.grid).commands(launch.command[1:])
+    for word in dict.fromkeys(word for command in commands for word in command):
         path = Path(os.path.normpath(Path(launch.folder, word.rpartition("=")[2])))
         if path not in held and os.path.exists(path):
             missing.append(word.rpartition("=")[2])
@@ -214,6 +217,12 @@ def _options(export: _Export, job: ShownJob) -> Options:
     options = {name: v for name, v in export.launch.options.items() if name not in _LOCAL_OPTIONS}
     if job.element is not None:
         options = resubmission.with_elements(options, [job.element])
+    if grid := Grid(export.launch.grid):
+        options["grid"] = [
+            _grid_option(export, text) for text in resubmission.listed(options, "grid")
+        ]
+        if len(array_indexes(str(options["array"]))) < grid.size:
+            options["literal"] = True
     if settings := resubmission.listed(options, "env"):
         options["env"] = public = []
         for setting in settings:
@@ -222,6 +231,23 @@ def _options(export: _Export, job: ShownJob) -> Options:
                 export.secrets[name] = value or os.environ.get(name, "")
             public.append(name if name in export.secrets else setting)
     return options
+
+
+def _grid_option(export: _Export, text: str) -> str:
+    """Returns a --grid with the values as submitted. Those of a file get a file in the export."""
+    name, _, given = text.partition("=")
+    name, values = name.strip(), []
+    for value in export.launch.grid[name]:
+        if redaction.is_secret(name, value):
+            value = redaction.MASK
+        values.append(_relative(export, value))
+    if redaction.MASK in values:
+        export.notes.append(f"{redaction.MASK} stands for what may be a secret in --grid {name}.")
+    if not given.startswith("@"):
+        return f"{name}={','.join(values)}"
+    file = f"tfcontainer-grid-{list(export.launch.grid).index(name) + 1}.txt"
+    export.files[Path(export.launch.folder, file)] = os.fsencode("\n".join([*values, ""]))
+    return f"{name}=@{file}"
 
 
 def _word(export: _Export, before: str, word: str) -> str:

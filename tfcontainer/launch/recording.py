@@ -126,12 +126,22 @@ def _launch(job: Job) -> Launch:
         labels=description.labels,
         is_frozen=job.is_frozen,
         follows_jobs=job.request.follows_jobs,
-        words=[_on_the_host(word, binds) for word in (*job.command, *env.values())],
+        grid=dict(job.grid.values),
+        words=_words(job, [*job.command, *env.values()], binds),
         python_path=_on_the_host(":".join(filter(None, python_path)), binds),
         binds=binds,
         variables={name: value for name, value in sorted(os.environ.items()) if is_kept(name)},
         version=__version__,
     )
+
+
+def _words(job: Job, typed: list[str], binds: list[list[str]]) -> list[str]:
+    """Returns the words as the host reads them, after the files that a sweep's values name."""
+    named = set()
+    for words in job.grid.commands(typed) if job.grid else ():
+        on_the_host = [_on_the_host(word, binds) for word in words]
+        named |= {path for path, _ in sources.files_among(on_the_host, str(job.folder))}
+    return [*sorted(named), *(_on_the_host(word, binds) for word in typed)]
 
 
 def _local_packages(image: labels.Description) -> Iterator[str]:

@@ -130,14 +130,14 @@ def _kind(path: str, *, is_tracked: bool = False) -> Kind | None:
 
 def _named_files(folder: str, command: Sequence[str]) -> dict[str, Kind]:
     """Returns the files that the command names, or that a shell script which it names does."""
-    named = dict(_files_among(command, folder))
+    named = dict(files_among(command, folder))
     for script in [path for path in named if path.endswith(_SHELL)]:
         lines = os.fsdecode(read(script) or b"").splitlines()
-        named.update(_files_among([re.sub(r"(^|\s)#.*", "", line) for line in lines], folder))
+        named.update(files_among([re.sub(r"(^|\s)#.*", "", line) for line in lines], folder))
     return named
 
 
-def _files_among(arguments: Iterable[str], folder: str) -> Iterator[tuple[str, Kind]]:
+def files_among(arguments: Iterable[str], folder: str) -> Iterator[tuple[str, Kind]]:
     """Yields the files in arguments, or in lines of shell, but for those that look like output."""
     words: list[str] = []
     for argument in arguments:
