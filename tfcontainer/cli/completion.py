@@ -48,9 +48,9 @@ def completion(ctx: click.Context, shell: str) -> None:
 
 def add_to(group: click.Group) -> None:
     """Gives each parameter the completion that its name calls for, in whichever command."""
-    completers = {"image": _images, "--stack": _stacks, "--site": _sites}
+    completers = {"image": _images, "--image": _images, "--stack": _stacks, "--site": _sites}
     completers |= dict.fromkeys(["command", "source", "arguments", "--bind"], _files)
-    completers |= dict.fromkeys(["--requirements", "--base"], _files)
+    completers |= dict.fromkeys(["--requirements", "--base", "--data"], _files)
     for command in group.commands.values():
         for parameter in command.params:
             for name in completers.keys() & parameter.opts:

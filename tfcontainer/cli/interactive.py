@@ -1,4 +1,4 @@
-"""Commands for working by hand: a shell, a notebook, and a kernel for the site's own Jupyter."""
+"""Commands for working by hand: a shell, a notebook, a kernel for any Jupyter, and TensorBoard."""
 
 from pathlib import Path
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from tfcontainer.cli import printing
-from tfcontainer.cli.job_options import one_task_options, options_named, parse
+from tfcontainer.cli.find_jobs import clusters_option
+from tfcontainer.cli.job_options import SITE, one_task_options, options_named, parse
 from tfcontainer.cli.launch import prepare, send
 from tfcontainer.host import progress
 from tfcontainer.host.errors import UsageError
-from tfcontainer.launch import jupyter
+from tfcontainer.launch import jupyter, sites
 from tfcontainer.launch import kernel as kernels
 from tfcontainer.launch import notebook as notebooks
 from tfcontainer.launch import shell as shells
@@ -28,17 +29,21 @@ _PYTHON = click.Option(
 
 @click.command(params=one_task_options(without=("output", "error")))
 @click.argument("image", type=_IMAGE)
-def shell(**given: Any) -> None:
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+def shell(command: tuple[str, ...], **given: Any) -> None:
     """Open a shell in an image: on a node if job options are given, else here.
+
+    A COMMAND runs on your terminal in place of bash.
 
     \b
     Example:
       tfcontainer shell --gpus 1 --time 1:00:00 tf.sif
     """
-    options = parse(command=["bash"], **given)
+    options = parse(command=command or ["bash"], **given)
     job = prepare(shells.plan_shell(options))
     if job.is_batch:
-        printing.status("Asking Slurm for a node. The job ends when you leave the shell.")
+        ending = "the command does" if command else "you leave the shell"
+        printing.status(f"Asking Slurm for a node. The job ends when {ending}.")
     elif not (options.scheduling or job.request.shape.gpus_per_task):
         progress.note("this shell has no GPU. For one on a GPU node, add --gpus 1.")
     shells.start(job)
@@ -110,6 +115,45 @@ def kernel(name: str | None, python: Path | None, force: bool, **given: Any) -> 
     if names := job.request.copied:
         printing.out(f"It starts only if Jupyter's own environment has {', '.join(names)}.")
     printing.out(f"In Jupyter or VS Code, choose the kernel '{title}'.")
+
+
+@click.command(params=[SITE])
+@click.argument("number", metavar="[JOBID]", required=False)
+@click.option(
+    "--logdir",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="FOLDER",
+    help="Show all that is in this folder, in place of a job's own summaries.",
+)
+@click.option("--image", type=_IMAGE, help="Default: the job's. For --logdir alone, tf.sif.")
+@click.option("--port", type=click.IntRange(1024, 65535), help="Default: a free one.")
+@clusters_option
+def tensorboard(
+    number: str | None,
+    logdir: Path | None,
+    image: Path | None,
+    port: int | None,
+    clusters: str | None,
+    site: str | None,
+) -> None:
+    """Show a job's or a sweep's summaries in TensorBoard, to you alone. Default: your last job's.
+
+    It runs on this machine until Ctrl-C, and says how to reach it.
+
+    \b
+    Example:
+      tfcontainer tensorboard 123
+      tfcontainer tensorboard --logdir logs
+    """
+    from tfcontainer.launch.notebook import tensorboard as boards  # slow to import
+
+    board = boards.choose(number, clusters, logdir, image)
+    job = prepare(boards.plan_board(board, sites.find(site), port or 0))
+    if board.job:
+        printing.status(f"Job {board.job.number}: {len(board.files)} file(s) for TensorBoard.")
+    if advice := boards.profiler_advice(board, job):
+        printing.warn(advice)
+    boards.serve(board, job, lambda at: printing.out(f"\n{notebooks.board_directions(at)}"))
 
 
 def _show(job: JobId, folder: connection.ConnectionFolder) -> None:

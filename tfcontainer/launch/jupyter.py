@@ -42,7 +42,7 @@ def with_memory_growth(job: Job) -> Job:
 
 def require(package: str, job: Job) -> None:
     """Raises an Error if the job's Python is known to lack the package."""
-    if _has(package, job) is not False:
+    if has(package, job) is not False:
         return
     image = _as_typed(job.container.image, job.folder)
     run = ["tfcontainer", "run", "--gpus", "0", image, "--"]
@@ -66,7 +66,7 @@ def _as_typed(path: Path, folder: Path) -> str:
     return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
 
-def _has(package: str, job: Job) -> bool | None:
+def has(package: str, job: Job) -> bool | None:
     """Whether the job's Python has the package.
 
     None if that cannot be told, as when the image lists nothing and starts only on a node.

@@ -16,6 +16,7 @@ declare tfc_watch                 # report or strict
 declare tfc_idle_minutes tfc_time_limit_seconds
 declare -a tfc_env                # NAME=VALUE, or NAME for the value that this script is given
 declare -a tfc_binds              # SOURCE TARGET rw|ro for each. ${NAME} is expanded; $$ is a $.
+declare -a tfc_packs              # PACK FOLDER for each pack. Its bind ends in ro,image-src=/.
 declare tfc_ranks_per_node        # set if srun is to start several tasks
 declare tfc_requeue_margin        # seconds; set if the job requeues itself near its time limit
 declare tfc_max_requeues
@@ -158,15 +159,54 @@ tfc_enter_sweep() {
 
 # ---- Binds. These functions add to tfc_options, the runtime's arguments.
 
-# Takes SOURCE TARGET rw|ro. --bind would misread some paths, and older runtimes lack --mount.
+# Takes SOURCE TARGET OPTIONS. --bind would misread some paths, and older runtimes lack --mount.
 tfc_mount() {
-    local read_only=${3#rw}
+    local options=${3#rw}
+    options=${options#,}
     if [[ $1$2 == *[,:^\"\\[:cntrl:]]* || "$1/$2/" == *' /'* ]]; then
         local source=\"source=${1//\"/\"\"}\" target=\"destination=${2//\"/\"\"}\"
-        tfc_options+=(--mount "type=bind,$source,$target${read_only:+,ro}")
+        tfc_options+=(--mount "type=bind,$source,$target${options:+,$options}")
     else
-        tfc_options+=(--bind "$1:$2${read_only:+:ro}")
+        tfc_options+=(--bind "$1:$2${options:+:$options}")
     fi
+}
+
+# The same, for a source that is a file system, such as a pack. A symlink under /, as /scratch often
+# is, becomes a bind of its own, through which the mount would not show.
+tfc_mount_image() {
+    local link real
+    tfc_mount_image_last "$@"
+    for link in /*; do
+        [[ -L $link ]] && real=$(timeout -k 1 20 readlink -f "$link") || continue
+        [[ $2/ != "$real"/* ]] || tfc_mount_image_last "$1" "$link${2#"$real"}" "$3"
+    done
+}
+
+# Singularity 3 and Apptainer 1.0 mount such a source first, and then cover it with the binds of the
+# folders above. So there it is mounted aside, and bound in its turn.
+tfc_mount_image_last() {
+    local aside=/.tfcontainer-data-${#tfc_options[@]} session
+    if [[ $tfc_runtime_build =~ PACKAGE_VERSION=(3|1\.0)\. ]] &&
+        { [[ -d $2 ]] || { [[ -w ${2%/*} ]] && mkdir -p "$2"; }; }; then
+        session=$(sed -n 's/^SESSIONDIR=//p' <<<"$tfc_runtime_build")
+        tfc_mount "$1" "$aside" "$3"
+        tfc_mount "$session/final$aside" "$2" rw
+    else
+        tfc_mount "$@"
+    fi
+}
+
+# A folder may change while its job waits. Many jobs may start at once, so this reads only its top.
+tfc_compare_packs() {
+    local at pack folder changed
+    for ((at = 0; at < ${#tfc_packs[@]}; at += 2)); do
+        pack=${tfc_packs[at]} folder=${tfc_packs[at + 1]}
+        changed=$(timeout 2 find "$folder" -maxdepth 2 -cnewer "$pack" ! \( -samefile "$folder" -empty \) \
+            -print -quit 2>/dev/null) || :
+        [[ -z $changed ]] || printf '%s\n' >&2 \
+            "warning: $pack is older than its folder, and the job reads the pack. [pack-outdated]" \
+            "  ${changed//[[:cntrl:]]/ } has changed."
+    done
 }
 
 # Sets tfc_path to $1, with its variables expanded. If one is empty, fails with its name in tfc_name.
@@ -221,7 +261,7 @@ tfc_mount_safely() {
         tfc_fail 255 "error: the host's $1 would hide the image's own $2. [container-start-failed]"
         ;;
     esac
-    tfc_mount "$@"
+    if [[ $3 == *=* ]]; then tfc_mount_image "$@"; else tfc_mount "$@"; fi
 }
 
 # Takes SOURCE rw|ro. A folder that is bound at /opt would hide /opt/tf, so this binds its entries.
@@ -372,7 +412,7 @@ tfc_bind_targets() {
     while (($#)); do
         case $1 in
         --bind) list+=,$2 ;;
-        --mount) sed 's/.*,"destination=//; s/"\(,ro\)\?$//; s/""/"/g' <<<"$2" ;;
+        --mount) sed 's/.*,"destination=//; s/"[^"]*$//; s/""/"/g' <<<"$2" ;;
         esac
         shift
     done
@@ -428,12 +468,13 @@ tfc_prepare_gpus() {
 
 tfc_signals=(HUP INT QUIT USR1 USR2 ALRM TERM XCPU {34..64}) # those that a scheduler may send
 
-# A scheduler may signal every process of a job, and so end the FUSE programs that serve a SIF
-# while the program is saving. Apptainer resets ignored signals, and looks in its own libexec before
-# PATH. So it is given a copy of its settings that first finds wrappers, which ignore them again.
+# A scheduler may signal every process of a job, and so end the FUSE programs that serve a SIF or
+# a pack while the program is saving. Apptainer resets ignored signals, and looks in its own libexec
+# before PATH. So it gets a copy of its settings that first finds wrappers, which ignore them again.
 # A setuid installation takes no such copy. SingularityCE's FUSE program leaves the job's tree.
 tfc_shield_mounts() {
-    [[ -f $tfc_image && $SLURM_JOB_ID$PBS_JOBID$LSB_JOBID$SGE_O_WORKDIR ]] || return 0
+    [[ -f $tfc_image || "${tfc_binds[*]} ${tfc_site_binds[*]}" == *,image-src=* ]] || return 0
+    [[ $SLURM_JOB_ID$PBS_JOBID$LSB_JOBID$SGE_O_WORKDIR ]] || return 0
     [[ $tfc_runtime_build == *APPTAINER_SUID_INSTALL=0* && -r $tfc_runtime_conf ]] || return 0
     local libexec setting search programs program folder
     libexec=$(sed -n 's/^LIBEXECDIR=//p' <<<"$tfc_runtime_build")/apptainer/bin
@@ -943,4 +984,5 @@ set +u -eo pipefail
 tfc_find_runtime
 [[ $tfc_mode == verify ]] || tfc_describe_run
 tfc_open_record
+[[ $tfc_mode != job ]] || tfc_compare_packs
 if [[ $tfc_ranks_per_node$tfc_requeue_margin$tfc_record ]]; then tfc_run_job; else tfc_run_task; fi

@@ -49,6 +49,8 @@ def _settings(job: Job, mode: Mode) -> Settings:
         "env": [name if value is None else f"{name}={value}" for name, value in job.env.items()],
         "binds": job.binds,
     }
+    packs = [(bind.source, bind.packed_folder) for bind in job.binds if bind.packed_folder]
+    values["packs"] = [path for pair in packs for path in pair]
     if job.check != "off" and job.command[:1] != ("check",):
         values |= {"check": job.check, "python": job.python}
     if job.watch:
@@ -106,7 +108,7 @@ def _script(header: Iterable[str], values: Settings) -> str:
 
 
 def _bind_words(bind: Bind) -> str:
-    """Returns SOURCE TARGET rw|ro. A variable is written ${NAME}, and any other $ is doubled."""
+    """Returns SOURCE TARGET OPTIONS. A variable is written ${NAME}, and any other $ is doubled."""
 
     def escape(match: re.Match[str]) -> str:
         name = match[1] or match[2]
@@ -116,4 +118,4 @@ def _bind_words(bind: Bind) -> str:
 
     dollar = re.compile(rf"{VARIABLE.pattern}|\$", re.ASCII)
     source, target = dollar.sub(escape, bind.source), dollar.sub(escape, bind.destination)
-    return bash.array([source, target, "ro" if bind.read_only else "rw"])
+    return bash.array([source, target, bind.options])

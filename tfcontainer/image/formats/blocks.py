@@ -24,7 +24,7 @@ NO_FRAGMENT = 0xFFFFFFFF
 _UNCOMPRESSED = 1 << 24  # a flag in a block's size
 _STORE_ABOVE_RATIO = 0.95  # a block that hardly shrinks is stored uncompressed, to be read faster
 _RECOMPRESS_BELOW_RATIO = 0.3
-_BATCH_SIZE = 1 << 20  # whole blocks, which one core compresses while the next are read
+BATCH_SIZE = 1 << 20  # whole blocks, which one core compresses while the next are read
 
 
 class Block(NamedTuple):
@@ -69,32 +69,32 @@ class BlockWriter:
 
     def add(self, path: str, stream: IO[bytes]) -> Written:
         """Reads a file to its end. Call `flush` after the last."""
-        data = stream.read(_BATCH_SIZE)
+        data = stream.read(BATCH_SIZE)
         hashed, size = hashlib.sha256(data), len(data)
         # Imports come in no order, and each would decompress a whole fragment.
         if size < BLOCK_SIZES[self.compression] and not path.endswith(".pyc"):
             return Written(hashed.hexdigest(), size, self._add_to_fragment(data))
-        start, compress = self.end, functools.partial(_compress, compression=self.compression)
-        if size < _BATCH_SIZE:
-            return Written(hashed.hexdigest(), size, Place(start, self._write(compress(data))))
+        start, encode = self.end, functools.partial(compress, compression=self.compression)
+        if size < BATCH_SIZE:
+            return Written(hashed.hexdigest(), size, Place(start, self._write(encode(data))))
 
         def batches() -> Iterator[bytes]:
             nonlocal size
             yield data
-            while more := stream.read(_BATCH_SIZE):
+            while more := stream.read(BATCH_SIZE):
                 hashed.update(more)
                 size += len(more)
                 yield more
 
         sizes = []
-        for batch in parallel.ahead(compress, batches()):
+        for batch in parallel.ahead(encode, batches()):
             sizes += self._write(batch)
         return Written(hashed.hexdigest(), size, Place(start, sizes))
 
     def flush(self) -> None:
         if self._fragment:
             start = self.end
-            (size,) = self._write(_compress(bytes(self._fragment), self.compression))
+            (size,) = self._write(compress(bytes(self._fragment), self.compression))
             self.fragments.append(Block(start, size))
             self._fragment.clear()
 
@@ -107,7 +107,7 @@ class BlockWriter:
         self._fragment += data
         return place
 
-    def _write(self, batch: "_Batch") -> list[int]:
+    def _write(self, batch: "Batch") -> list[int]:
         parallel.check_stopped()
         self.checksum = isal_zlib.crc32(batch.stored, self.checksum)
         self._out.write(batch.stored)
@@ -115,14 +115,24 @@ class BlockWriter:
         return batch.sizes
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     """Several blocks, as they are stored."""
 
     stored: bytes
     sizes: list[int]
 
 
-def _compress(data: bytes, compression: Compression) -> _Batch:
+def store(data: bytes, compression: Compression) -> Batch:
+    """Returns the data as blocks that are not compressed."""
+    block_size = BLOCK_SIZES[compression]
+    whole, rest = divmod(len(data), block_size)
+    sizes = [block_size | _UNCOMPRESSED] * whole
+    if rest:
+        sizes.append(rest | _UNCOMPRESSED)
+    return Batch(data, sizes)
+
+
+def compress(data: bytes, compression: Compression) -> Batch:
     codec = _deflate if compression == "gzip" else _zstd_compressor().compress
     whole, block_size = memoryview(data), BLOCK_SIZES[compression]
     pieces: list[bytes | memoryview] = []
@@ -136,7 +146,7 @@ def _compress(data: bytes, compression: Compression) -> _Batch:
         else:
             pieces.append(block)
             sizes.append(len(block) | _UNCOMPRESSED)
-    return _Batch(b"".join(pieces), sizes)
+    return Batch(b"".join(pieces), sizes)
 
 
 def _zstd_compressor() -> zstandard.ZstdCompressor:

@@ -1,14 +1,15 @@
-"""Writes a table of files as squashfs 4.0, as Linux's fs/squashfs/squashfs_fs.h defines it.
+"""Writes the tables of squashfs 4.0, as Linux's fs/squashfs/squashfs_fs.h defines it.
 
 mksquashfs would need every file on disk, and would compress gigabytes again for each added package.
-Here the data are whole segments, so a package is the same bytes in every image. Only the superblock
-before them and the tables after them are new. Everything belongs to root.
+An image's data are whole segments, so a package is the same bytes in every image. Only the
+superblock before them and the tables after them are new.
 """
 
 import os
+import stat
 import struct
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfcontainer.image.formats.blocks import (
@@ -23,110 +24,209 @@ from tfcontainer.image.formats.segment import Segment
 from tfcontainer.image.formats.table import MTIME, Entry, FileTable, Packed, with_folders
 
 _SUPERBLOCK_SIZE = 96
-_FOLDER, _FILE, _LINK = 1, 2, 3
-_EXTENDED = 7  # added to a type, for the inode with wide fields
+_KINDS = {
+    stat.S_IFDIR: 1,
+    stat.S_IFREG: 2,
+    stat.S_IFLNK: 3,
+    stat.S_IFBLK: 4,
+    stat.S_IFCHR: 5,
+    stat.S_IFIFO: 6,
+    stat.S_IFSOCK: 7,
+}
+_EXTENDED = 7  # added to the kind of a folder or a file, for the inode with wide fields
 _COMPRESSORS = {"gzip": 1, "zstd": 6}
 _NO_XATTRS = 0x200
 _NONE32, _NONE64 = 2**32 - 1, 2**64 - 1
 _METADATA_BLOCK = 8192
 _UNCOMPRESSED = 0x8000
-_MAX_RUN = 256
+_MAX_RUN, _MAX_DIFFERENCE, _MAX_INDEX = 256, 2**15 - 1, 2**16 - 1
 _PADDING = 4096  # loop devices need whole sectors
+_HEADER, _ENTRY = struct.Struct("<4H2I"), struct.Struct("<Hh2H")
+
+
+@dataclass(slots=True, eq=False)
+class Inode:
+    """A file of any type. With hard links, several folders hold the same one."""
+
+    mode: int
+    """With its type, as `stat` gives it."""
+    mtime: int = MTIME
+    body: bytes = b""
+    """From `file_body`, `link_body` or `special_body`. `tables` makes a folder's."""
+    children: "dict[bytes, Inode] | None" = None
+    """A folder's, by name."""
+    number: int = 0
+    reference: int | None = None
+    """Once it is written: the start of its block << 16, and its offset in that."""
+
+
+class Tables(NamedTuple):
+    superblock: bytes
+    """What comes before the data."""
+    after: list[bytes]
+
+
+def file_body(place: Place, size: int, links: int = 1) -> bytes:
+    start, sizes, fragment, offset = place
+    fields = start, size, 0, links, fragment, offset, _NONE32, *sizes
+    return struct.pack(f"<3Q{4 + len(sizes)}I", *fields)
+
+
+def link_body(target: bytes) -> bytes:
+    return struct.pack("<2I", 1, len(target)) + target
+
+
+def special_body(status: os.stat_result) -> bytes:
+    """Returns the body of a device, a named pipe or a socket."""
+    if stat.S_ISBLK(status.st_mode) or stat.S_ISCHR(status.st_mode):
+        return struct.pack("<2I", 1, status.st_rdev & _NONE32)
+    return struct.pack("<I", 1)
 
 
 class _Table:
-    """A stream of metadata, in blocks. It is small and read at every lookup, so not compressed."""
+    """A stream of metadata, in blocks. It is read at every lookup, so it is not compressed."""
 
     def __init__(self) -> None:
-        self._pending, self._written = bytearray(), bytearray()
-        self.starts: list[int] = []
+        self._pending = bytearray()
+        self._blocks: list[bytes] = []
+        self.block = 0
+        """The start of the current block."""
 
     @property
-    def position(self) -> tuple[int, int]:
-        """The start of the current block, and the offset in it."""
-        return len(self._written), len(self._pending)
+    def offset(self) -> int:
+        """The offset in the current block."""
+        return len(self._pending)
 
     def add(self, data: bytes) -> None:
         self._pending += data
         while len(self._pending) >= _METADATA_BLOCK:
             self._flush()
 
-    def finish(self) -> bytes:
+    def finish(self) -> list[bytes]:
         if self._pending:
             self._flush()
-        return bytes(self._written)
+        return self._blocks
 
     def _flush(self) -> None:
-        block = bytes(self._pending[:_METADATA_BLOCK])
+        block = self._pending[:_METADATA_BLOCK]
         del self._pending[:_METADATA_BLOCK]
-        self.starts.append(len(self._written))
-        self._written += struct.pack("<H", len(block) | _UNCOMPRESSED) + block
-
-
-class _Inode(NamedTuple):
-    name: bytes
-    kind: int
-    number: int
-    block: int
-    offset: int
+        self._blocks.append(struct.pack("<H", len(block) | _UNCOMPRESSED) + block)
+        self.block += len(self._blocks[-1])
 
 
 class _Tree:
-    def __init__(self, files: FileTable, place_of: Callable[[Entry], Place]) -> None:
-        self._entries, self._place_of = with_folders(files), place_of
-        self._children: dict[str, list[str]] = defaultdict(list)
-        for path in sorted(self._entries, key=os.fsencode):
-            self._children[path.rpartition("/")[0]].append(path)
-        # A folder's listing holds its inodes' numbers as small differences, so they run together.
-        paths = ["", *(path for children in self._children.values() for path in children)]
-        self.numbers = {path: number for number, path in enumerate(paths, 1)}
-        self.inodes, self.folders = _Table(), _Table()
+    """The tables of inodes and of folders' listings."""
 
-    def add(self, path: str, parent: int) -> _Inode:
-        """Writes an inode, after those of all that it holds."""
-        entry, number = self._entries.get(path, Entry("folder")), self.numbers[path]
-        if entry.is_folder:
-            kind, body = _FOLDER, self._folder(path, parent)
-        elif entry.is_file:
-            start, sizes, fragment, offset = self._place_of(entry)
-            fields = start, entry.size, 0, 1, fragment, offset, _NONE32, *sizes
-            kind, body = _FILE, struct.pack(f"<3Q{4 + len(sizes)}I", *fields)
-        else:
-            target = os.fsencode(entry.value)
-            kind, body = _LINK, struct.pack("<2I", 1, len(target)) + target
-        inode = _Inode(os.fsencode(path.rpartition("/")[2]), kind, number, *self.inodes.position)
-        written = kind if kind == _LINK else kind + _EXTENDED
-        self.inodes.add(struct.pack("<4H2I", written, entry.mode, 0, 0, MTIME, number) + body)
-        return inode
+    def __init__(self, root: Inode) -> None:
+        self.inodes, self.listings = _Table(), _Table()
+        # A listing holds its inodes' numbers as small differences, so they run together.
+        root.number = self.count = 1
+        folders = [(root, root)]
+        for folder, _ in folders:
+            assert folder.children is not None
+            for name in sorted(folder.children):
+                child = folder.children[name]
+                if not child.number:
+                    child.number = self.count = self.count + 1
+                if child.children is not None:
+                    folders.append((child, folder))
+        # A folder's inode says where its listing is, which says where its children's inodes are.
+        for folder, parent in reversed(folders):
+            self._add_listing(folder, self.count + 1 if folder is root else parent.number)
+        self.root = self._add_inode(root)
 
-    def _folder(self, path: str, parent: int) -> bytes:
-        children = [self.add(child, self.numbers[path]) for child in self._children[path]]
-        block, offset = self.folders.position
-        listing = b"".join(map(_listing, _runs(children)))
-        self.folders.add(listing)
-        links = 2 + sum(child.kind == _FOLDER for child in children)
+    def _add_inode(self, inode: Inode) -> int:
+        """Writes an inode unless another link to it has, and returns its reference."""
+        if inode.reference is None:
+            inode.reference = self.inodes.block << 16 | self.inodes.offset
+            kind = _KINDS[stat.S_IFMT(inode.mode)]
+            if stat.S_ISREG(inode.mode) or stat.S_ISDIR(inode.mode):
+                kind += _EXTENDED
+            header = _HEADER.pack(kind, stat.S_IMODE(inode.mode), 0, 1, inode.mtime, inode.number)
+            self.inodes.add(header + inode.body)
+            inode.body = b""  # a million of them take much memory
+        return inode.reference
+
+    def _add_listing(self, folder: Inode, parent: int) -> None:
+        assert folder.children is not None
+        block, offset = self.listings.block, self.listings.offset
+        # Without an index of its blocks, each lookup would read the listing from its start.
+        size, indexed = 0, block
+        index: list[bytes] = []
+        for first_name, run in self._runs(folder.children):
+            if self.listings.block != indexed and len(index) < _MAX_INDEX:
+                indexed = self.listings.block
+                index.append(struct.pack("<3I", size, indexed, len(first_name) - 1) + first_name)
+            self.listings.add(run)
+            size += len(run)
+        links = 2 + sum(child.children is not None for child in folder.children.values())
         # The size counts . and .., which are not stored.
-        return struct.pack("<4I2HI", links, len(listing) + 3, block, parent, 0, offset, _NONE32)
+        fields = links, size + 3, block, parent, len(index), offset, _NONE32
+        folder.body = struct.pack("<4I2HI", *fields) + b"".join(index)
+
+    def _runs(self, children: dict[bytes, Inode]) -> Iterator[tuple[bytes, bytes]]:
+        """Writes the inodes. Yields each run of entries with one header, after its first name."""
+        entries: list[bytes] = []
+        first_name, first_block, first_number = b"", 0, 0
+
+        def run() -> tuple[bytes, bytes]:
+            header = struct.pack("<3I", len(entries) - 1, first_block, first_number)
+            return first_name, header + b"".join(entries)
+
+        for name in sorted(children):
+            inode = children[name]
+            block, offset = divmod(self._add_inode(inode), 1 << 16)
+            is_near = block == first_block and abs(inode.number - first_number) <= _MAX_DIFFERENCE
+            if entries and (len(entries) == _MAX_RUN or not is_near):
+                yield run()
+                entries.clear()
+            if not entries:
+                first_name, first_block, first_number = name, block, inode.number
+            kind = _KINDS[stat.S_IFMT(inode.mode)]
+            entries.append(
+                _ENTRY.pack(offset, inode.number - first_number, kind, len(name) - 1) + name
+            )
+        if entries:
+            yield run()
 
 
-def _runs(inodes: list[_Inode]) -> Iterator[list[_Inode]]:
-    """Groups the inodes that can share a header in a listing."""
-    run: list[_Inode] = []
-    for inode in inodes:
-        if run and (inode.block != run[0].block or len(run) == _MAX_RUN):
-            yield run
-            run = []
-        run.append(inode)
-    if run:
-        yield run
+def tables(
+    root: Inode,
+    data_end: int,
+    compression: Compression,
+    fragments: Sequence[Block] = (),
+    owner: tuple[int, int] = (0, 0),
+) -> Tables:
+    """Returns the bytes around data that end at `data_end`. `owner` is each file's uid and gid."""
+    after: list[bytes] = []
+    end, block_size = data_end, BLOCK_SIZES[compression]
 
+    def append(*blocks: bytes) -> int:
+        nonlocal end
+        start = end
+        after.extend(blocks)
+        end += sum(map(len, blocks))
+        return start
 
-def _listing(run: list[_Inode]) -> bytes:
-    first = run[0]
-    return struct.pack("<3I", len(run) - 1, first.block, first.number) + b"".join(
-        struct.pack("<Hh2H", i.offset, i.number - first.number, i.kind, len(i.name) - 1) + i.name
-        for i in run
+    def append_lookup(rows: bytes) -> int:
+        table = _Table()
+        table.add(rows)
+        starts = [append(block) for block in table.finish()]
+        return append(struct.pack(f"<{len(starts)}Q", *starts))
+
+    tree = _Tree(root)
+    inodes, listings = append(*tree.inodes.finish()), append(*tree.listings.finish())
+    fragment_table = append_lookup(b"".join(struct.pack("<QI4x", *row) for row in fragments))
+    owners = append_lookup(struct.pack("<2I", *owner))
+    size = append(bytes(-end % _PADDING))
+    superblock = struct.pack(
+        "<4s4I6H8Q",
+        *(b"hsqs", tree.count, root.mtime, block_size, len(fragments)),
+        *(_COMPRESSORS[compression], block_size.bit_length() - 1, _NO_XATTRS, len(owner), 4, 0),
+        *(tree.root, size, owners, _NONE64, inodes, listings, fragment_table, _NONE64),
     )
+    assert len(superblock) == _SUPERBLOCK_SIZE
+    return Tables(superblock, after)
 
 
 class _Data:
@@ -153,32 +253,18 @@ def around(
     segments: Sequence[Segment], files: FileTable, compression: Compression
 ) -> tuple[bytes, bytes]:
     """Returns the bytes before and after the segments, which must hold the data of all `files`."""
-    data, tables, block_size = _Data(segments), bytearray(), BLOCK_SIZES[compression]
-
-    def append(table: bytes) -> int:
-        start = data.end + len(tables)
-        tables.extend(table)
-        return start
-
-    def append_lookup(rows: bytes) -> int:
-        table = _Table()
-        table.add(rows)
-        start = append(table.finish())
-        return append(b"".join(struct.pack("<Q", start + block) for block in table.starts))
-
-    tree = _Tree(files, data.place_of)
-    root = tree.add("", parent=len(tree.numbers) + 1)
-    inodes, folders = append(tree.inodes.finish()), append(tree.folders.finish())
-    fragments = append_lookup(b"".join(struct.pack("<QI4x", *row) for row in data.fragments))
-    owners = append_lookup(struct.pack("<I", 0))
-    size = append(b"")
-    append(bytes(-size % _PADDING))
-    root_inode = root.block << 16 | root.offset
-    superblock = struct.pack(
-        "<4s4I6H8Q",
-        *(b"hsqs", len(tree.numbers), MTIME, block_size, len(data.fragments)),
-        *(_COMPRESSORS[compression], block_size.bit_length() - 1, _NO_XATTRS, 1, 4, 0),
-        *(root_inode, size, owners, _NONE64, inodes, folders, fragments, _NONE64),
-    )
-    assert len(superblock) == _SUPERBLOCK_SIZE
-    return superblock, bytes(tables)
+    data = _Data(segments)
+    children: dict[str, dict[bytes, Inode]] = {"": {}}
+    for path, entry in with_folders(files).items():
+        if entry.is_folder:
+            inode = Inode(stat.S_IFDIR | entry.mode, children=children.setdefault(path, {}))
+        elif entry.is_file:
+            body = file_body(data.place_of(entry), entry.size)
+            inode = Inode(stat.S_IFREG | entry.mode, body=body)
+        else:
+            inode = Inode(stat.S_IFLNK | entry.mode, body=link_body(os.fsencode(entry.value)))
+        folder, _, name = path.rpartition("/")
+        children[folder][os.fsencode(name)] = inode
+    root = Inode(stat.S_IFDIR | Entry("folder").mode, children=children[""])
+    superblock, after = tables(root, data.end, compression, data.fragments)
+    return superblock, b"".join(after)

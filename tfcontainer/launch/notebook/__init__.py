@@ -14,7 +14,7 @@ from tfcontainer.launch.notebook.connection import Address, ConnectionFolder
 from tfcontainer.slurm import follow, interactive, lookup
 from tfcontainer.slurm.client import JobId
 
-_GUEST = Bind(str(Path(__file__).with_name("guest")), "/.tfcontainer-notebook", read_only=True)
+GUEST = Bind(str(Path(__file__).with_name("guest")), "/.tfcontainer-notebook", read_only=True)
 _STATE = "/.tfcontainer-state"
 
 
@@ -23,7 +23,7 @@ def plan_notebook(options: plan.Options, python: Path | None, logdir: Path, port
     given = {"job-name": "notebook", **options.scheduling}
     command = (
         jupyter.python(python),
-        f"{_GUEST.destination}/server.py",
+        f"{GUEST.destination}/server.py",
         f"--logdir={logdir.absolute()}",
         f"--port={port}",
         f"--shell={shell.LAUNCHER}",
@@ -31,7 +31,7 @@ def plan_notebook(options: plan.Options, python: Path | None, logdir: Path, port
     scheduling = interactive.without_requeue(interactive.one_task(given))
     # The watcher would take a pause for thought as a wasted GPU.
     job = plan.plan(replace(options, command=command, scheduling=scheduling, watch="off"))
-    return jupyter.with_memory_growth(replace(job, binds=(*job.binds, _GUEST, shell.FILES)))
+    return jupyter.with_memory_growth(replace(job, binds=(*job.binds, GUEST, shell.FILES)))
 
 
 def with_connection_folder(job: Job, folder: ConnectionFolder) -> Job:
@@ -60,17 +60,29 @@ def wait(job: JobId, folder: ConnectionFolder, notify: follow.Notify) -> Address
 
 def directions(job: JobId, address: Address) -> str:
     """Returns the text that says how to reach the server from the user's own computer."""
-    tunnel = f"{address.port}:{address.host}:{address.port}"
     root = f"{address.scheme}://localhost:{address.port}"
     return (
-        f"JupyterLab is running on {address.host}. On your own computer, run:\n\n"
-        f"  {shlex.join(['ssh', '-N', '-L', tunnel, f'{getpass.getuser()}@{_login_node()}'])}\n\n"
-        "and open:\n\n"
+        f"JupyterLab is running on {address.host}. {_tunnel(address)}"
         f"  JupyterLab   {root}/lab?token={address.token}\n"
         f"  TensorBoard  {root}/tensorboard/?token={address.token}\n\n"
         "Anyone who has the token can act as you. The job runs until its time limit,\n"
         f"or until you end it: {job.command('scancel')}"
     )
+
+
+def board_directions(address: Address) -> str:
+    """The same, for a TensorBoard that runs by itself on this machine."""
+    return (
+        f"TensorBoard is running on {socket.gethostname()}. {_tunnel(address)}"
+        f"  {address.scheme}://localhost:{address.port}/?token={address.token}\n\n"
+        "Anyone who has the token can read the summaries. Ctrl-C ends it."
+    )
+
+
+def _tunnel(address: Address) -> str:
+    tunnel = f"{address.port}:{address.host}:{address.port}"
+    command = shlex.join(["ssh", "-N", "-L", tunnel, f"{getpass.getuser()}@{_login_node()}"])
+    return f"On your own computer, run:\n\n  {command}\n\nand open:\n\n"
 
 
 def _login_node() -> str:

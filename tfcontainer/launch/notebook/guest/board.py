@@ -39,16 +39,8 @@ def main(arguments: list[str]) -> None:
             path = self._flags.path_prefix
             print(f"TensorBoard is at {path}/ of JupyterLab's address.", file=sys.stderr)
 
-    os.umask(0o077)  # it leaves a file with its arguments in /tmp
-    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # or it logs each request
-    board = program.TensorBoard(default.get_plugins(), server_class=Server)
-    try:
-        board.configure(argv=["tensorboard", *arguments])
-    except FlagsError as error:
-        sys.exit(f"error: {error}")
-    # Set afterwards, as the magic finds its instance by what `configure` was given.
+    board = configured(Server, arguments)
     flags = board.flags
-    flags.load_fast = "false"  # the fast loader is a second server, on a TCP port and with no login
     name = os.environ.get("TFCONTAINER_NOTEBOOK_BOARD")
     if name:
         flags.path_prefix = f"/{name}"
@@ -57,6 +49,20 @@ def main(arguments: list[str]) -> None:
     flags.port = _reserve_number(sockets, flags.port)
     flags.path_prefix = f"/tensorboard-{flags.port}"
     sys.exit(board.main())
+
+
+def configured(server_class: type, arguments: list[str]) -> Any:
+    """Returns a TensorBoard that listens only through this server."""
+    os.umask(0o077)  # it leaves a file with its arguments in /tmp
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # or it logs each request
+    board = program.TensorBoard(default.get_plugins(), server_class=server_class)
+    try:
+        board.configure(argv=["tensorboard", *arguments])
+    except FlagsError as error:
+        sys.exit(f"error: {error}")
+    # Set afterwards, as the magic finds its instance by what `configure` was given.
+    board.flags.load_fast = "false"  # that is a second server, on a TCP port and with no login
+    return board
 
 
 def _reserve_number(sockets: Path, wanted: int | None) -> int:

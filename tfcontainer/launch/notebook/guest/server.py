@@ -107,7 +107,11 @@ def _free_port() -> int:
 
 def _announce(server: Any, token: str, folder: Path) -> None:
     scheme = "https" if server.certfile else "http"
-    address = {"scheme": scheme, "host": socket.gethostname(), "port": server.port, "token": token}
+    write_address(folder, scheme, socket.gethostname(), server.port, token)
+
+
+def write_address(folder: Path, scheme: str, host: str, port: int, token: str) -> None:
+    address = {"scheme": scheme, "host": host, "port": port, "token": token}
     try:
         with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:  # of mode 600
             json.dump(address, file)
