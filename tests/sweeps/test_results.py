@@ -2,14 +2,18 @@
 
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.job.test_evidence import EARLIER, NO_MEMORY, site  # noqa: F401
 from tests.watch.runs import made_up
 from tests.watch.test_report import Page
+from tfcontainer.diagnosis.causes import Cause
+from tfcontainer.diagnosis.findings import error
 from tfcontainer.diagnosis.logs.marks import RESTARTED
 from tfcontainer.diagnosis.metrics import Epoch
+from tfcontainer.history import verdicts
 from tfcontainer.history.report import ranking
 from tfcontainer.host.errors import UsageError
 from tfcontainer.slurm import client
@@ -86,7 +90,7 @@ def test_the_json_has_the_same(six):
 
 def test_a_run_that_failed_or_is_not_over_is_never_the_best(six):
     add(six, "7_6", fit(0.05), state="RUNNING", run=made_up((60, 80), running=True), until=None)
-    assert "Best: 7_2 lr=0.20, with the lowest val_loss, 0.2000 in epoch 2, of the 5 " in (
+    assert "Best so far: 7_2 lr=0.20, with the lowest val_loss, 0.2000 in epoch 2, of the 5 " in (
         six.ask("report", "7").stdout
     )
     assert elements(six, "7")[-1]["verdict"] is None
@@ -186,6 +190,16 @@ def test_the_files_alone_give_the_same_table(six, monkeypatch):
     with_slurm = table()
     monkeypatch.setattr(client, "is_installed", lambda: False)
     assert table() == with_slurm
+
+
+def test_an_element_is_not_ok_once_the_log_with_its_fault_is_gone(six, monkeypatch):
+    findings = [error(Cause.LOSS_NAN)]
+    kept = SimpleNamespace(coverage=verdicts.Coverage.ALL, findings=findings, outcomes={})
+    monkeypatch.setattr(verdicts, "kept", lambda *_: kept)
+    (six.folder / "slurm-7_0.out").unlink()
+    words = {row["job"]: row["verdict"] for row in elements(six, "7")}
+    assert words["7_0"] == "unknown"
+    assert words["7_1"] == "ok"
 
 
 def test_several_jobs_are_one_table(site):

@@ -123,8 +123,8 @@ def require_fits(grid: Grid, clusters: str | None) -> None:
 
 
 def describe(grid: Grid) -> str:
-    counts = " by ".join(f"{len(values)} of {name}" for name, values in grid.values.items())
-    return f"{grid.size:,} element(s), {counts}"
+    counts = " x ".join(f"{len(values)} {name}" for name, values in grid.values.items())
+    return f"{grid.size:,} element(s)" + (f" ({counts})" if len(grid.values) > 1 else "")
 
 
 def warnings(grid: Grid) -> Iterator[str]:

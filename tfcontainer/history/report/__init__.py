@@ -39,7 +39,8 @@ class Report:
         """Says how to see a rerun's elements with the others, if it has only some."""
         job = self.job
         originals = list(several.originals(job))
-        if not (originals and job.launched and len(job.parts) < job.launched.grid.size):
+        is_partial = job.launched and len(job.parts) < job.launched.grid.size
+        if not (originals and is_partial and self.table):
             return ""
         cluster = ["--clusters", job.cluster] if job.cluster else []
         words = [*cluster, *reversed(originals), job.elements[0].array.number]

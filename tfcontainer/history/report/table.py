@@ -140,7 +140,8 @@ class Table:
             return ""
         scores = [score for row in self.ranked if (score := self.score(row))]
         best, metric = scores[0], self.ranking.metric
-        text = f"Best: {self.ranked[0].label}, with the {self.ranking.direction.word} {metric}, "
+        title = "Best" if all(row.element.is_over for row in self.rows) else "Best so far"
+        text = f"{title}: {self.ranked[0].label}, with the {self.ranking.direction.word} {metric}, "
         text += number(best.value)
         if not metric.startswith(EVALUATION):
             text += f" in epoch {best.epoch}"
