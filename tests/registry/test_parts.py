@@ -233,7 +233,7 @@ def test_verify_names_the_damaged_package(first_release, inspect):
 
 
 def test_verify_finds_damage_in_the_list_of_packages(first_release, inspect):
-    damage(first_release, "packages.lock")
+    sifs.overwrite(first_release, part_of(first_release, "packages.lock").offset, bytes(10))
     assert "damaged, in: packages.lock." in inspect("--verify", first_release, status=1).err
 
 
