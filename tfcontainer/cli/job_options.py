@@ -35,6 +35,12 @@ _CONTAINER = [
         help="Show a host path in the container. The job expands a quoted '$NAME'. Repeatable.",
     ),
     click.Option(
+        ["--data"],
+        multiple=True,
+        metavar="PACK[:DEST]",
+        help="Mount a file from 'tfcontainer pack', by default where its folder was. Repeatable.",
+    ),
+    click.Option(
         ["--env"],
         multiple=True,
         metavar="NAME[=VALUE]",
@@ -171,7 +177,7 @@ def one_task_options(*, without: Sequence[str] = ()) -> list[click.Parameter]:
     slurm = [
         _option(one) for one in (options.GPUS, *options.SCHEDULING) if one.name not in left_out
     ]
-    shared = ("site", "binds", "env", "literal", "check", "extra")
+    shared = ("site", "binds", "data", "env", "literal", "check", "extra")
     ours = [name for name in shared if name not in left_out]
     return [*slurm, *options_named(*ours)]
 

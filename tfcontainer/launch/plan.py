@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfcontainer.history.grid import Grid
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.launch import binds, command_checks, interpreter, placeholders, sites, sweep
+from tfcontainer.launch import binds, command_checks, data, interpreter, placeholders, sites, sweep
 from tfcontainer.launch.binds import Bind
 from tfcontainer.launch.job import Check, Container, Job, Watch
 from tfcontainer.launch.sites import Site
@@ -45,6 +45,7 @@ class Options:
     idle_limit: float | None = None
     """In minutes."""
     binds: Sequence[str] = ()
+    data: Sequence[str] = ()
     env: Sequence[str] = ()
     requeue: Requeue | None = None
     literal: bool = False
@@ -90,7 +91,7 @@ def plan(options: Options) -> Job:
         check=options.check,
         watch=_watch(options),
         python=interpreter.python_of(command, copied | typed, folder),
-        binds=tuple(dict.fromkeys(all_binds)),
+        binds=data.add(options.data, tuple(dict.fromkeys(all_binds)), folder),
         env=env,
         warnings=(*command_checks.warnings(image, command), *sweep.warnings(grid)),
         grid=grid,
@@ -119,10 +120,11 @@ def with_runtime(container: Container) -> Container:
 
 def warnings(job: Job) -> list[str]:
     """Returns what is probably wrong with the job, but is not sure enough to refuse it."""
+    found = [*job.warnings, *data.warnings(job.binds)]
     for command in job.grid.commands(job.command):
         if problem := command_checks.script_problem(replace(job, command=tuple(command))):
-            return [str(problem), *job.warnings]
-    return list(job.warnings)
+            return [str(problem), *found]
+    return found
 
 
 def require_runnable(container: Container) -> None:

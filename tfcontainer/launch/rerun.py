@@ -110,7 +110,7 @@ def merged(earlier: Options, changed: Options) -> tuple[Options, list[str]]:
 
 def _key(option: str, item: str) -> str:
     """Returns what one value of a repeatable option sets: a variable, a directive or a path."""
-    if option == "bind":
+    if option in ("bind", "data"):
         source, _, rest = item.partition(":")
         return rest.partition(":")[0] or source
     if option == "grid":
