@@ -45,7 +45,8 @@ def killed(original, scratch):
 
 def test_the_same_run_resumes_in_a_new_job_and_says_so(keras3, killed):
     (killed / "other-job.json").write_text("{}")
-    log = keras3.alone(killed, "small.py a", SLURM_JOB_ID=2, SSH_CLIENT="another login")
+    rerun = {"TFCONTAINER_PASSED": "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_COUNT": 6}
+    log = keras3.alone(killed, "small.py a", SLURM_JOB_ID=2, SSH_CLIENT="another login", **rerun)
     assert epochs(log) == RESUMED
     assert re.search(r"Resuming from checkpoints/backup-\w+, at epoch 3", log)
     assert backups(killed) == []

@@ -134,7 +134,8 @@ def _digest(content: bytes) -> str:
 
 
 def _passed_variables() -> dict[str, str]:
-    names = [name for name in requeue.passed_variables() if not name.startswith("TFCONTAINER_")]
+    ours = ("TFCONTAINER_", "SLURM_ARRAY_TASK_")  # `rerun --failed` passes the whole array's
+    names = [name for name in requeue.passed_variables() if not name.startswith(ours)]
     return {name: os.environ.get(name, "") for name in names}
 
 
