@@ -32,7 +32,7 @@ from tfcontainer.training.workers import workers_of
 # Each epoch is saved, unless there have been many, and they are so short that this would be slow.
 _SAVES_AT_ANY_COST, _MOST_SHARE_FOR_SAVING, _MOST_SECONDS_UNSAVED = 20, 0.01, 60
 # Likewise, it looks for a request to stop after each step.
-_POLLS_AT_ANY_COST, _MOST_SHARE_FOR_POLLING, _MOST_SECONDS_UNPOLLED = 200, 0.002, 2
+_POLLS_AT_ANY_COST, _MOST_SHARE_FOR_POLLING, _MOST_SECONDS_UNPOLLED = 200, 0.001, 2
 _MUTED_IN_REPLAY = ("on_train_batch_begin", "on_test_batch_begin", "on_test_end")
 
 
@@ -100,6 +100,7 @@ class _Fit:
                 each for each in hooks.callbacks if not state.is_a(each, "CSVLogger")
             ]
         self._others = [each for each in hooks.callbacks if not isinstance(each, RequeueCallback)]
+        hooks.callbacks = self._others  # the empty hooks of ours would cost time at each step
         self._identity = identify(self._model, fit)
         self._initial_epoch = fit.f_locals.get("initial_epoch", 0)
         self._epochs = fit.f_locals.get("epochs", 0)
