@@ -21,6 +21,12 @@ MOST_FILES = 5000
 MOST_BYTES = 50_000_000
 PLACEHOLDER = b"# tfcontainer's placeholder"
 """Starts a file that is only a mount point, for a frozen job's source that has been deleted."""
+DIFFERS_BY_JOB = re.compile(
+    r"(SLURM|PBS_|LS[BF]?_|SGE_|OMPI_|PMI|TFCONTAINER_|APPTAINER|SINGULARITY|SSH_|XDG_).*"
+    r"|.*(_THREADS|TMPDIR|_VISIBLE_DEVICES)"
+    r"|TF_CONFIG|HOSTNAME|HOST|JOB_ID|NCPUS|NSLOTS|OLDPWD|PWD|PATH|DISPLAY|TERM|SHLVL|TMP|TEMP|_"
+)
+"""The variables that say nothing of which run a job is."""
 
 _MOST_ENTRIES = 100_000  # that one search reads in all
 # A folder with no code among its first entries is data if it has more entries, or more subfolders.
