@@ -42,7 +42,8 @@ def conclude(job: JudgedJob) -> Summary:
     history.remember(job.elements)
     verdicts.keep(summary)
     if job.launched:
-        claims.drop(first.array)
+        if not summary.is_guessed:  # Slurm may only be silent, and the job still need its image
+            claims.drop(first.array)
         freeze.release_placeholders(job.launched.folder)
     return summary
 

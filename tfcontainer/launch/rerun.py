@@ -12,7 +12,7 @@ from tfcontainer.history.launches import Launched
 from tfcontainer.history.show import ShownJob
 from tfcontainer.host import bash
 from tfcontainer.host.errors import Error, UsageError
-from tfcontainer.launch import recording
+from tfcontainer.launch import read_variables, recording
 from tfcontainer.launch.recording import Original
 from tfcontainer.node import sources
 from tfcontainer.node.record import files
@@ -71,6 +71,8 @@ def prepare(job: ShownJob, changed: Options, *, failed: bool, live: bool, shell:
         options = {k: v for k, v in options.items() if k not in _NOT_FOR_A_SHELL}
         options = resubmission.for_one_task(options)
     _enter(launched, passed=resubmission.listed(changed, "env"))
+    passed = [setting.partition("=")[0] for setting in resubmission.listed(options, "env")]
+    read_variables.restore(launch, passed, job.number)
     if "resume" not in changed and not os.path.isdir(str(options.get("resume", "."))):
         notes.append(f"--resume is left out, since {options.pop('resume')} is gone.")
     image = _image(launched, job.number, notes)

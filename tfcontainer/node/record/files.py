@@ -81,6 +81,8 @@ class Launch:
     """The source and destination of each bind that moves a path."""
     variables: dict[str, str] = field(default_factory=dict)
     """Those of the user's shell that are known to change a job, and to hold no secret."""
+    read_variables: dict[str, str | None] = field(default_factory=dict)
+    """A digest of each that the code reads from that shell. None for one that was unset."""
     checkout: str | None = None
     commit: str | None = None
     remote: str | None = None
