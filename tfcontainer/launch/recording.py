@@ -13,6 +13,7 @@ from tfcontainer.history import launches
 from tfcontainer.history.launches import Launched
 from tfcontainer.host import bash, git, paths
 from tfcontainer.host.errors import Error
+from tfcontainer.launch import read_variables
 from tfcontainer.launch.job import Job
 from tfcontainer.node import sources
 from tfcontainer.node.record import files, freeze
@@ -90,8 +91,9 @@ def create(job: Job, original: Original | None = None, *, with_sources: bool = T
             ]
         if original and original.sources:
             _take_sources(launch, original)
+            read_variables.note(launch, original.launched.launch.read_variables, job.env)
         elif with_sources:
-            _add_sources(launch, folder)
+            _add_sources(launch, folder, job)
         if launch.is_frozen:
             freeze.prepare(folder)
         folder.save_launch(launch)
@@ -163,7 +165,7 @@ def _on_the_host(text: str, binds: list[list[str]]) -> str:
     return text
 
 
-def _add_sources(launch: Launch, folder: RecordFolder) -> None:
+def _add_sources(launch: Launch, folder: RecordFolder, job: Job) -> None:
     tree = Tree(launch, {})
     launch.has_all_sources = tree.is_complete
     if launch.is_frozen and not tree.is_complete:
@@ -172,6 +174,8 @@ def _add_sources(launch: Launch, folder: RecordFolder) -> None:
             fix="have git ignore the folders that are not this job's code, or move them away.",
         )
     launch.sources = tree.save(folder.store, tree.snapshot, {})
+    python = [content for path, content in tree.contents.items() if path.endswith(".py")]
+    read_variables.note(launch, read_variables.names_in(python, job.command), job.env)
     for place in _places(launch, tree):
         if checkout := git.checkout_of(place):
             changed = git.ask(checkout.root, "diff", "--name-only", "--no-renames", "-z", "HEAD")

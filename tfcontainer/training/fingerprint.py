@@ -26,11 +26,6 @@ _ARRAY_INDICES = (
     "LSB_JOBINDEX",
     "SGE_TASK_ID",
 )
-_DIFFERS_BY_JOB = re.compile(
-    r"(SLURM|PBS_|LS[BF]?_|SGE_|OMPI_|PMI|TFCONTAINER_|APPTAINER|SINGULARITY|SSH_|XDG_).*"
-    r"|.*(_THREADS|TMPDIR|_VISIBLE_DEVICES)"
-    r"|TF_CONFIG|HOSTNAME|HOST|JOB_ID|NCPUS|NSLOTS|OLDPWD|PWD|PATH|DISPLAY|TERM|SHLVL|TMP|TEMP|_"
-)
 _QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
 _EXPANDED_NAME = re.compile(r"(?:\$\{?|env:)(\w+)")
 
@@ -146,7 +141,7 @@ def _inherited_variables(names: Iterable[str]) -> dict[str, str]:
     for name in sorted(set(names) & set(os.environ)):
         value = os.environ[name]
         is_jobs_scratch = value.startswith("/") and job in re.split(r"[/_-]", value)
-        if not is_jobs_scratch and not _DIFFERS_BY_JOB.fullmatch(name):
+        if not is_jobs_scratch and not sources.DIFFERS_BY_JOB.fullmatch(name):
             variables[name] = value
     return variables
 
