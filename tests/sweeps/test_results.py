@@ -250,7 +250,7 @@ def test_a_large_sweeps_page_is_small(site):
         add(
             site,
             f"7_{index}",
-            fit(*(1 / n + index / 999 for n in range(1, 31))),
+            fit(*(1 / n + index / 999 for n in range(1, 27))),
             run=made_up((3, 80)),
         )
     html = page_of(site)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from tfcontainer.history.grid import Grid
@@ -20,6 +21,7 @@ from tfcontainer.slurm.options import check_all
 from tfcontainer.slurm.request import Requeue, ResourceRequest
 from tfcontainer.slurm.site_rules import GpuRules
 
+_MOST_CHECKED_ELEMENTS = 10_000
 # The shells that start the program in the container would replace or drop these.
 _SHELLS_OWN_VARIABLES = re.compile(
     r"BASH(OPTS|PID|_(ALIASES|ARG[CV]0?|CMDS|COMMAND|LINENO|SOURCE|SUBSHELL|VERSINFO|VERSION))?"
@@ -121,7 +123,7 @@ def with_runtime(container: Container) -> Container:
 def warnings(job: Job) -> list[str]:
     """Returns what is probably wrong with the job, but is not sure enough to refuse it."""
     found = [*job.warnings, *data.warnings(job.binds)]
-    for command in job.grid.commands(job.command):
+    for command in islice(job.grid.commands(job.command), _MOST_CHECKED_ELEMENTS):
         if problem := command_checks.script_problem(replace(job, command=tuple(command))):
             return [str(problem), *found]
     return found

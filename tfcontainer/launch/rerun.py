@@ -145,7 +145,10 @@ def _chosen_elements(job: ShownJob, *, failed: bool) -> list[int]:
             if resubmission.has_failed(known.get(index), _status(launched, index))
         ]
         if not indexes:
-            raise Error(f"nothing of job {job.number} has failed.", fix="leave out --failed.")
+            raise Error(
+                f"nothing of job {job.number} has failed, by its exit status.",
+                fix="leave out --failed. For one element, give its id, such as 123_4.",
+            )
     return [index for index in indexes if index is not None]
 
 

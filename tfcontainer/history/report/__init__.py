@@ -29,10 +29,12 @@ class Report:
 
     @cached_property
     def table(self) -> Table | None:
-        """An array has one, and so have several jobs together."""
+        """An array has one once it has started, and so have several jobs together."""
         parts = self.job.parts
+        if all(part.record and not part.record.logs for part in parts):
+            return None
         is_array = len(parts) > 1 or any(part.index is not None for part in parts)
-        return Table.of(parts, self.ranking) if is_array or (parts and self.ranking) else None
+        return Table.of(parts, self.ranking) if is_array or self.ranking else None
 
     @property
     def whole_sweep(self) -> str:
@@ -108,8 +110,8 @@ def find(
         return Report(several.joined(list(jobs.values())), ranking)
     source, job = jobs.popitem()
     report = Report(job, ranking)
-    has_started = any(part.logs for part in job.parts)
-    if job.runs or not passed(job.findings) or (has_started and report.table):
+    has_logs = any(part.logs for part in job.parts)
+    if job.runs or not passed(job.findings) or (has_logs and report.table):
         return report
     if job.elements and all(element.is_pending for element in job.elements):
         raise Error(f"job {source} has not started.", fix=f"tfcontainer explain {source}")
