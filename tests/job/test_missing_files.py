@@ -40,7 +40,7 @@ def test_submit_warns_too(work, capsys, monkeypatch):
     [
         ("trian.py", ["file-not-found"], "Did you mean 'train.py'?"),
         ("train.py", ["path-not-bound"], "Bind it"),
-        ("another/machines.py", ["file-not-found", "path-not-bound"], "Check the name"),
+        ("another/machines.py", ["file-not-found"], "Check the name"),
     ],
 )
 def test_the_host_settles_why_a_file_was_not_found(work, name, causes, fix):

@@ -1,4 +1,4 @@
-"""Turns what probe.py finds into the tables of images/names, which resolve/names.py reads."""
+"""Turns what probe.py finds into the tables that diagnosis/names.py reads."""
 
 import collections
 import itertools
@@ -6,10 +6,11 @@ import re
 import textwrap
 from dataclasses import dataclass, field
 
+from tfcontainer.diagnosis.names import IMPORT
 from tfcontainer.resolve.behaviours import Behaviour
-from tfcontainer.resolve.names import IMPORT, behaviour_entry
+from tfcontainer.resolve.names import behaviour_entry
 
-HEADER = "# Measured by './inv stacks'. Do not edit. tfcontainer/resolve/names.py has the format."
+HEADER = "# Measured by './inv stacks'. Do not edit. tfcontainer/diagnosis/names.py has the format."
 # Most other classes inherit from these, and would only repeat their differences.
 _WITH_METHODS = re.compile(
     r"tensorflow(\.compat\.v[12])?\.data\.Dataset"

@@ -1,4 +1,4 @@
-"""Holds images/names to the real libraries, in `./inv stacks`. Each stack is measured once."""
+"""Holds the tables of names to the real libraries, in `./inv stacks`."""
 
 import collections
 import gzip
@@ -9,6 +9,7 @@ import pytest
 
 from tests.names import measure, table
 from tests.support.caches import alone
+from tfcontainer.diagnosis.names import FOLDER
 from tfcontainer.node import tf1_compat
 from tfcontainer.resolve import names, stack
 
@@ -66,7 +67,7 @@ def test_the_tables_are_whole(measured):
             columns[name][label] = column
     rewritten = []
     for name, text in table.texts(columns).items():
-        if (file := names.FOLDER / f"{name}.txt").read_text() != text:
+        if (file := FOLDER / f"{name}.txt").read_text() != text:
             file.write_text(text)
             rewritten.append(file.name)
     assert rewritten == []

@@ -66,7 +66,7 @@ def test_every_effect_is_a_cause():
 @pytest.mark.parametrize(
     ("changes", "fix"),
     [
-        ({}, "Use another node (sbatch --exclude=gpu7), and"),
+        ({}, "Use another node (--directive exclude=gpu7, or sbatch --exclude=gpu7), and"),
         ({"host__environment": {"PBS_JOBID": "7"}}, "Use another node, and"),
         ({"host__container": "docker"}, "Use another machine, and"),
     ],
@@ -148,7 +148,7 @@ def test_checks_json_is_read_as_its_text_is():
     failed = error(Cause.NO_GPU_ON_NODE, "Its evidence.", fix="Its fix.")
     (found,) = explain(*check_json([failed]))
     assert found.cause is Cause.NO_GPU_ON_NODE
-    assert found.evidence[1:] == failed.evidence
+    assert found.evidence == failed.evidence
     assert found.fix == failed.fix
 
 

@@ -112,7 +112,6 @@ def test_no_false_alarm(version):
         ("warning disk-quota", {"surroundings__folder_error": "EDQUOT"}),
         ("warning hdf5-file-locking", {"surroundings__lock_error": "ENOSYS"}),
         ("warning nv-glibc-mismatch", {"surroundings__graphics_errors": ["GLIBC_2.38"]}),
-        ("info cupti-no-permission", {"host__profiling_is_restricted": True}),
     ],
 )
 def test_one_fault_gives_one_finding(expected, changes):

@@ -247,7 +247,7 @@ def test_pip_in_the_image_is_pointed_to_a_build():
         "'/opt/tf/lib/python3.12/site-packages/tqdm'"
     )
     assert finding.cause == "image-read-only"
-    assert "the file that lists your packages, and run tfcontainer build again" in finding.fix
+    assert "tfcontainer build --with PACKAGE" in finding.fix
 
 
 def test_the_evidence_of_a_reported_error_is_not_harmless():
@@ -295,13 +295,14 @@ PASSED = "OK: 1 GPU(s) ready. A quick check computes nothing."
     [
         ([OOM, *EPOCHS], "finished", ""),
         ([OOM, *EPOCHS[:2]], "unknown", ""),
-        ([*traceback("KeyError: 'lr'"), *EPOCHS], "finished", ""),
+        ([*traceback("KeyError: 'lr'"), *EPOCHS], "failed", "program-error"),
+        ([*EPOCHS[:2], *traceback("KeyError: 'lr'"), *EPOCHS[2:]], "finished", ""),
         ([*EPOCHS, *traceback("KeyError: 'lr'"), "Done"], "failed", "program-error"),
         ([OOM, *EPOCHS[:2], *traceback("KeyError: 'lr'")], "failed", "program-error"),
         (
             [NO_LIBRARIES, *EPOCHS],
             "finished-on-cpu",
-            "cuda-library-missing pip-cuda-wheels-not-found",
+            "cuda-library-missing",
         ),
         ([NO_LIBRARIES, "Using device: cuda", *EPOCHS], "finished", ""),
         ([*EPOCHS[:2], TIME_LIMIT, *EPOCHS[2:3]], "killed", "slurm-time-limit"),
@@ -354,8 +355,6 @@ def test_what_we_printed_is_read_back_as_it_was(cause, severity, label, block):
     printed = make_finding(severity, cause, OOM, summary="Seen [here].", fix="Do this.")
     log = "".join(f"{label}{line}\n" for line in str(printed).split("\n"))
     (found,) = judge(Evidence([in_blocks(log.encode(), block)])).findings
-    assert found.evidence[0].startswith("line 1: ")
-    found.evidence = found.evidence[1:]
     assert str(found) == str(printed)
 
 
@@ -370,7 +369,7 @@ def test_a_report_of_an_idle_gpu_is_a_run_that_finished_on_the_cpu():
         (NO_DEVICE, "visible-devices-wrong"),
         (NO_LIBRARIES, "gpu-never-used"),
         ("Could not find cuda drivers on your machine", ""),
-        ("Could not create cudnn handle", "cudnn-no-free-memory gpu-memory-taken"),
+        ("Could not create cudnn handle", "cudnn-no-free-memory"),
         ("libdevice not found at ./libdevice.10.bc", "unknown"),
     ],
 )
@@ -399,8 +398,8 @@ def test_what_a_passed_check_ruled_out_is_not_listed(line, causes):
         ),
         (
             ["AttributeError: module 'tensorflow' has no attribute 'placeholder'"],
-            "package-version-mismatch",
-            "tf.compat.v1",
+            "api-removed",
+            "--stack 1.15",
         ),
         (
             ["ImportError: ./ops.so: undefined symbol: _ZTIN10tensorflow8OpKernelE"],
@@ -412,7 +411,7 @@ def test_what_a_passed_check_ruled_out_is_not_listed(line, causes):
         (
             traceback("ImportError: Keras 3 only supports it", LIBRARY_FRAME),
             "keras3-mismatch",
-            "the file that lists yours, and run tfcontainer build again",
+            "--env TF_USE_LEGACY_KERAS=1",
         ),
     ],
 )

@@ -19,10 +19,11 @@ def logged(*minutes):
 @pytest.mark.parametrize(
     ("after", "is_another_run"),
     [
-        ([GREETING], True),
+        ([GREETING], False),
+        ([GREETING, *OPENING], True),
         (["nohup: ignoring input"], True),
-        (RESULTS, True),
-        (logged(1, 20), True),
+        (RESULTS, False),
+        (logged(1, 20), False),
         (logged(1, 2), False),
         (["Began at 10:01:00", "Ended at 10:20:00"], False),
         ([f"'out/{n}.png' -> '/home/ada/out/{n}.png'" for n in range(900)], False),
@@ -36,7 +37,7 @@ def test_what_follows_a_crash_shows_whether_another_run_did(after, is_another_ru
 
 
 def test_an_interrupted_run_is_not_blamed_on_the_one_before():
-    assert errors(*CRASH, GREETING, *traceback("KeyboardInterrupt")) == ["job-cancelled"]
+    assert errors(*OPENING, *CRASH, *OPENING, *traceback("KeyboardInterrupt")) == ["job-cancelled"]
 
 
 LOSSES = "for n in range({}): print('step', n, 'loss: 0.5')\n"
@@ -52,10 +53,10 @@ def test_a_modules_whole_output_can_follow_its_traceback(tmp_path):
 
 
 @pytest.mark.parametrize("mistake", ["x x", "import absent"])
-def test_progress_is_not_that_of_a_program_that_never_started(tmp_path, mistake):
+def test_a_program_that_never_started_fails_its_script(tmp_path, mistake):
     (tmp_path / "a.py").write_text(mistake)
     (tmp_path / "b.py").write_text(LOSSES.format(2))
-    assert summary(job(tmp_path, "python a.py; python b.py")) == "unknown"
+    assert summary(job(tmp_path, "python a.py; python b.py")).startswith("failed p")
     assert summary(job(tmp_path, "python a.py; echo Done")).startswith("failed")
 
 
@@ -199,7 +200,7 @@ LOADING = [frame("keras/saving.py", "load_model"), frame("keras/utils.py", "dese
 @pytest.mark.parametrize(
     ("log", "cause"),
     [
-        (traceback("TypeError: an odd argument", *LOADING), "package-version-mismatch"),
+        (traceback("TypeError: an odd argument", *LOADING), "saved-model-mismatch"),
         (traceback("ValueError: Unknown layer: 'Mine'.", *LOADING), "program-error"),
         (traceback("OSError: no signature", LOADING[0]), "program-error"),
         (

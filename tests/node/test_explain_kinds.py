@@ -81,7 +81,7 @@ def test_the_programs_own_line_may_use_an_old_interface(code, message, cause):
     ("line", "cause"),
     [
         ("fit:  20% (117/558) [#    ] eta 28:34:54 \\Terminated", "job-cancelled"),
-        (" 7/90 [=>....] - ETA: 3s - loss: nanKilled", "slurm-oom-kill"),
+        (" 7/90 [=>....] - ETA: 3s - loss: 0.5Killed", "slurm-oom-kill"),
         ('Error for command "exec": unknown flag: --gpus', "container-start-failed"),
         ("Segmentation fault(core dumped)", "program-crashed"),
         ("F cuda_dnn.cc:114] Check failed: narrow == wide (-1 vs. 4294967295)", "program-crashed"),

@@ -53,9 +53,13 @@ LOST_WORKER = traceback("tensorflow.errors_impl.UnavailableError: Socket closed"
 @pytest.mark.parametrize(
     ("log", "ended", "causes"),
     [
-        ([*CRASH, DEVICE], "unknown", ""),
+        ([*CRASH, DEVICE], "failed", "program-error"),
         ([TIME_LIMIT, DEVICE], "unknown", ""),
-        ([*traceback(f"Exception: {OOM}"), DEVICE, *CRASH], "failed", "program-error"),
+        (
+            [*traceback(f"Exception: {OOM}"), DEVICE, *CRASH],
+            "failed",
+            "program-error gpu-out-of-memory",
+        ),
         # A slow worker is no new run.
         ([*CRASH, f"1: {DEVICE}"], "failed", "program-error"),
         ([*CRASH, DEVICE, TIME_LIMIT], "killed", "program-error slurm-time-limit"),
@@ -72,7 +76,7 @@ def test_tensorflow_taking_a_gpu_begins_a_run(log, ended, causes):
 
 
 def test_an_earlier_runs_failure_is_still_a_warning():
-    assert [(f.severity, f.cause) for f in explain(*CRASH, DEVICE)] == [
+    assert [(f.severity, f.cause) for f in explain(*CRASH, "nohup: ignoring input")] == [
         ("warning", "program-error")
     ]
 
@@ -99,7 +103,7 @@ def test_a_last_line_that_tells_of_failure_is_an_error(line, fails):
 
 
 def test_a_last_line_is_heeded_though_an_earlier_run_failed_too():
-    assert errors(*CRASH, DEVICE, "The folder does not exist") == ["unknown"]
+    assert errors(*CRASH, "nohup: ignoring input", "The folder does not exist") == ["unknown"]
 
 
 def frame(path, function="<module>"):
@@ -208,12 +212,12 @@ RESULTS = [f"The trial number {n} scored well enough to be kept" for n in range(
 @pytest.mark.parametrize(
     ("log", "causes"),
     [
-        ([*CRASH, *RESULTS], []),
+        ([*CRASH, *RESULTS], ["program-error"]),
         ([*CRASH, *RESULTS[:50]], ["program-error"]),
         ([*CRASH, *RESULTS, TIME_LIMIT], ["program-error", "slurm-time-limit"]),
         ([*OPENING * 4, *CRASH, *OPENING, *CRASH, *OPENING], []),
         ([*OPENING * 4, *CRASH, *OPENING], ["program-error"]),
     ],
 )
-def test_a_crash_is_an_earlier_runs_if_its_program_cannot_have_written_what_follows(log, causes):
+def test_a_crash_is_an_earlier_runs_only_if_the_same_job_began_again(log, causes):
     assert errors(*log) == causes

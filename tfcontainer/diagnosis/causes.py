@@ -9,6 +9,7 @@ No fix needs root, or takes a GPU that the job was not given.
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field
 from enum import Enum, EnumMeta, auto
 from functools import partial
@@ -29,6 +30,30 @@ class Setting(NamedTuple):
     node: str = "NODE"
     tfcheck: str | None = None
     """The command that starts tfcheck.pyz, for a user who has that and no tfcontainer."""
+    in_image: bool | None = None
+    """Whether the program's Python is that of one of our images, if that is known."""
+
+    @property
+    def uses_pip(self) -> bool:
+        return bool(self.tfcheck) or self.in_image is False
+
+    def install(self, *packages: str, stack: str = "") -> str:
+        """Returns the command that brings these packages, and this stack's TensorFlow."""
+        wanted = [f"tensorflow=={stack}.*", *packages] if stack else packages
+        pip = " ".join(["pip install", *map(shlex.quote, wanted)])
+        if self.uses_pip:
+            return f"{pip} (in a new environment, with a Python of its time)" if stack else pip
+        options = [f"--stack {stack}"] if stack else []
+        options += [f"--with {shlex.quote(package)}" for package in packages]
+        build = " ".join(["tfcontainer build", *options])
+        return build if self.in_image else f"{build} (outside an image: {pip})"
+
+    def _change_stack(self, words: str) -> str:
+        stack, *packages = words.split()
+        return self.install(*packages, stack=stack)
+
+    def _export(self, name: str) -> str:
+        return f"--env {name}" if self.in_image and not self.tfcheck else f"export {name}"
 
     def fill(self, template: str) -> str:
         """Returns a fix or a note with this setting's words in its {fields}."""
@@ -36,17 +61,36 @@ class Setting(NamedTuple):
             another_node = "another node"
         elif self.runtime == "docker":
             another_node = "another machine"
-        else:
+        elif self.tfcheck:
             another_node = f"another node (sbatch --exclude={self.node})"
+        else:
+            options = f"--directive exclude={self.node}, or sbatch --exclude={self.node}"
+            another_node = f"another node ({options})"
         verify_image = "tfcontainer inspect --verify IMAGE"
         if self.tfcheck:
             verify_image = "compare its sha256sum with the original's"
+        tf1_compat = "a later stack runs TensorFlow 1 code: tfcontainer build --tf1-compat"
+        if self.uses_pip:
+            tf1_compat = "import tensorflow.compat.v1 as tf, and call tf.disable_v2_behavior()."
         return template.format(
             check=f"{self.tfcheck or 'tfcontainer'} check",
             check_in_image=f"{self.tfcheck} check" if self.tfcheck else "check",
             another_node=another_node,
             verify_image=verify_image,
+            install=_Field(self.install),
+            stack=_Field(self._change_stack),
+            export=_Field(self._export),
+            tf1_compat=tf1_compat,
         )
+
+
+class _Field(NamedTuple):
+    """A field of a template that takes an argument, as in {install:h5py<3} and {stack:2.15}."""
+
+    words_for: Callable[[str], str]
+
+    def __format__(self, argument: str) -> str:
+        return self.words_for(argument)
 
 
 class Kind(Enum):
@@ -96,8 +140,10 @@ class Entry:
     enroot: str = ""
     nightly: str = ""
     tfcheck: str = ""
-    installs_packages: bool = False
-    """The fix is to install a package, which cannot be done inside an image."""
+    image: str = ""
+    """For a program that is known to run in one of our images."""
+    no_image: str = ""
+    """For one that is known not to, and for tfcheck.pyz."""
     is_checked: bool = False
     """A passed `check` rules it out: `check` looks for it, and no program brings it about later."""
     role: Role | None = None
@@ -121,14 +167,16 @@ _profiler = partial(Entry, Kind.PROFILER)
 _other = partial(Entry, Kind.OTHER)
 
 USE_ANOTHER_NODE = "Use {another_node}, and send this report to your cluster's support."
-ADD_PROGRAM = (
-    "Add its conda-forge package to the environment.yml that lists your packages, and run "
-    "tfcontainer build again."
+ADD_CONDA_PACKAGE = (
+    "to the environment.yml that lists your packages, and run: tfcontainer build --project ."
 )
 BUS_ERROR_FIX = (
     "A file that the program had mapped could not be read. If it ran in an image, see whether that "
     "is damaged: {verify_image}. Otherwise look for a file that was overwritten while it ran, and "
     "for a full disk or /dev/shm."
+)
+_DOWNLOAD_FIRST = (
+    "Download the data and weights on the login node first, and have the job read those files."
 )
 _USE_OWN_MPIRUN = "Start the ranks with the mpirun of the very MPI that the program was built with."
 _INSTALL_NVCC = (
@@ -187,6 +235,8 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
             (setting.scheduler is Scheduler.GRID_ENGINE, entry.grid_engine),
             (setting.nightly, entry.nightly),
             (setting.tfcheck, entry.tfcheck),
+            (setting.uses_pip, entry.no_image),
+            (setting.in_image, entry.image),
         )
         for applies, fix in most_exact_first:
             if applies and fix:
@@ -269,7 +319,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "Use a GPU image (tfcontainer build), or pip install 'tensorflow[and-cuda]' in place of "
         "tensorflow-cpu.",
         tfcheck="pip uninstall this TensorFlow, and pip install 'tensorflow[and-cuda]'.",
-        installs_packages=True,
+        image="Build an image of a stack whose name does not end in -cpu: {stack:2.22}",
     )
     CUDA_LIBRARY_MISSING = _no_gpu(
         "A CUDA library that TensorFlow needs does not load.",
@@ -375,7 +425,8 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "The cuDNN that loads is not the one TensorFlow was built for.",
         "Unload any cuDNN module ('module list' shows them). Then pip install nvidia-cudnn-cu12 "
         "(cu11 for CUDA 11), at the version that TensorFlow was built with.",
-        installs_packages=True,
+        image="The image has the right one. Remove what changes LD_LIBRARY_PATH or LD_PRELOAD "
+        "from the job.",
         is_checked=True,
     )
     XLA_COMPILE_FAILED = _gpu_fails(
@@ -478,11 +529,8 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     )
     PACKAGE_MISSING = _packages(
         "The program imports a package that this Python does not have.",
-        "Add it to the file that lists your packages, and run tfcontainer build again (the first "
-        "time, with --project .). Outside an image, pip install it. If it is your own code, check "
-        "its name and folder.",
-        tfcheck="pip install it with the Python that runs the job, or add it to the job's image. "
-        "If it is your own code, check its name and folder.",
+        "Add the package that gives it: {install:PACKAGE}. If it is your own code, put its "
+        "folder on PYTHONPATH.",
         role=Role.WRONG_ENVIRONMENT,
     )
     CPU_NO_AVX = _packages(
@@ -502,6 +550,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     PYTHONPATH_LEAK = _packages(
         "Python loads packages from PYTHONPATH in place of the environment's own.",
         "Leave out any --env PYTHONPATH. Before the command, run: unset PYTHONPATH",
+        no_image="Before the command, run: unset PYTHONPATH PYTHONHOME",
     )
     LD_PRELOAD_LEAK = _packages(
         "LD_PRELOAD loads a library of the host's into the container's programs.",
@@ -512,20 +561,23 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "This version of NumPy does not work with this TensorFlow.",
         "Run 'pip check', and install the NumPy that it asks for. Before TensorFlow 2.18: pip "
         "install 'numpy<2'",
-        installs_packages=True,
+        image="Use the NumPy that the failing package was built for. For a package from before "
+        "NumPy 2, on a stack up to 2.21: {install:numpy<2}",
         role=Role.WRONG_ENVIRONMENT,
     )
     PROTOBUF_MISMATCH = _packages(
         "This version of protobuf does not work with this TensorFlow.",
         "Run 'pip check', and install the protobuf that it asks for. Before TensorFlow 2.12: pip "
         "install 'protobuf<3.21'",
-        installs_packages=True,
+        image="Add a later release of the package that failed: tfcontainer build --with "
+        "'PACKAGE>=VERSION'",
     )
     PACKAGE_VERSION_MISMATCH = _packages(
         "Two packages' versions do not work together, as with an add-on for another TensorFlow.",
         "Install versions that were released for each other, in one pip install command so that "
         "pip can match them. 'pip check' lists declared conflicts.",
-        installs_packages=True,
+        image="Add the release of the failing package that is for this TensorFlow, or for your "
+        "code: tfcontainer build --with PACKAGE==VERSION",
         role=Role.WRONG_ENVIRONMENT,
     )
     API_REMOVED = _packages(
@@ -554,6 +606,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "A system library that a package needs, such as libGL, is not installed.",
         "Add its conda-forge package (libgl for libGL) to the image or environment, or load its "
         "module. For OpenCV, use opencv-python-headless in place of opencv-python.",
+        image=f"Add its conda-forge package (libgl for libGL) {ADD_CONDA_PACKAGE}",
         role=Role.WRONG_ENVIRONMENT,
     )
     SYSTEM_LIBRARY_TOO_OLD = _packages(
@@ -565,18 +618,21 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     )
     KERAS3_MISMATCH = _packages(
         "Code for Keras 2 is running on Keras 3, the default from TensorFlow 2.16.",
-        "pip install the tf-keras of your TensorFlow's version, export TF_USE_LEGACY_KERAS=1, and "
-        "use tf.keras rather than 'import keras'.",
+        "Use Keras 2: pip install the tf-keras of your TensorFlow's version, export "
+        "TF_USE_LEGACY_KERAS=1, and use tf.keras rather than 'import keras'.",
         nightly="pip install tf-keras-nightly (tf-keras does not fit a nightly), export "
         "TF_USE_LEGACY_KERAS=1, and use tf.keras rather than 'import keras'.",
-        installs_packages=True,
+        image="Use tf.keras rather than 'import keras', and give the job --env "
+        "TF_USE_LEGACY_KERAS=1. With no edit, take the last stack that has only Keras 2: "
+        "{stack:2.15}",
     )
     TF_KERAS_MISSING = _packages(
         "Keras 2 was asked for, but tf_keras is not installed.",
         "pip install the tf-keras of your TensorFlow's version (another would replace "
         "TensorFlow), or unset TF_USE_LEGACY_KERAS.",
         nightly="pip install tf-keras-nightly, or unset TF_USE_LEGACY_KERAS.",
-        installs_packages=True,
+        image="Before stack 2.16, tf.keras is Keras 2: use that, and unset TF_USE_LEGACY_KERAS. "
+        "Otherwise: {install:tf-keras}",
     )
 
     FILE_NOT_FOUND = _files(
@@ -597,9 +653,10 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     )
     IMAGE_READ_ONLY = _files(
         "The program writes into the image, which is read-only.",
-        "Add a package to the file that lists your packages, and run tfcontainer build again. "
-        "Write other files to a folder of the host, such as one given to --bind. For files that "
-        "need not be kept, give Apptainer --writable-tmpfs.",
+        "To add a package, leave the job and run: tfcontainer build --with PACKAGE. Write other "
+        "files to a folder of the host, such as one given to --bind. For files that need not be "
+        "kept, give Apptainer --writable-tmpfs. A pack of --data is read-only too: pack only the "
+        "folder that the program does not write in.",
         docker='Work in a folder of yours: docker run --user "$(id -u)" -v "$PWD":/w -w /w',
         enroot="Write to a mounted folder, or add srun --container-writable.",
         tfcheck="Install packages when you build the image, or into a venv in a bound folder. "
@@ -638,7 +695,13 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     )
     NO_INTERNET = _files(
         "The node cannot reach the internet.",
-        "Download the data and weights on the login node first, and have the job read those files.",
+        "Fetch the weights or data ahead, on the login node: tfcontainer run --gpus 0 IMAGE -- "
+        "python -c 'CODE', where CODE is the program's call that downloads, such as import keras; "
+        "keras.applications.ResNet50(). A job finds them in the same cache. For Hugging Face, also "
+        "give the job --env HF_HUB_OFFLINE=1; for TF Hub, first set TFHUB_CACHE_DIR to a folder "
+        "that nodes share.",
+        docker=_DOWNLOAD_FIRST,
+        no_image=_DOWNLOAD_FIRST,
     )
 
     WRONG_PARTITION = _no_start(
@@ -726,8 +789,9 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     COMMAND_NOT_FOUND = _no_start(
         "A command was not found.",
         "Check its spelling. Start a script with its interpreter, and put no quotes around the "
-        f"whole command: -- python train.py. A host's program is not in the image. {ADD_PROGRAM}",
-        tfcheck="Check its spelling, and start a script with its interpreter. Otherwise install "
+        f"whole command: -- python train.py. A host's program is not in the image. Add its "
+        f"conda-forge package {ADD_CONDA_PACKAGE}",
+        no_image="Check its spelling, and start a script with its interpreter. Otherwise install "
         "the program, load its module, or add it to the job's image.",
         role=Role.WRONG_ENVIRONMENT,
     )
@@ -880,7 +944,10 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
     GPU_UNDERUSED = _waste(
         "The GPU spent most of its time waiting, usually for input.",
         "Read input in parallel and prefetch it (tf.data.AUTOTUNE), ask for more cores, or use a "
-        "larger batch.",
+        "larger batch. For many small files: tfcontainer pack FOLDER, and submit --data "
+        "FOLDER.sqfs.",
+        tfcheck="Read input in parallel and prefetch it (tf.data.AUTOTUNE), ask for more cores, or "
+        "use a larger batch.",
         role=Role.WASTE,
     )
 
@@ -888,7 +955,7 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "CUPTI, a CUDA library that only the profiler needs, does not load.",
         "pip install nvidia-cuda-cupti-cu12 (cu11 for CUDA 11), and add its lib folder to "
         "LD_LIBRARY_PATH.",
-        installs_packages=True,
+        image="GPU images have it. Remove what changes LD_LIBRARY_PATH from the job.",
     )
     CUPTI_NO_PERMISSION = _profiler(
         "The driver lets only administrators use the GPU's performance counters.",
@@ -943,6 +1010,11 @@ class Cause(str, Enum, metaclass=_IdsFromNames):
         "See what differs: tfcontainer show JOBID. To keep later edits from a job, submit it with "
         "--frozen.",
         tfcheck="If that was not meant, submit the job again, and edit nothing until it has ended.",
+    )
+    PACK_OUTDATED = _other(
+        "The job read a pack that is older than its folder.",
+        "Pack the folder again (tfcontainer pack FOLDER), and repeat the job.",
+        tfcheck="Pack the folder again, and repeat the job.",
     )
     HARMLESS = _other("A message that looks alarming, but is not.", "None is needed.")
     UNKNOWN = _other(

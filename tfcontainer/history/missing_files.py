@@ -9,37 +9,32 @@ from pathlib import Path
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, error
+from tfcontainer.diagnosis.logs.signatures.kinds import MAY_NEED_BIND
 from tfcontainer.host.paths import SYSTEM_FOLDERS
 
-_LOOKALIKE_CAUSES = (Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND)
 _MOST_ENTRIES = 5000  # a parallel file system lists large folders slowly
 
 
 def narrow_down(findings: list[Finding]) -> list[Finding]:
-    """Keeps one of file-not-found and path-not-bound, where a log suggests both.
+    """Says of a file that a job did not find whether this machine has it."""
+    return [_looked_for(each) if each.cause is Cause.FILE_NOT_FOUND else each for each in findings]
 
-    It can choose only if the path is in a folder that this machine has.
-    """
-    candidates = [finding for finding in findings if finding.cause in _LOOKALIKE_CAUSES]
-    if len(candidates) < len(_LOOKALIKE_CAUSES) or candidates[0].evidence != candidates[1].evidence:
-        return findings
-    *quoted, _ = candidates[0].evidence
-    named = re.search(r"'(/[^']+)'", quoted[-1])
-    if not named:
-        return findings
-    path = Path(named[1])
+
+def _looked_for(found: Finding) -> Finding:
+    """It can tell only if the path is in a folder that this machine has."""
+    quoted = [line for line in found.evidence if line != MAY_NEED_BIND]
+    named = re.findall(r"'(/[^']+)'", "\n".join(quoted))
+    if not named or found.severity != "error":
+        return found
+    path = Path(named[-1])
     if not os.path.isdir(path.parent):
-        return findings
+        return found
     if any(map(path.is_relative_to, SYSTEM_FOLDERS)):  # the image has its own
-        return findings
+        return found
     if os.path.exists(path):
-        settled = error(Cause.PATH_NOT_BOUND, *quoted, f"{path} exists on this machine now.")
-    else:
-        settled = error(
-            Cause.FILE_NOT_FOUND, *quoted, f"{path} is not here either.", fix=similar_name(path)
-        )
-    first, second = candidates[:2]
-    return [settled if each is first else each for each in findings if each is not second]
+        return error(Cause.PATH_NOT_BOUND, *quoted, f"{path} exists on this machine now.")
+    absent = f"{path} is not here either."
+    return error(Cause.FILE_NOT_FOUND, *quoted, absent, fix=similar_name(path))
 
 
 def similar_name(path: Path) -> str:

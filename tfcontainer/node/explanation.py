@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from tfcontainer.diagnosis.findings import Finding, passed
 from tfcontainer.diagnosis.judge import Evidence, judge
 from tfcontainer.diagnosis.logs.ending import Outcome
 from tfcontainer.diagnosis.logs.scan import Log, scan
+from tfcontainer.diagnosis.logs.signatures.clues import Clue
 
 Decompressor = Callable[[io.BufferedReader], Iterator[bytes]]
 
@@ -31,6 +33,8 @@ _MANY_RUNS = {
     Outcome.UNKNOWN: "with no known end",
     Outcome.FINISHED: "finished",
 }
+_NO_FAILURE = "No known cause of failure was found. That does not prove a GPU was used."
+_NO_END = "Nothing wrong was found, but the log does not show the end of the run."
 _MOST_LISTED = 4
 
 
@@ -90,9 +94,7 @@ class Explanation:
             *map(str, self.findings),
         ]
         if passed(self.findings) and all(f.cause is not Cause.JOB_PENDING for f in self.findings):
-            blocks.append(
-                "No known cause of failure was found. That does not prove a GPU was used."
-            )
+            blocks.append(_NO_END if self.outcomes[Outcome.UNKNOWN] else _NO_FAILURE)
         return "\n\n".join(blocks)
 
     @property
@@ -127,5 +129,7 @@ class Explanation:
 
         with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
             log = scan(readable(file), name)
+        if os.path.basename(path).startswith("nohup."):
+            log.clues.add(Clue.APPENDED)
         self.lines[source] = log.lines
         return log

@@ -1,21 +1,13 @@
 """Says which releases of TensorFlow, Keras and NumPy have a name that code uses.
 
-The tables are in images/names, and `./inv stacks` measures them. A table's second line has its
-columns, and each further line says which columns have some members of a name:
-
-    tensorflow 1.15: Session contrib placeholder
-    tensorflow.nn.dropout 1.15: keep_prob=
-
-A member is a name; a keyword of a call; `import`, if the name can also be imported as a module; or
-a `Behaviour` in brackets. Only differences are listed, so a member with no line is taken to be
-wherever its parent is. Verification finds out the names that no release has.
+diagnosis/names.py has the tables. Verification finds out the names that no release has.
 """
 
 import functools
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
+from tfcontainer.diagnosis import names
 from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.host import paths, tomlfile
 from tfcontainer.node.tf1_compat import VARIABLE
@@ -25,9 +17,7 @@ from tfcontainer.resolve import behaviours
 from tfcontainer.resolve.behaviours import Behaviour
 from tfcontainer.resolve.code.needs import LIBRARIES, Use
 
-FOLDER = paths.IMAGES / "names"
-NUMPY_BOUNDS = FOLDER / "numpy-bounds.toml"
-IMPORT = "import"
+NUMPY_BOUNDS = paths.IMAGES / "names/numpy-bounds.toml"
 TF1_COMPAT_VARIABLES = {VARIABLE: "1"}
 """All that an image needs, for the user's code to get TensorFlow 1's interface."""
 # Under --tf1-compat these are the release's own, since tensorflow.compat.v1 has nothing like them.
@@ -47,38 +37,14 @@ _FIRST_TF_KERAS = (2, 14)
 _KEYWORDS_OF_FIT = ("workers", "use_multiprocessing", "max_queue_size", "nb_epoch")
 
 
-class Table:
+class Table(names.Table):
     def __init__(self, text: str) -> None:
-        _, columns, *lines = text.splitlines()
-        self.columns = columns.split()
-        self.parents: dict[str, list[str]] = {}
-        """The lines of each name that has some, without the name."""
-        for line in lines:
-            parent, _, rest = line.partition(" ")
-            self.parents.setdefault(parent, []).append(rest)
-        self.members = functools.cache(self._members)
+        super().__init__(text)
         self.nearest = functools.cache(self._nearest)
-
-    def _members(self, parent: str) -> dict[str, frozenset[str]]:
-        """Returns the columns that have each listed member of a name."""
-        members = {}
-        for line in self.parents.get(parent, ()):
-            ranges, _, names = line.partition(": ")
-            members.update(dict.fromkeys(names.split(), frozenset(self._columns_in(ranges))))
-        return members
-
-    def _columns_in(self, ranges: str) -> Iterator[str]:
-        for run in ranges.split(",") if ranges != "none" else ():
-            first, _, last = run.partition("-")
-            start, end = self.columns.index(first), self.columns.index(last or first)
-            yield from self.columns[start : end + 1]
 
     def serving(self, use: Use) -> set[str]:
         """Returns the columns that serve a use."""
-        columns = set(self.columns)
-        for parent, member in _entries(use.name, use.module, use.keyword, use.behaviour):
-            columns &= self.members(parent).get(member, columns)
-        return columns
+        return self.having(_entries(use.name, use.module, use.keyword, use.behaviour))
 
     def serves(self, release: str, use: Use) -> bool:
         return self.nearest(release) in self.serving(use)
@@ -95,7 +61,7 @@ def behaviour_entry(behaviour: Behaviour) -> str:
 
 @functools.cache
 def table(name: str) -> Table:
-    return Table((FOLDER / f"{name}.txt").read_text(encoding="utf-8"))
+    return Table(names.text_of(name))
 
 
 def has(
@@ -161,21 +127,10 @@ def _entries(
     name: str, module: str, keyword: str, behaviour: Behaviour | None
 ) -> list[tuple[str, str]]:
     """Returns each parent and member that a use needs."""
-    entries = list(_steps(name))
-    entries += [(f"{parent}.{member}", IMPORT) for parent, member in _steps(module)]
-    if keyword:
-        entries.append((name, f"{keyword}="))
+    entries = names.entries(name, module, keyword)
     if behaviour := behaviour or behaviours.of_call(name, keyword):
         entries.append((name.partition(".")[0], behaviour_entry(behaviour)))
     return entries
-
-
-def _steps(name: str) -> Iterator[tuple[str, str]]:
-    """Yields ("a", "b") and ("a.b", "c") for a.b.c."""
-    parent, *members = name.split(".")
-    for member in members:
-        yield parent, member
-        parent = f"{parent}.{member}"
 
 
 def keras_choices(release: str) -> list[str]:

@@ -2,7 +2,8 @@
 
 `scan` streams a log. It keeps the lines that match `signatures`, our own `reports`, and the log's
 end, whose shape `structure` reads. `ending` decides how the run ended, and `rank` names the causes.
-`diagnosis/judge.py` calls them, with what else is known of the job.
+`diagnosis/judge.py` calls them, with what else is known of the job. `exceptions` and
+`missing_names` judge an exception by its frames, and `details` words a finding from its quotes.
 
     signature   a message that is known to show a cause, or to suggest some
     hit         a line that matches a signature

@@ -10,7 +10,7 @@ from tfcontainer.diagnosis.causes import WASTE, Cause
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.scan import Hits, Log, all_lines, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
-from tfcontainer.diagnosis.logs.signatures.cluster import REQUEUED
+from tfcontainer.diagnosis.logs.signatures.cluster import REQUEUED, TIME_LIMIT
 from tfcontainer.diagnosis.logs.signatures.kinds import Effect
 from tfcontainer.diagnosis.logs.stops import CERTAIN, Kind, Stop
 
@@ -46,6 +46,10 @@ class Ending:
     """The scheduler recorded that finish, so it is certain."""
     outlived: list[Stop] = field(default_factory=list)
     """The stops that the run went on after."""
+    crash: Ending | None = None
+    """The first of those at which a program died, and its script went on to another."""
+    went_on: bool = False
+    """This is such a crash, so what the log says later is not of it."""
 
 
 def find(logs: Sequence[Log], known: Ending | None) -> Ending:
@@ -72,6 +76,12 @@ def find(logs: Sequence[Log], known: Ending | None) -> Ending:
     candidates = [(stop, log) for stop, log in candidates if stop not in earlier]
     if candidates:
         ending.stop, ending.log = min(reversed(candidates), key=lambda pair: _sort_key(pair[0]))
+    for log in logs:
+        if Clue.APPENDED in log.clues:
+            continue
+        for stop in ending.outlived:
+            if not ending.crash and stop in log.structure.stops and log.structure.is_crash(stop):
+                ending.crash = Ending(stop, log, went_on=True)
     if known and known.stop and ending.stop and ending.stop.kind is Kind.LAST_WORDS:
         # Last words name no cause, and the recorded status does.
         recorded = known.stop
@@ -145,7 +155,10 @@ def _kills(log: Log, *, succeeded: bool) -> Hits:
         number = lines[-1].number
         # A program goes on for a while after it is told to end, so progress alone proves nothing.
         went_on = structure.progress > number
-        began_again = structure.last_tensorflow_line > number or structure.finish or succeeded
+        # One that handles SIGTERM even ends well, and only a new run outlives the time limit.
+        may_resume = signature is not TIME_LIMIT
+        has_resumed = may_resume and (structure.last_tensorflow_line > number or structure.finish)
+        began_again = has_resumed or succeeded
         is_earlier = (went_on and began_again) or structure.last_run_start > number
         if _is_in_preface(lines[-1], log) or not is_earlier:
             kills[signature] = lines

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.logs.lines import Line
-from tfcontainer.diagnosis.logs.signatures.kinds import MAY_NEED_BIND, Signature, shows, suggests
+from tfcontainer.diagnosis.logs import missing_names
+from tfcontainer.diagnosis.logs.signatures.kinds import Signature, shows, suggests
+from tfcontainer.diagnosis.logs.signatures.programs import SAVED_BY_KERAS_2
 
 _LIBRARY = re.compile(
     r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python\d|^<frozen |^/opt/tf/|^/\.tfcont"
@@ -68,16 +70,41 @@ _OTHER_ARGUMENTS = suggests(
 _OTHER_H5PY = suggests(
     [Cause.PACKAGE_VERSION_MISMATCH],
     note="Keras before TensorFlow 2.4 expects bytes where h5py 3 gives text.",
-    fix="pip install 'h5py<3'",
+    fix="Go back to h5py 2: {install:h5py<3}",
 )
 _OTHER_SAVER = suggests(
-    [Cause.PACKAGE_VERSION_MISMATCH, Cause.PROGRAM_ERROR],
+    [Cause.SAVED_MODEL_MISMATCH, Cause.PROGRAM_ERROR],
     note="Keras could not rebuild a saved model, as when another version of it saved the file.",
-    weight=2,
-    fix="Load it with the TensorFlow that saved it. Or build the model from its code, and call "
-    "load_weights.",
 )
-_OWN_OBJECT = re.compile(r"Unknown \w[\w ]*: '?(?!Functional)\w|Could not locate class")
+_OTHER_PYTHONS_CODE = shows(
+    Cause.SAVED_MODEL_MISMATCH,
+    summary="The model's file holds compiled code, as of a Lambda layer, from another Python.",
+    fix="Build the model from its code, and call load_weights with that file. Or load it with the "
+    "version of Python that saved it.",
+)
+_OWN_OBJECT = re.compile(
+    r"Unknown (?!dtype)\w[\w ]*: ?'?(?!Functional|\w+OpLambda)\w|Could not locate class"
+)
+_NEEDS_OWN_OBJECT = shows(
+    Cause.PROGRAM_ERROR,
+    summary="The saved model has a layer or function that Keras does not know by its name.",
+    fix="Pass it to load_model, as in custom_objects=dict(NAME=NAME). For a loss or a metric, "
+    "compile=False does too, if you only predict.",
+)
+_OF_KERAS_3 = re.compile(r"/keras/src/(?:legacy/|ops/|layers/layer\.py|models/model\.py)")
+_PYTHON = re.compile(r"/lib(?:64)?/python(\d\.\d+)/")
+_TWO_PYTHONS = shows(
+    Cause.PYTHONPATH_LEAK, summary="This Python loaded a package of another version of Python."
+)
+_RUN_AS_A_MODULE = shows(
+    Cause.PROGRAM_ERROR,
+    summary="A file with relative imports was started as a script.",
+    fix="Start it as a module, from the folder above its package: python -m PACKAGE.MODULE",
+)
+_OWN_MISTAKES = (
+    *("NameError", "UnboundLocalError", "IndexError", "KeyError", "ZeroDivisionError"),
+    *("SyntaxError", "IndentationError"),
+)
 _OTHER_OPS = suggests(
     [Cause.PACKAGE_VERSION_MISMATCH],
     note="A library of ops failed to load, as when it was built for another TensorFlow.",
@@ -123,19 +150,54 @@ _SAYS_MISSING_FILE = re.compile(
     rf"|\b(?:no|(?:cannot|can't|could not|couldn't|unable to) find)(?: \w+){{0,2}} {_A_FILE}"
 )
 _MISSING_FILE = suggests(
-    [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND], note=MAY_NEED_BIND, weight=0.5
+    [Cause.FILE_NOT_FOUND], note="The message speaks of a missing file.", weight=0.5
 )
 
 
 class Frame(NamedTuple):
-    line: Line
     path: str
+    number: int
     function: str | None
+    """None for the line that a syntax error is in."""
+    code: str = ""
+    module: str = ""
+    """Its top-level package, if the process recorded that."""
 
     @property
     def is_own(self) -> bool:
         """Whether this is the user's code, and not a library's."""
-        return not _LIBRARY.search(self.path)
+        return not _LIBRARY.search(self.path.replace("\\", "/"))
+
+    @property
+    def package(self) -> str:
+        installed = _PACKAGE.findall(self.path.replace("\\", "/"))
+        return self.module or (installed[-1] if installed else "")
+
+
+class Raised(NamedTuple):
+    """An exception, as a process recorded it."""
+
+    name: str
+    """As Python prints it, such as KeyError or pandas.errors.ParserError."""
+    message: str
+    frames: list[Frame]
+    """The outermost first."""
+    cause: Raised | None = None
+
+    def __str__(self) -> str:
+        lines = ["Traceback (most recent call last):"]
+        if self.cause:
+            chained = "The above exception was the direct cause of the following exception:"
+            lines = [str(self.cause), chained, *lines]
+        for frame in self.frames:
+            function = f", in {frame.function}" if frame.function else ""
+            lines += [f'  File "{frame.path}", line {frame.number}{function}', f"    {frame.code}"]
+        return "\n".join([*lines, f"{self.name}: {self.message}" if self.message else self.name])
+
+
+def is_own_mistake(name: str, frames: list[Frame]) -> bool:
+    """Whether it is a plain bug in the user's code, which no earlier message explains."""
+    return name in _OWN_MISTAKES and bool(frames) and frames[-1].is_own
 
 
 def cause_of(name: str, message: str, frames: list[Frame]) -> Cause:
@@ -152,12 +214,50 @@ def cause_of(name: str, message: str, frames: list[Frame]) -> Cause:
     return Cause.PROGRAM_ERROR
 
 
-def signature_of(name: str, message: str, frames: list[Frame], code: str) -> Signature | None:
-    """Returns what an exception's frames suggest, or else its message's words.
+def signature_of(name: str, message: str, frames: list[Frame]) -> Signature | None:
+    """Returns what an exception's frames show or suggest, or else its message's words."""
+    if len({version for frame in frames for version in _PYTHON.findall(frame.path)}) > 1:
+        return _TWO_PYTHONS
+    if "attempted relative import with no known parent package" in message:
+        return _RUN_AS_A_MODULE
+    return (
+        _while_loading(message, frames)
+        or _of_missing_name(message, frames)
+        or _by_frames(name, message, frames)
+        or _by_wording(message)
+    )
 
-    `code` is the source line under the last frame.
-    """
-    return _by_frames(name, message, frames, code) or _by_wording(message)
+
+def _while_loading(message: str, frames: list[Frame]) -> Signature | None:
+    """Returns why Keras could not rebuild a saved model, if that is what failed."""
+    functions = {frame.function or "" for frame in frames if not frame.is_own}
+    is_bad_code = "bad marshal data" in message or "unknown opcode" in message
+    if is_bad_code and "get_code" not in functions:  # that reads a .pyc file
+        return _OTHER_PYTHONS_CODE
+    if not any(f.startswith(("load_model", "load_weights", "model_from_")) for f in functions):
+        return None
+    if message.endswith("'str' object has no attribute 'decode'"):
+        return _OTHER_H5PY
+    if not any("deserialize" in f or "from_config" in f for f in functions):
+        return None
+    if _OWN_OBJECT.search(message):
+        return _NEEDS_OWN_OBJECT
+    is_keras_3 = any(_OF_KERAS_3.search(frame.path) for frame in frames)
+    if is_keras_3 and re.search(r"Unrecognized keyword|not recognized: ", message):
+        return replace(_OTHER_SAVER, fix=SAVED_BY_KERAS_2.fix)
+    return _OTHER_SAVER
+
+
+def _of_missing_name(message: str, frames: list[Frame]) -> Signature | None:
+    # A module's __getattr__, and Python's importer, raise on behalf of whoever asked for the name.
+    askers = [f for f in frames if f.function != "__getattr__" and not f.path.startswith("<frozen")]
+    own = [frame for frame in frames if frame.is_own]
+    library = askers[-1].package if askers and not askers[-1].is_own else ""
+    return (
+        missing_names.of_name(message, library)
+        or missing_names.of_keyword(message, own[-1].code if own else "")
+        or missing_names.of_module(message, own[-1].path if own and not library else "")
+    )
 
 
 def _by_wording(message: str) -> Signature | None:
@@ -168,11 +268,12 @@ def _by_wording(message: str) -> Signature | None:
     return _OTHER_VERSION if _SAYS_OTHER_VERSION.search(message) else None
 
 
-def _by_frames(name: str, message: str, frames: list[Frame], code: str) -> Signature | None:
+def _by_frames(name: str, message: str, frames: list[Frame]) -> Signature | None:
     if name == "MemoryError":
         return _OUT_OF_GPU_MEMORY if "device memory" in message else _OUT_OF_MEMORY
     if not frames:
         return _version_mismatch(message)
+    code = frames[-1].code
     if name == "FileNotFoundError" and frames[-1].function == "_execute_child":
         return _NO_SUCH_PROGRAM
     if name == "IndexError" and re.search(r"(?i)(gpu|physical_device)\w*(\(.*\))?\[0\]", code):
@@ -180,15 +281,9 @@ def _by_frames(name: str, message: str, frames: list[Frame], code: str) -> Signa
     importing = [frame.path for frame in frames[-3:] if frame.function == "<module>"]
     if any(path.endswith("_pb2.py") for path in importing):
         return _OTHER_PROTOBUF
-    if {"keras", "tf_keras"} <= {package for f in frames for package in _PACKAGE.findall(f.path)}:
+    if {"keras", "tf_keras"} <= {frame.package for frame in frames}:
         return _BOTH_KERASES
     in_libraries = {frame.function or "" for frame in frames if not frame.is_own}
-    if any(function.startswith(("load_model", "load_weights")) for function in in_libraries):
-        if message.endswith("'str' object has no attribute 'decode'"):
-            return _OTHER_H5PY
-        rebuilds = any("deserialize" in f or "from_config" in f for f in in_libraries)
-        if rebuilds and not _OWN_OBJECT.search(message):
-            return _OTHER_SAVER
     if in_libraries.intersection(_RESTORES) and _SAYS_MISFIT.search(message):
         return _MISFIT
     if frames[-1].is_own:

@@ -58,16 +58,19 @@ def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
+    ready = rest = b""
     for block in blocks:
+        yield ready
         text = rest + block
         # A last \r may be the first half of a line's end.
         end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
         if len(text) - end > BLOCK:
-            yield text
-            rest = text[-OVERLAP:]
+            ready, rest = text, text[-OVERLAP:]
         else:
-            yield text[:end]
-            rest = text[end:]
-    if rest:
-        yield rest + b"\n"
+            ready, rest = text[:end], text[end:]
+    if not rest:
+        yield ready
+    elif ready.endswith(b"\n"):  # so that a last line with no end stays with the one above it
+        yield ready + rest + b"\n"
+    else:
+        yield from (ready, rest + b"\n")

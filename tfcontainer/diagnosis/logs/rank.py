@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Iterable, Sequence
@@ -10,7 +9,6 @@ from typing import Iterable, Sequence
 from tfcontainer.diagnosis import usage
 from tfcontainer.diagnosis.allocation import Scheduler
 from tfcontainer.diagnosis.causes import (
-    ADD_PROGRAM,
     CHECKED,
     KILLS,
     NO_GPU,
@@ -29,8 +27,9 @@ from tfcontainer.diagnosis.findings import (
     warning,
     worst_first,
 )
-from tfcontainer.diagnosis.logs import ending
+from tfcontainer.diagnosis.logs import details, ending
 from tfcontainer.diagnosis.logs.ending import Ending, Outcome
+from tfcontainer.diagnosis.logs.exceptions import Raised
 from tfcontainer.diagnosis.logs.lines import Line
 from tfcontainer.diagnosis.logs.scan import Hits, Log, all_lines, scan_lines, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
@@ -43,6 +42,8 @@ from tfcontainer.diagnosis.logs.structure import FEW_LINES
 _NEXT_CANDIDATE = 0.8
 """Each candidate of a signature counts for this much of the one before."""
 _MOST_QUOTED = 4
+_QUOTED_OUTPUT = 5
+"""A message that ends in a colon goes on for this many lines."""
 _VAGUE = (Cause.UNKNOWN, Cause.PROGRAM_EXITED, Cause.TASK_FAILED)
 """Each gives way to any other reason for the failure, the vaguest first."""
 _SCHEDULERS = {
@@ -51,12 +52,11 @@ _SCHEDULERS = {
     Clue.GRID_ENGINE: Scheduler.GRID_ENGINE,
 }
 _RUNTIMES = {Clue.ENROOT: "enroot", Clue.DOCKER: "docker"}
-_SUBPROCESS = re.compile(r"FileNotFoundError: .*: '([^']+)'$")
-_ADD_PROGRAM = f"{ADD_PROGRAM} Outside an image, install it or load its module."
-_ADD_PACKAGES = (
-    "The image is read-only, so add packages to the file that lists yours, and run tfcontainer "
-    "build again."
-)
+_NEEDS_A_CONTAINER = {Cause.NV_FLAG_MISSING, Cause.NV_LIBS_OFF_PATH, Cause.PATH_NOT_BOUND}
+_SHORT_OF_GPU_MEMORY = {Cause.GPU_OUT_OF_MEMORY, Cause.GPU_MEMORY_TAKEN, Cause.CUDNN_NO_FREE_MEMORY}
+_FOLLOWS_A_CRASH = (*_VAGUE, Cause.FILE_NOT_FOUND)
+_WENT_ON = "The script went on to another program after this. With set -e, it would have stopped."
+_OTHER_ERROR_FIRST = "More time may not help, so mend the next error first. If the job is sound:"
 _NO_LOSS = "The log shows that a GPU was found after all, or that none was wanted."
 _ON_CPU = "The program ran on the CPU. The log does not show whether it was meant to have a GPU."
 _IGNORED = "Python ignored this exception, as it does while it shuts down."
@@ -78,10 +78,36 @@ def explain(
     reported = [found for found in run.reported if found.severity == "error"]
     if run.stopped_for_lack_of_gpu() and lost_gpu:
         failure = []
-    errors = _causes_first([*reported, *failure, *lost_gpu, *kills])
+    crash = _Run(logs, end.crash, (), clues, tfcheck).crash() if end.crash else []
+    if all(found.cause in _FOLLOWS_A_CRASH for found in failure):
+        failure = [*crash, *failure]
+    else:
+        failure = [*failure, *crash]
+    certain = [*failure, *run.diverged(), *lost_gpu]
+    if kills:  # a kill is certain, and so is a stop, even where its reason is a guess
+        guesses = [f for f in [*([] if end.stop else failure), *lost_gpu] if f in run.guesses]
+        certain = [found for found in certain if found not in guesses]
+        memory = [kill for kill in kills if kill.cause is Cause.SLURM_OOM_KILL]
+        lost = [found for found in certain if found in lost_gpu]
+        rest = [found for found in certain if found not in lost]
+        certain = [*rest, *memory, *lost, *kills, *guesses]
+    errors = _causes_first([*reported, *certain])
     findings = _one_for_each_cause([*errors, *run.reported, *run.survived()]) + run.notes()
     outcome = _outcome(run, errors, failed=bool(failure))
-    return outcome, [run.with_fitting_fix(found) for found in findings]
+    findings = [run.with_fitting_fix(found) for found in findings]
+    causes = [found.cause for found in findings if found.severity == "error"]
+    if causes[1:] and causes[0] is Cause.SLURM_TIME_LIMIT:
+        findings[0] = replace(findings[0], fix=f"{_OTHER_ERROR_FIRST} {findings[0].fix}")
+    return outcome, findings
+
+
+def of_exception(raised: Raised, clues: Iterable[Clue] = ()) -> Finding:
+    """Returns the finding for an exception that a process recorded, by the rules for text."""
+    log = scan_lines([str(raised)])
+    stop = log.structure.stops[-1] if log.structure.stops else None
+    findings = explain([log], Ending(stop, log), clues=clues)[1]
+    found = findings[0] if findings else error(Cause.PROGRAM_ERROR, raised.name)
+    return replace(found, evidence=[details.without_place(line) for line in found.evidence])
 
 
 def certain_cause(output: Iterable[str], suspect: Cause | None = None) -> Cause | None:
@@ -120,7 +146,7 @@ def _reported(logs: Sequence[Log], measured: Sequence[Finding]) -> list[Finding]
     printed = []
     for log in logs:
         for line, found in log.reports:
-            quoted = replace(found, evidence=[str(line), *found.evidence])
+            quoted = replace(found, evidence=found.evidence or [str(line)])
             if min(log.structure.progress, log.structure.gpu_worked) > line.number:
                 quoted = usage.of_cpu_step(quoted)
             printed.append(surer.get(found.cause, quoted))
@@ -140,6 +166,12 @@ def _outcome(run: _Run, errors: list[Finding], *, failed: bool) -> Outcome:
         return Outcome.UNKNOWN
     lost_gpu = causes & {*NO_GPU, Cause.GPU_TOO_OLD, Cause.GPU_NEVER_USED}
     return Outcome.FINISHED_ON_CPU if lost_gpu or run.may_be_a_cpu_job else Outcome.FINISHED
+
+
+def _in_our_image(clues: set[Clue]) -> bool | None:
+    if Clue.OUR_IMAGE in clues:
+        return True
+    return False if Clue.OTHER_PYTHON in clues else None
 
 
 def _quote(lines: Iterable[Line]) -> list[str]:
@@ -200,7 +232,11 @@ class _Run:
             runtime=next((_RUNTIMES[clue] for clue in _RUNTIMES if clue in self.clues), None),
             nightly=Clue.NIGHTLY in self.clues,
             tfcheck=tfcheck,
+            in_image=_in_our_image(self.clues),
         )
+        self.in_container = bool(self.clues & {Clue.CONTAINER, Clue.OUR_IMAGE, *_RUNTIMES})
+        self.guesses: list[Finding] = []
+        self.measured = measured
         self.reported = _reported(logs, measured)
         self.may_be_a_cpu_job = False
         self.hits: Hits = {}
@@ -223,19 +259,30 @@ class _Run:
         if not stop:
             if blamed and not findings:
                 return [error(Cause.UNKNOWN, *_quote(all_lines(blamed)))]
-            return findings
+            return self._with_small_gpu(findings)
         gives_no_reason = (
             stop.cause in (Cause.UNKNOWN, Cause.PROGRAM_EXITED) or stop.is_failed_check
         )
-        if gives_no_reason and not findings:
+        if gives_no_reason and not findings and not self.end.went_on:
             findings = self._by_likelihood("error", self._since_last_progress(Effect.SURVIVABLE))
         if self._needs_no_own_finding(stop, findings):
-            return findings
+            return self._with_small_gpu(findings)
         lines = stop.lines
         if stop.kind is Kind.STATUS:  # the program's last words are all that there is to go on
             lines = [*self._last_words(stop), *lines]
         fix = self.setting.fill(stop.fix)
         return [*findings, error(stop.cause, *map(str, lines), summary=stop.summary, fix=fix)]
+
+    def crash(self) -> list[Finding]:
+        """Returns why a program died whose script then went on."""
+        first, *others = self.failure()
+        return [replace(first, evidence=[*first.evidence, _WENT_ON]), *others]
+
+    def diverged(self) -> list[Finding]:
+        """Returns `loss-nan`, if Keras's lines show it and the process's own record does not."""
+        if any(found.cause is Cause.LOSS_NAN for found in self.measured):
+            return []
+        return list(filter(None, (log.losses.finding for log in self.logs)))
 
     def lost_gpu(self) -> list[Finding]:
         """Returns why the run had no GPU, if it had none and should have."""
@@ -291,13 +338,7 @@ class _Run:
         if found in self.reported:  # its fix was chosen on the node
             return found.in_setting(Setting(tfcheck=tfcheck))
         found = found.in_setting(self.setting)
-        name = _SUBPROCESS.search(found.evidence[-1]) if found.evidence else None
-        if found.cause is Cause.COMMAND_NOT_FOUND and name:
-            summary = f"The program tried to start {name[1]}, which is not in the image or on PATH."
-            return replace(found, summary=summary, fix=found.fix if tfcheck else _ADD_PROGRAM)
-        if Clue.OUR_IMAGE in self.clues and found.cause.entry.installs_packages and not tfcheck:
-            return replace(found, fix=f"{found.fix} {_ADD_PACKAGES}")
-        return found
+        return details.add(found, self.setting, self.clues, in_container=self.in_container)
 
     def stopped_for_lack_of_gpu(self) -> bool:
         """Whether the stop itself says only that there is no GPU."""
@@ -321,6 +362,8 @@ class _Run:
         signatures_of: dict[Cause, list[Signature]] = defaultdict(list)
         for signature in sorted(hits, key=lambda signature: min(hits[signature])):
             possible = [c for c in signature.causes if c in named and c not in self.ruled_out]
+            if not self.in_container:  # unless the message itself points to one
+                possible[1:] = [cause for cause in possible[1:] if cause not in _NEEDS_A_CONTAINER]
             # Where another line proves one of a message's candidates, the rest drop out.
             candidates = [cause for cause in possible if cause in certain]
             if not candidates and not (certain and signature.weight < TELLING):
@@ -328,17 +371,35 @@ class _Run:
             for position, cause in enumerate(candidates):
                 scores[cause] += signature.weight * _NEXT_CANDIDATE**position
                 signatures_of[cause].append(signature)
-        findings = []
+        findings: list[Finding] = []
         for cause in sorted(scores, key=lambda cause: (cause not in certain, -scores[cause])):
             signatures = sorted(signatures_of[cause], key=lambda signature: -signature.weight)
             evidence = _quote(line for signature in signatures for line in hits[signature])
-            fix = next((s.fix for s in signatures if s.fix and s.causes[0] == cause), "")
-            summary = ""
-            if cause not in certain:
-                summary = f"Possible cause: {cause.summary}"
-                evidence.append(self.setting.fill(signatures[0].note))
-            findings.append(finding(severity, cause, *evidence, summary=summary, fix=fix))
+            own = [signature for signature in signatures if signature.causes[0] is cause]
+            fix = self.setting.fill(next((s.fix for s in own if s.fix), ""))
+            if cause in certain:
+                summary = next((s.summary for s in own if s.summary), "")
+                findings.append(finding(severity, cause, *evidence, summary=summary, fix=fix))
+                continue
+            # Only the likeliest guess is given as the fault, so that there is one fix to try.
+            weighed: Severity = "info" if findings else severity
+            evidence.append(self.setting.fill(signatures[0].note))
+            summary = f"Possible cause: {cause.summary}"
+            findings.append(finding(weighed, cause, *evidence, summary=summary, fix=fix))
+            self.guesses.append(findings[-1])
         return findings
+
+    def _with_small_gpu(self, findings: list[Finding]) -> list[Finding]:
+        """Replaces the effects of too little GPU memory, if TensorFlow got little to begin with."""
+        share = next(filter(None, (log.small_gpu for log in self.logs)), None)
+        if not share or not any(found.cause in _SHORT_OF_GPU_MEMORY for found in findings):
+            return findings
+        summary = f"TensorFlow got only {share}. {Cause.GPU_MEMORY_TAKEN.summary}"
+        if not share.total:
+            summary = f"Possible cause: {summary}"
+        note = "A memory_limit that the program sets has the same effect."
+        evidence = [str(share.line), *findings[0].evidence[:1], note]
+        return [error(Cause.GPU_MEMORY_TAKEN, *evidence, summary=summary)]
 
     def _at_stop(self) -> Hits:
         """Returns the hits in the stop's own message."""
@@ -346,14 +407,18 @@ class _Run:
         if not stop:
             return {}
         hits: Hits = {stop.shows: stop.lines} if stop.shows else {}
-        if not log:
+        if not log or (stop.shows and stop.shows.is_conclusive and stop.kind is not Kind.SIGNAL):
             return hits
+        last = stop.lines[-1]
+        end = last.number + FEW_LINES if self.end.went_on else log.lines
+        # What is survivable counts on the stop's last line only: the rest may be older output.
+        goes_on = last.text.endswith(":") and not last.text.endswith("Graph execution error:")
         for signature, lines in log.hits.items():
-            # What is survivable counts on the stop's last line only: the rest may be older output.
             if signature.effect is Effect.STOPS or stop.kind in COMPLAINTS:
-                inside = [line for line in lines if line.number >= stop.start]
+                inside = [line for line in lines if stop.start <= line.number <= end]
             else:
-                inside = [line for line in lines if line.number == stop.lines[-1].number]
+                reach = _QUOTED_OUTPUT if goes_on else 0
+                inside = [line for line in lines if 0 <= line.number - last.number <= reach]
             if inside and signature.effect not in (Effect.NONE, Effect.KILLS):
                 hits[signature] = inside
         return hits
@@ -378,13 +443,19 @@ class _Run:
         before = self._since_last_progress(Effect.STOPS)
         if not stop:
             return {s: lines for s, lines in before.items() if self._is_last_word(s)}
-        if log and stop.cause is Cause.PROGRAM_ERROR:
+        at_stop = self._at_stop()
+        is_proved = stop.shows and stop.shows.is_conclusive and stop.kind is not Kind.SIGNAL
+        if self.end.went_on or stop.is_own_mistake or is_proved:
+            before = {}
+        elif log and stop.cause is Cause.PROGRAM_ERROR:
             # The program's own exception stands, unless a plain fault comes just before it.
             near = {
                 s for s, lines in log.hits.items() if lines[-1].number >= stop.start - FEW_LINES
             }
             before = {s: lines for s, lines in before.items() if s in near and s.weight >= TELLING}
-        blamed = {**before, **self._at_stop()}
+        elif at_stop:  # an earlier hint adds nothing to the stop's own words
+            before = {s: v for s, v in before.items() if s.weight >= TELLING or not s.is_conclusive}
+        blamed = {**before, **at_stop}
         if self._had_gpu_or_wanted_none():
             blamed = {s: lines for s, lines in blamed.items() if s.effect is not Effect.LOSES_GPU}
         causes = {signature.causes[0] for signature in blamed} or {stop.cause}

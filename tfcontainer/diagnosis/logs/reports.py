@@ -55,9 +55,11 @@ class Reports:
         heading = _HEADING.fullmatch(line) if line.endswith("]") else None
         if heading and heading["cause"] in CAUSES:
             cause, summary = CAUSES[heading["cause"]], heading["summary"]
+            summary, _, fix = summary.partition(" Fix: ")
             severity = cast("Severity", heading["severity"])
             report = finding(severity, cause, summary=without_secrets(excerpt(summary)))
-            quoted = Line(number, f"{severity}: {report.summary}", self._log)
+            report.fix = without_secrets(printable(fix)) or report.fix
+            quoted = Line(number, "tfcontainer reported this in the job.", self._log)
             self.first.setdefault((cause, severity), Report(quoted, report))
             self._unfinished[heading["label"] or ""] = report
             return True

@@ -23,6 +23,11 @@ _LOGGED_AT = re.compile(
 )
 # Not a date, a rule or nvidia-smi's table, which scripts also print at their end.
 _SENTENCE = re.compile(r"^[^|+].*?\b[a-z]{2,} [a-z]{2,} ")
+# Any program that uses the same libraries prints these, so they do not tell one from another.
+_OF_A_LIBRARY = re.compile(
+    r"\.(?:cc?|h):\d+\] |Warning: |WARNING|^To enable |^Using \w+ backend|^Instructions for |^\s"
+    r"|^Skipping registering|^pciBusID|^name: "
+)
 _NUMBER = re.compile(r"\d+")
 _OPENING_LINES = 2
 _WIDEST_LINE = 200
@@ -40,9 +45,11 @@ class Beginnings:
     def __init__(self, *, has_opening: bool) -> None:
         self._has_opening = has_opening
         self._opening: list[str] = []
+        self._opening_lines = _OPENING_LINES
         self._matched = 0
         self._has_ended = False
         self._certain = 0
+        self._new_job = 0
         self._after_an_end: list[int] = []
         self._with_no_end = 0
         self._aftermath: _Aftermath | None = None
@@ -50,11 +57,16 @@ class Beginnings:
     @property
     def last(self) -> int:
         """The number of the line at which a program last began, or 0."""
+        return max(self._certain, self.last_rerun)
+
+    @property
+    def last_rerun(self) -> int:
+        """Likewise for the same job beginning anew, and not its script's next program."""
         # An opening that mostly comes again with no end before it is a loop's, or each worker's.
         # But a program ends only once, so a second end with the opening after it shows several.
         if len(self._after_an_end) <= min(self._with_no_end, 1):
-            return self._certain
-        return max(self._certain, self._after_an_end[-1])
+            return self._new_job
+        return max(self._new_job, self._after_an_end[-1])
 
     def read(self, line: Line, *, is_buffered: bool) -> None:
         """Takes the next line. `is_buffered` says that it may be older than the last end."""
@@ -62,25 +74,30 @@ class Beginnings:
             self._certain = line.number
         if self._aftermath and self._aftermath.is_over_at(line.text, is_buffered=is_buffered):
             self._certain, self._aftermath = line.number, None
-        if not self._has_opening or not _SENTENCE.search(line.text):
+        if line.text.startswith("nohup: "):
+            self.began(line.number)
+        if not self._has_opening or _OF_A_LIBRARY.search(line.text):
+            return
+        if not _SENTENCE.search(line.text):
             return
         words = _NUMBER.sub("", line.text)
-        if len(self._opening) < _OPENING_LINES:
+        if len(self._opening) < self._opening_lines:
             if words not in self._opening:
                 self._opening.append(words)
         elif words == self._opening[self._matched]:
             self._matched += 1
-            if self._matched == _OPENING_LINES:
+            if self._matched == self._opening_lines:
                 self._opening_came_again(line)
 
     def began(self, number: int) -> None:
-        """Notes that a program certainly began at this line."""
-        self._certain = max(self._certain, number)
+        """Notes that a job certainly began at this line."""
+        self._new_job = max(self._new_job, number)
 
     def ended(self) -> None:
         """Notes that a program may have ended here. What it says of that is no opening."""
         self._has_ended, self._matched, self._aftermath = True, 0, _Aftermath()
-        if len(self._opening) < _OPENING_LINES:
+        self._opening_lines = len(self._opening)
+        if not self._opening:
             self._has_opening = False
 
     def _opening_came_again(self, line: Line) -> None:

@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Dict, Generic, Iterable, Iterator, List, TypeVar
 
-from tfcontainer.diagnosis.logs import structure
+from tfcontainer.diagnosis.logs import gpu_memory, structure
 from tfcontainer.diagnosis.logs.lines import OVERLAP, Line, excerpt, plain_blocks
 from tfcontainer.diagnosis.logs.marks import NEW_JOB, PREFIX, RESTARTED, SAMPLES
 from tfcontainer.diagnosis.logs.reports import Report, Reports
@@ -16,6 +16,7 @@ from tfcontainer.diagnosis.logs.signatures import SIGNATURES
 from tfcontainer.diagnosis.logs.signatures.clues import CLUES, Clue
 from tfcontainer.diagnosis.logs.signatures.kinds import Effect, Signature
 from tfcontainer.diagnosis.logs.structure import Structure
+from tfcontainer.diagnosis.metrics import Divergence, Reader
 
 T = TypeVar("T")
 Hits = Dict[Signature, List[Line]]
@@ -30,6 +31,7 @@ _STARTS = (RESTARTED.encode(), NEW_JOB.encode())
 _RECORDING = re.compile(re.escape(PREFIX + SAMPLES).encode() + rb"(/(?:.*/)?(\d*).*\.jsonl)")
 """A recording's path. Its name starts with the id of its job, or of the whole array."""
 _DIGITS = b"0123456789"
+_EPOCH = re.compile(rb"Epoch \d+/\d+\s*\n")
 
 
 @dataclass
@@ -42,6 +44,9 @@ class Log:
     clues: set[Clue] = field(default_factory=set)
     reports: list[Report] = field(default_factory=list)
     structure: Structure = field(default_factory=Structure)
+    losses: Divergence = field(default_factory=Divergence)
+    small_gpu: gpu_memory.Share | None = None
+    """How little memory TensorFlow last got of a GPU, if it was little."""
     recordings: list[str] = field(default_factory=list)
     """The paths that the watcher printed."""
     job: str = ""
@@ -58,19 +63,23 @@ def all_lines(hits: Hits) -> list[Line]:
 
 def scan(blocks: Iterable[bytes], name: str = "") -> Log:
     """Reads a whole log. `name` goes before each quoted line, to tell several logs apart."""
-    log, reports = Log(), Reports(name)
+    log, reports, metrics = Log(), Reports(name), Reader(name)
     tail: deque[bytes] = deque()
     kept = 0
     for block in plain_blocks(blocks):
         start = _last_start(block, log.job)
         if start is not None:
             log, reports = Log(lines=log.lines + block.count(b"\n", 0, start)), Reports(name)
-            tail, kept = deque(), 0
+            tail, kept, metrics = deque(), 0, Reader(name)
         for path, job in _RECORDING.findall(block, start or 0):
             log.recordings.append(os.fsdecode(path))
             log.job = job.decode() or log.job
         text = reports.take(block[start:], log.lines + 1)
         _search(text, log, name)
+        for epoch in metrics.read(_with_losses(text), log.lines + 1):
+            log.losses.add(epoch)
+        for share in gpu_memory.shares(text, log.lines + 1, name):
+            log.small_gpu = share if share.is_small else None
         log.lines += text.count(b"\n")
         tail.append(text)
         kept += len(text)
@@ -80,6 +89,22 @@ def scan(blocks: Iterable[bytes], name: str = "") -> Log:
     log.structure = structure.read(end, log.lines - end.count("\n") + 1, name)
     log.reports = list(reports.first.values())
     return log
+
+
+def _with_losses(block: bytes) -> str:
+    """Returns the lines that can change whether a loss stays NaN.
+
+    To be quick where all are numbers, that is each epoch's heading and its last loss.
+    """
+    if b" loss: nan" in block or b" loss: inf" in block:
+        return block.decode("utf-8", "replace")
+    headings = [heading.start() for heading in _EPOCH.finditer(block)]
+    places = list(headings)
+    for start, end in zip([0, *headings], [*headings, len(block)]):
+        places.append(block.rfind(b" - loss: ", start, end))
+    starts = sorted({block.rfind(b"\n", 0, place) + 1 for place in places if place >= 0})
+    lines = [block[start : block.find(b"\n", start) + 1 or None] for start in starts]
+    return b"".join(lines).decode("utf-8", "replace")
 
 
 def _last_start(block: bytes, job: str) -> int | None:
@@ -166,7 +191,11 @@ def _search(text: bytes, log: Log, name: str) -> None:
         for start, at, end in block.places(phrase.key, backwards=backwards):
             line = block.lower[start:end]
             if next((other for other in present if other.matches(line)), None) is phrase:
-                quoted = excerpt(text[start:end].decode("utf-8", "replace"), at - start)
+                message = text[start:end].decode("utf-8", "replace")
+                if phrase.owner.goes_on:
+                    following = text[end : end + OVERLAP].lstrip().partition(b"\n")[0]
+                    message += f" {following.decode('utf-8', 'replace')}"
+                quoted = excerpt(message, at - start)
                 yield Line(log.lines + 1 + text.count(b"\n", 0, at), quoted, name)
 
     for phrase in present:

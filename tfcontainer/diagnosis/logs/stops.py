@@ -68,6 +68,10 @@ class Stop:
     """The signature that its shape matches, such as the frames of its traceback."""
     is_echo: bool = False
     """Whether it usually follows from another process's failure."""
+    is_own_mistake: bool = False
+    """Whether it is a plain bug, such as a NameError in the user's code."""
+    may_be_handled: bool = False
+    """Whether the program may have caught it and printed it, though it looks uncaught."""
     is_failed_check: bool = False
     """Whether a library aborted at a check of its own, which an earlier fault may explain."""
     buffered: int = PIPE_BUFFER
@@ -184,6 +188,11 @@ _SHAPES = [
     (Kind.FATAL, Cause.CONTAINER_START_FAILED, r"^(?:docker: )?Error response from daemon: "),
     (Kind.FATAL, Cause.UNKNOWN, r"^s(?:batch|alloc): error: |^srun: (?:fatal:|error: Unable to )"),
     (Kind.FATAL, Cause.PROGRAM_ERROR, r"^\S+\.py: error: |^FATAL Flags parsing error: "),
+    (
+        Kind.FATAL,
+        Cause.MPI_START_FAILED,
+        r"An error occurred in MPI_Init|^Fatal error in P?MPI_Init",
+    ),
     (Kind.FATAL, Cause.UNKNOWN, rf"^{_SHELL}line \d+: (?:syntax error|\S+ unbound variable)"),
     # dash ends a script that it cannot read, or that sources such a file.
     (Kind.FATAL, Cause.FILE_NOT_FOUND, rf"^{_SHELL}\d+: (?:\.: )?(?:Can't|cannot) open "),
@@ -221,6 +230,7 @@ _SHAPES = [
         Cause.PROGRAM_ERROR,
         r"^\S[^:]*: error: (?:argument|unrecognized arg|the following arg)",
     ),
+    (Kind.COMPLAINT, Cause.COMMAND_SPLIT, rf"^{_SHELL}(?:line )?\d+: -.*(?:{_CANNOT_RUN})"),
     (Kind.COMPLAINT, Cause.UNKNOWN, rf"^{_SHELL}(?=.*(?:{_ESSENTIAL})).*(?:{_CANNOT_RUN})"),
     (
         Kind.CHILD_COMPLAINT,
@@ -238,6 +248,7 @@ _SHAPES = [
     (Kind.MESSAGE, Cause.PROGRAM_ERROR, r"^Error in [\w.]+\(.*\) :"),  # R's
     (Kind.MESSAGE, Cause.PROGRAM_EXITED, r"^Command .* returned non-zero exit status"),
     (Kind.MESSAGE, Cause.PROGRAM_ERROR, r"^(?:Try|Run|See) .\S+ --help. for more"),
+    (Kind.MESSAGE, Cause.LOSS_NAN, r"Batch \d+: Invalid loss, terminating training"),
     # A program's own, bare or through Python's logging. "Error: 0.25" is a measurement.
     (Kind.LAST_WORDS, Cause.UNKNOWN, r"^(?:\[ERROR\]|(?:ERROR|Error|error|FATAL):) (?!-?\d+\.\d)"),
     (

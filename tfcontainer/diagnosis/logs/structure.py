@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Iterator
 
+from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs import marks, stops
 from tfcontainer.diagnosis.logs.lines import LABEL, Line, excerpt
 from tfcontainer.diagnosis.logs.runs import Beginnings
@@ -39,6 +40,10 @@ _FINISH = re.compile(
     r"|\b(?:training|run|evaluation|optimi[sz]ation) (?:is |has )?(?:done|finished|complete)"
     r"|^\W*(?:end|end of|finish|finished|done|done with)(?: \w+)? training\W*$"
     r"|early stopping$|^\W*(?:final |test )+(?:accuracy|acc|loss|score)\b"
+)
+# A step before the work says that it is done, too.
+_PREPARES = re.compile(
+    r"(?i)load|import|install|prepar|process|compil|initiali|set ?up|read|build|extract|cop[yi]"
 )
 _SCHEDULERS_FINISH = re.compile(
     r"^Successfully completed\.$|^\W*Exit[ _][Ss]tatus *[:=] *0\b|^State: COMPLETED"
@@ -83,6 +88,11 @@ class Structure:
     """The watcher's last summary shows a GPU at work."""
     last_run_start: int = 0
     """A program began anew, so what stopped before this was an earlier run."""
+    last_rerun: int = 0
+    """The same job began anew, which is more than its script going on to another program."""
+    last_kill: int = 0
+    epochs_went_on: list[range] = field(default_factory=list)
+    """Each stretch with a stop in it that lies between one epoch and the next."""
     finish: Line | None = None
     """The program or the scheduler said that it was done, and no progress came after."""
     last: Line | None = None
@@ -105,6 +115,16 @@ class Structure:
         """Whether another run began after a stop."""
         number = stop.lines[-1].number
         return self.last_run_start > number and number not in self.preface
+
+    def is_crash(self, stop: Stop) -> bool:
+        """Whether a program of the last job surely died at a stop, whatever ran after it."""
+        number = stop.lines[-1].number
+        was_told_to_end = stop.cause is Cause.JOB_CANCELLED and not stop.shows
+        if stop.kind not in CERTAIN or stop.may_be_handled or stop.is_echo or was_told_to_end:
+            return False
+        has_job_ended = number < self.last_kill < self.last_run_start
+        is_in_a_loop = any(number in stretch for stretch in self.epochs_went_on)
+        return not (self.last_rerun > number or has_job_ended or is_in_a_loop)
 
     def outlived(self, stop: Stop) -> bool:
         """Whether the run went on after a stop. A surer stop takes more proof."""
@@ -151,6 +171,8 @@ class _Reader:
         self._tasks: dict[str, Tracebacks] = defaultdict(Tracebacks)
         self._beginnings = Beginnings(has_opening=has_opening)
         self._in_last_epoch = False
+        self._epoch = self._epoch_line = self._stop_line = 0
+        self._finishes: Counter[str] = Counter()
         self._in_quote = False
         self._first_seen_at: dict[str, int] = {}
         self._summary = 0  # where LSF's began, while in it
@@ -210,6 +232,7 @@ class _Reader:
         is_progress = _is_progress(text)
         if _SCHEDULERS_KILL.search(text):
             self._beginnings.ended()
+            structure.last_kill = line.number
         elif is_output and not label and not is_progress:
             self._beginnings.read(line, is_buffered=self._buffered >= 0)
         if is_output and not _NOT_THE_PROGRAMS.search(text):
@@ -219,8 +242,10 @@ class _Reader:
                 structure.last_sign_of_program = line.number
         if _PYTHON_RAN.search(text):
             structure.last_sign_of_program = line.number
-        if _SCHEDULERS_FINISH.search(text) or _FINISH.search(text):
+        if _SCHEDULERS_FINISH.search(text):
             structure.finish = line
+        elif _FINISH.search(text):
+            self._read_finish(line)
         elif _TENSORFLOW_LINE.search(text) or text.startswith(marks.PASSED):
             structure.last_tensorflow_line = line.number
         elif is_progress:
@@ -230,6 +255,7 @@ class _Reader:
         """Returns the structure, once every line has been read."""
         structure = self._structure
         structure.last_run_start = self._beginnings.last
+        structure.last_rerun = self._beginnings.last_rerun
         if structure.finish and structure.finish.number < structure.last_run_start:
             structure.finish = None
         structure.finish = structure.finish or self._summarys_finish
@@ -254,7 +280,19 @@ class _Reader:
         first = self._first_seen_at.get(line.text, line.number)
         return self._structure.last_run_start < first < self._structure.progress < line.number
 
+    def _read_finish(self, line: Line) -> None:
+        """Reads a line that says something is done. One of a loop, or of a set-up, ends no run."""
+        structure, words = self._structure, re.sub(r"\d", "", line.text)
+        self._finishes[words] += 1
+        is_set_up = _PREPARES.search(words) and not structure.progress
+        is_in_a_loop = self._finishes[words] > _VERY_END and not self._in_last_epoch
+        if is_in_a_loop:
+            structure.finish = None
+        elif not is_set_up:
+            structure.finish = line
+
     def _stopped(self, buffered: int) -> None:
+        self._stop_line = self._structure.last.number if self._structure.last else 0
         if self._structure.progress:  # so output does not wait in a large buffer
             buffered = min(buffered, PIPE_BUFFER)
         self._buffered, self._bars_to_redraw, self._programs_lines = buffered, _REDRAWN_BARS, 0
@@ -271,6 +309,9 @@ class _Reader:
         epoch, steps = _EPOCH.search(text), _STEPS.match(text)
         if epoch:
             self._in_last_epoch = epoch[1] == epoch[2]
+            if self._stop_line > self._epoch_line > 0 and int(epoch[1]) == self._epoch + 1:
+                structure.epochs_went_on.append(range(self._epoch_line, line.number))
+            self._epoch, self._epoch_line = int(epoch[1]), line.number
         is_whole = steps[1] == steps[2] if steps else "loss" in text.lower()
         structure.finish = line if self._in_last_epoch and is_whole else None
 

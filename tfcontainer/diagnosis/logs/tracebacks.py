@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.logs.exceptions import Frame, cause_of, signature_of
+from tfcontainer.diagnosis.logs.exceptions import Frame, cause_of, is_own_mistake, signature_of
 from tfcontainer.diagnosis.logs.lines import Line, excerpt
 from tfcontainer.diagnosis.logs.stops import FILE_BUFFER, PIPE_BUFFER, Kind, Stop
 
@@ -42,6 +42,9 @@ _BEFORE_RUNNING = (
     *("SyntaxError", "IndentationError", "TabError"),
     *("ImportError", "ModuleNotFoundError"),
 )
+# A handler at a script's top level prints what an uncaught exception does. These are its signs.
+_TRIED_AGAIN = re.compile(r"URLError|HTTPError|Connect|Timeout|gaierror")
+_LOGGED = re.compile(r"\b(?:ERROR|CRITICAL)\b(?!:tensorflow)")
 _PREFACE_LINES = 4
 """A line such as "Exception ignored in" stands at most this far above its traceback."""
 
@@ -51,8 +54,9 @@ class _Traceback:
     heading: Line | None
     preface: str
     frames: list[Frame] = field(default_factory=list)
-    code: str = ""
-    """The source under the last frame."""
+    lines: list[Line] = field(default_factory=list)
+    """One for each frame."""
+    is_logged: bool = False
 
 
 class Tracebacks:
@@ -77,21 +81,24 @@ class Tracebacks:
             self._preface = line._replace(text=self._last_preface or text)
         elif _HEADING in text:
             self._open = _Traceback(_quote(line, label), self._take_preface(line))
+            before = self._last_plain
+            follows_logger = before.number == line.number - 1 and _LOGGED.search(before.text)
+            self._open.is_logged = bool(follows_logger) or not text.endswith(":")
         else:
             frame = _FRAME.match(text) or (_NOTEBOOK_FRAME.match(text) if current else None)
             if not frame:
                 return self._read_other(line, label)
             self._open = current = current or _Traceback(None, self._take_preface(line))
             function = frame[2] or ("<module>" if frame.re is _NOTEBOOK_FRAME else None)
-            current.frames.append(Frame(_quote(line, label), frame[1], function))
-            current.code = ""
+            current.frames.append(Frame(frame[1], 0, function))
+            current.lines.append(_quote(line, label))
         return True
 
     def close(self) -> None:
         """Adds a stop for a traceback that the log cuts short, since something was raised."""
         current = self._open
         if current and current.heading and not _IGNORED.search(current.preface):
-            last = current.frames[-1].line if current.frames else current.heading
+            last = current.lines[-1] if current.lines else current.heading
             self.stops.append(Stop(Kind.CAUGHT, [last], start=current.heading.number))
 
     def _without_margin(self, line: Line) -> Line:
@@ -111,10 +118,12 @@ class Tracebacks:
         if raised:
             self._open = None
             traceback = current or _Traceback(None, self._take_preface(line))
-            self._finish(traceback, raised[1], _quote(line, label), nested=text.startswith(" "))
+            self._finish(traceback, raised[1], text, _quote(line, label))
             return True
         if current and current.frames and text.startswith((" ", "--")):
-            current.code = current.code or text
+            frame = current.frames[-1]
+            if not frame.code or text.startswith("--"):  # a notebook points at one of several
+                current.frames[-1] = frame._replace(code=text)
             return True
         quoted = self.stops[-1].lines if self.stops else []
         if _NODE.match(text) and quoted and quoted[-1].text.endswith("Graph execution error:"):
@@ -128,11 +137,13 @@ class Tracebacks:
         preface, self._preface = self._preface, Line(0, "")
         return preface.text if line.number - preface.number <= _PREFACE_LINES else ""
 
-    def _finish(self, traceback: _Traceback, name: str, line: Line, *, nested: bool) -> None:
-        """Records a whole traceback, whose exception `name` is on `line`."""
+    def _finish(self, traceback: _Traceback, name: str, message: str, line: Line) -> None:
+        """Records a whole traceback. `line` quotes `message`, which starts with the `name`."""
+        nested = message.startswith(" ")
         previous = self.stops[-1] if self.stops else None
         if nested and previous and not traceback.heading and previous.lines[-1].text.endswith(":"):
             previous.lines.append(line)  # TensorFlow's "in user code:" has the real message inside
+            previous.shows = previous.shows or signature_of(name, message, traceback.frames)
             return
         is_aside = _IGNORED.search(traceback.preface) or _BACKGROUND.search(traceback.preface)
         self._last_preface = traceback.preface if is_aside else ""
@@ -143,15 +154,19 @@ class Tracebacks:
         in_background = previous and previous.kind is Kind.BACKGROUND
         if previous and in_background and not frames and previous.lines[-1].text == line.text:
             return  # threads that fail together print their tracebacks through each other
-        cause = cause_of(name, line.text, frames)
-        own = [frame for frame in frames if frame.is_own and cause is Cause.PROGRAM_ERROR]
-        start = (traceback.heading or (frames[0].line if frames else line)).number
+        cause, shows = cause_of(name, message, frames), signature_of(name, message, frames)
+        places = traceback.lines
+        own = [place for place, frame in zip(places, frames) if frame.is_own]
+        start = (traceback.heading or (places[0] if places else line)).number
         if previous and _CHAINED.search(traceback.preface):
             start = previous.start
-        quoted = [*(frame.line for frame in (own or frames)[-1:]), line]
-        stop = Stop(_kind(traceback), quoted, cause, start=start, buffered=_buffered(name, frames))
-        stop.shows = signature_of(name, line.text, frames, traceback.code)
+        quoted = [*(own if own and cause is Cause.PROGRAM_ERROR else places)[-1:], line]
+        stop = Stop(_kind(traceback), quoted, cause, start=start, shows=shows)
+        stop.buffered = _buffered(name, frames)
         stop.is_echo = bool(_ECHOES.search(name))
+        stop.is_own_mistake = is_own_mistake(name, frames)
+        in_library = bool(frames) and frames[0].function == "<module>" and not frames[0].is_own
+        stop.may_be_handled = traceback.is_logged or in_library or bool(_TRIED_AGAIN.search(name))
         self.stops.append(stop)
 
 

@@ -9,6 +9,7 @@ from typing import Iterator
 
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.findings import Finding, info, warning
+from tfcontainer.diagnosis.versions import numbers
 from tfcontainer.node.facts import Facts, Host, Surroundings
 from tfcontainer.node.rules.fabric import nccl_setting_allows
 
@@ -22,7 +23,9 @@ def findings(facts: Facts) -> Iterator[Finding]:
     host, surroundings = facts.host, facts.surroundings
     if host.container and host.environment.get("LD_PRELOAD"):
         yield warning(Cause.LD_PRELOAD_LEAK, f"LD_PRELOAD is {host.environment['LD_PRELOAD']}")
-    if host.profiling_is_restricted and not facts.request.cpu:
+    # From CUDA 10.2 on, only counters need the permission, and TensorFlow's profiler only traces.
+    needs_permission = facts.build and () < numbers(facts.build.cuda) < (10, 2)
+    if host.profiling_is_restricted and needs_permission and not facts.request.cpu:
         yield info(Cause.CUPTI_NO_PERMISSION)
     if surroundings:
         yield from _files(host, surroundings)

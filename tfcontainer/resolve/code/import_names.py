@@ -1,4 +1,4 @@
-"""Tells which package gives a module, from the table in import_names.txt.
+"""Tells which package gives a module, from the table diagnosis/tables/import-names.txt.
 
 The tables on PyPI will not do. pipreqs's lists only renamed modules and takes any other name for a
 package's, and pigar's lists every upload. Both lead from a lab's own module to a stranger's code.
@@ -8,9 +8,11 @@ import functools
 import re
 import sys
 from collections.abc import Collection
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
+
+from tfcontainer.diagnosis.names import import_names
+from tfcontainer.diagnosis.names import packages_for as packages_for
 
 # The host's Python may lack these: they are of Python 2, were removed since, or came later.
 _OF_OTHER_PYTHONS = """
@@ -23,16 +25,9 @@ STANDARD = frozenset([*sys.stdlib_module_names, *_OF_OTHER_PYTHONS.split()])
 _VARIANT = re.compile(r"-(headless|gpu|cpu|nightly)$")
 
 
-def packages_for(module: str) -> tuple[str, ...]:
-    """Returns the packages that give a module such as `sklearn.svm`, the usual one first."""
-    while module and module not in _table():
-        module = module.rpartition(".")[0]
-    return _table().get(module, ())
-
-
 @functools.cache
 def known_packages() -> frozenset[str]:
-    return frozenset(package for packages in _table().values() for package in packages)
+    return frozenset(package for packages in import_names().values() for package in packages)
 
 
 def provider(module: str, installed: Collection[str]) -> str | None:
@@ -48,13 +43,3 @@ def is_named_after(package: str, module: str) -> bool:
     """Whether a package that the author named looks like the module's: `amber-automl`, `pydoe`."""
     name = re.escape(canonicalize_name(module.partition(".")[0]))
     return bool(re.search(rf"(^|-|^py){name}($|-|py$)", package))
-
-
-@functools.cache
-def _table() -> dict[str, tuple[str, ...]]:
-    text = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
-    table: dict[str, tuple[str, ...]] = {}
-    for entry in re.sub(r"#.*", "", text).split():
-        module, _, packages = entry.partition("=")
-        table[module] = tuple(map(canonicalize_name, (packages or module).split(",")))
-    return table

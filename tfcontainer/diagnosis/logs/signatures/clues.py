@@ -18,6 +18,13 @@ class Clue(Enum):
     CHECK_PASSED = auto()
     """For a GPU."""
     OUR_IMAGE = auto()
+    OTHER_PYTHON = auto()
+    """Some installed package is named. Without OUR_IMAGE, it is not one of an image of ours."""
+    CONTAINER = auto()
+    CONTAINED = auto()
+    """Apptainer was told to give the container a home folder and /tmp of its own."""
+    APPENDED = auto()
+    """The log is of a kind that each new run is added to, as nohup.out is."""
     NIGHTLY = auto()
     PBS = auto()
     LSF = auto()
@@ -67,6 +74,13 @@ CLUES = {
     Clue.GPU_DECLINED: ("cuda_visible_devices is set to -1", 'cuda_visible_devices="-1"'),
     Clue.CHECK_PASSED: (f"{marks.COMPUTES_ON} GPU".lower(), marks.GPUS_READY.lower()),
     Clue.OUR_IMAGE: ("/opt/tf/lib/",),
+    Clue.OTHER_PYTHON: ("/site-packages/", "/dist-packages/", "\\site-packages\\"),
+    Clue.CONTAINER: ("singularity", "apptainer", ".sif", ".simg", "nv files on this host"),
+    Clue.CONTAINED: tuple(
+        f"{runtime} {command}"
+        for runtime in ("singularity", "apptainer")
+        for command in ("exec -c ", "run -c ", "* -c *.sif", "* --contain")
+    ),
     Clue.NIGHTLY: (
         "tf-nightly",
         "tf_nightly",

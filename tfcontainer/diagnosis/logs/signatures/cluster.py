@@ -100,8 +100,13 @@ SCHEDULERS = [
         "error: * can not be satisfied",
         "more processors requested than permitted",
         "node count specification invalid",
-        "invalid feature specification",
         "requested time limit is invalid",
+    ),
+    shows(
+        Cause.WRONG_PARTITION,
+        "invalid feature specification",
+        summary="No node has a feature that --constraint names.",
+        fix="Give --constraint one of the features that this lists: sinfo -o '%P %f'",
     ),
     shows(
         Cause.JOB_REFUSED,
@@ -123,7 +128,14 @@ SHELL_SETUP = [
         "\\r\u2019: no such file or directory",
         "unexpected token `$'*\\r''",
     ),
+    shows(Cause.CRLF_SCRIPT, "\\r': [errno 2]", "no such file or directory: '*\\r'"),
     shows(Cause.CRLF_SCRIPT, "\\r': command not found", effect=SURVIVABLE),
+    shows(
+        Cause.COMMAND_SPLIT,
+        *(f": line *: -*: {end}" for end in ("command not found", "no such file or directory")),
+        "sh: *: -*: not found",
+        effect=SURVIVABLE,
+    ),
     shows(
         Cause.MODULE_NOT_FOUND,
         "the following module(s) are unknown",
@@ -358,8 +370,8 @@ FILES = [
         "could not open image*no such file or directory",
         "fatal:   *image*no such file or directory",
     ),
-    suggests(
-        [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
+    shows(
+        Cause.FILE_NOT_FOUND,
         "can't open file*no such file or directory",
         "filenotfounderror",
         "error: [errno 2] ",
@@ -371,7 +383,6 @@ FILES = [
         "oserror: savedmodel file does not exist",
         "valueerror: file not found: filepath=",
         "failed to find any matching files for",
-        note=MAY_NEED_BIND,
         weight=1,
     ),
     # TensorFlow's checkpoints, records and images; HDF5; PyTorch; Python's own readers.

@@ -132,6 +132,11 @@ DRIVER = [
         "/dev/nvidia-uvm*no such file",
         effect=LOSES_GPU,
     ),
+    shows(
+        Cause.GPU_ID_NOT_A_NUMBER,
+        *(f"invalid literal for int() with base 10: '{kind}-" for kind in ("mig", "gpu")),
+        *(f"invalid int value: '{kind}-" for kind in ("mig", "gpu")),
+    ),
     shows(Cause.VISIBLE_DEVICES_WRONG, "this hides all gpus from cuda", effect=LOSES_GPU),
     suggests(
         [Cause.NO_GPU_REQUESTED, Cause.VISIBLE_DEVICES_WRONG, Cause.NO_GPU_ON_NODE],
@@ -252,7 +257,6 @@ GPUS = [
         "cuda error: out of memory",
         "cuda failure*out of memory",
     ),
-    suggests([Cause.GPU_OUT_OF_MEMORY], "resourceexhaustederror", weight=1),
     suggests(
         [Cause.GPU_MEMORY_TAKEN, Cause.MIG_ONE_INSTANCE, Cause.GPU_EXCLUSIVE_BUSY],
         "no supported devices found for platform cuda",

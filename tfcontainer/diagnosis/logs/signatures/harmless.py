@@ -29,6 +29,10 @@ NOTICES = [
         "the tensorflow library wasn't compiled to use",
         "error in cpuinfo: ",
     ),
+    harmless(
+        "cuDNN looked for a function of a later cuBLAS, and does without it.",
+        "could not load symbol cublas* from libcublas",
+    ),
     harmless("A notice about logging.", "all log messages before absl::initializelog"),
     harmless(
         "The data set reached its end.",

@@ -38,7 +38,14 @@ class Signature:
     """What would tell the causes apart; or, for a harmless message, why it is."""
     weight: float = 10
     fix: str = ""
-    """For the first cause, where the message calls for another fix than that cause's usual one."""
+    """For the first cause, where the message calls for another fix than that cause's usual one.
+
+    It is a template for `Setting.fill`.
+    """
+    summary: str = ""
+    """Likewise, where the message says more than that cause's summary does."""
+    goes_on: bool = False
+    """The message goes on in the next line, which is quoted with it."""
 
     @property
     def is_conclusive(self) -> bool:
@@ -47,10 +54,15 @@ class Signature:
 
 
 def shows(
-    cause: Cause, *phrases: str, effect: Effect = Effect.STOPS, weight: float = 10, fix: str = ""
+    cause: Cause,
+    *phrases: str,
+    effect: Effect = Effect.STOPS,
+    weight: float = 10,
+    fix: str = "",
+    summary: str = "",
 ) -> Signature:
     """Makes a signature whose phrases prove `cause`."""
-    return Signature((cause,), phrases, effect, weight=weight, fix=fix)
+    return Signature((cause,), phrases, effect, weight=weight, fix=fix, summary=summary)
 
 
 def suggests(

@@ -1,9 +1,46 @@
 """Messages of NCCL, gRPC, TensorFlow's coordination service and HTTP clients."""
 
 from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.logs.signatures.kinds import SURVIVABLE, WARNS, shows, suggests
+from tfcontainer.diagnosis.logs.signatures.kinds import (
+    SURVIVABLE,
+    WARNS,
+    Effect,
+    Signature,
+    shows,
+    suggests,
+)
 
+STALLED_RANKS = Signature(
+    (Cause.PROGRAM_HUNG,),
+    ("missing ranks:$", "stalled ranks:$"),
+    Effect.STOPS,
+    summary="Horovod's ranks waited for one that did not join their sum.",
+    fix="Look for an error in that rank's output. Otherwise give every rank as many steps in an "
+    "epoch (steps_per_epoch), and let none skip a call that sums or broadcasts.",
+    goes_on=True,
+)
 WORKERS = [
+    STALLED_RANKS,
+    shows(
+        Cause.PROGRAM_HUNG,
+        "are waiting for remainder of ranks for more than",
+        summary=STALLED_RANKS.summary,
+        fix=STALLED_RANKS.fix,
+    ),
+    shows(
+        Cause.MPI_START_FAILED,
+        "there are not enough slots available in the system",
+        fix="Give mpirun no more ranks (-np) than the job has tasks, or ask for more tasks.",
+    ),
+    shows(
+        Cause.MPI_START_FAILED,
+        "an error occurred in mpi_init",
+        "fatal error in *mpi_init",
+        "it looks like mpi_init failed",
+        "it looks like orte_init failed",
+        "ompi was not built with slurm's pmi",
+        "orte was unable to reliably start one or more daemons",
+    ),
     suggests(
         [Cause.KERAS3_SEVERAL_WORKERS, Cause.PROGRAM_ERROR],
         "attempt to convert a value (perreplica",
@@ -78,6 +115,8 @@ WORKERS = [
 ]
 
 INTERNET = [
+    # TensorFlow's own client. It asks for credentials over http, and does without them.
+    shows(Cause.NO_INTERNET, "(uri: https://* has been stuck at 0 of "),
     # urllib3 and pip say so before each new try.
     suggests([Cause.NO_INTERNET], "retrying (retry(total=", effect=SURVIVABLE, weight=2),
     suggests(

@@ -3,13 +3,48 @@
 from tfcontainer.diagnosis.causes import Cause
 from tfcontainer.diagnosis.logs.signatures.kinds import (
     LOSES_GPU,
-    MAY_NEED_BIND,
     SURVIVABLE,
     shows,
     suggests,
 )
 
+_USE_KERAS_2 = "Load it with Keras 2, which is in TensorFlow 2.15 and earlier: {stack:2.15}"
+SAVED_BY_KERAS_2 = shows(
+    Cause.SAVED_MODEL_MISMATCH,
+    "parent module *keras*.engine.* cannot be imported",
+    "file format not supported: *keras 3 only supports",
+    "could not deserialize 'keras.metrics.*' because it is not a kerassaveable",
+    "could not locate function 'mse'",
+    "could not locate function 'mae'",
+    "error: unknown layer: 'tfoplambda'",
+    "error: unknown layer: 'slicingoplambda'",
+    "'_userobject' object has no attribute 'add_slot'",
+    summary="The model's file is from Keras 2, and this is Keras 3.",
+    fix=_USE_KERAS_2,
+)
+SAVED_MODELS = [
+    SAVED_BY_KERAS_2,
+    shows(
+        Cause.SAVED_MODEL_MISMATCH,
+        "parent module keras.src.* cannot be imported",
+        "unrecognized keyword arguments: ['batch_shape'",
+        "unknown dtype policy: 'dtypepolicy'",
+        summary="The model's file is from Keras 3, and this is Keras 2.",
+        fix="Load it with Keras 3, which is in TensorFlow 2.16 or later, and leave "
+        "TF_USE_LEGACY_KERAS unset: {stack:2.22}",
+    ),
+    shows(
+        Cause.SAVED_MODEL_MISMATCH,
+        "nodedef mentions attr*not in op",
+        "error: unknown layer: functional",
+        summary="The model's file is from a later TensorFlow than this one.",
+        fix="Load it with the TensorFlow that saved it, or a later one: {stack:VERSION}",
+    ),
+    shows(Cause.OP_NOT_REGISTERED, "op type not registered '"),
+]
+
 PYTHON = [
+    *SAVED_MODELS,
     shows(
         Cause.TENSORFLOW_MISSING,
         "error: no module named 'tensorflow'",
@@ -21,8 +56,8 @@ PYTHON = [
         Cause.PROTOBUF_MISMATCH,
         "descriptors cannot*be created directly",
         "generated code is out of date",
-        fix="Upgrade the package whose _pb2.py file failed, or pip install 'protobuf<3.21'. If "
-        "TensorFlow needs a newer protobuf: export PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python",
+        fix="Upgrade the package whose _pb2.py file failed, or have protobuf accept it: "
+        "export PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python",
     ),
     shows(
         Cause.PROTOBUF_MISMATCH,
@@ -133,10 +168,24 @@ PYTHON = [
         "error: keras requires tensorflow",
         "another metric with the same name already exists",
         "is deprecated in the new keras optimizer",
-        "extension horovod.* has not been built",
         "horovodversionmismatcherror: ",
-        "op type not registered '",
-        "nodedef mentions attr*not in op",
+    ),
+    shows(
+        Cause.EXTENSION_NOT_BUILT,
+        "error: extension horovod.* has not been built",
+        "horovod has not been built with",
+        fix="With TensorFlow, CMake, a C++ compiler and MPI installed, build Horovod again: "
+        "HOROVOD_WITH_TENSORFLOW=1 pip install --force-reinstall --no-deps --no-cache-dir "
+        "--no-build-isolation horovod",
+    ),
+    # Estimators, TensorFlow's checks and summaries, and Keras's TerminateOnNaN.
+    shows(
+        Cause.LOSS_NAN,
+        "error: nan loss during training",
+        "model diverged with loss = nan",
+        "loss*: tensor had nan values",
+        "nan in summary histogram for",
+        summary="Training stopped at values that are not numbers.",
     ),
     shows(
         Cause.PACKAGE_VERSION_MISMATCH,
@@ -171,10 +220,11 @@ PYTHON = [
         "error: no module named tensorflow.",
         "unrecognized keyword arguments:",
         "keyword argument not understood:",
-        "bad marshal data",
         "object has no attribute 'predict_classes'",
         "object has no attribute 'get_updates'",
         note="The code or the saved model is for another version, or misspells a name.",
+        fix="Check the name's spelling. Otherwise install the versions of TensorFlow and Keras "
+        "that the code or the model was made with.",
     ),
     suggests(
         [Cause.PACKAGE_MISSING, Cause.PACKAGE_VERSION_MISMATCH],
@@ -210,6 +260,13 @@ LOADER = [
         note="`pip list | grep nvidia` shows whether there are wheels for two CUDA versions.",
         weight=8,
     ),
+    shows(
+        Cause.PACKAGE_VERSION_MISMATCH,
+        "-packages/tensorflow/*.so*: undefined symbol: _z*tensorflow",
+        summary="A file in TensorFlow's own folder was left there by another version of it.",
+        fix="Install TensorFlow afresh: pip uninstall it, delete what is left of its folder "
+        "site-packages/tensorflow, and pip install it again.",
+    ),
     # What add-ons link against: TensorFlow's own C++ namespaces, mangled, and its library.
     shows(
         Cause.PACKAGE_VERSION_MISMATCH,
@@ -228,11 +285,10 @@ LOADER = [
         note="The library was built against another version of one that it uses.",
     ),
     # The loader names a path only if it was given that path. A dependency has a bare name.
-    suggests(
-        [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
+    shows(
+        Cause.FILE_NOT_FOUND,
         "error: /*.so: cannot open shared object",
         "error: ./*.so: cannot open shared object",
-        note=MAY_NEED_BIND,
     ),
     shows(
         Cause.SYSTEM_LIBRARY_MISSING,
@@ -323,11 +379,7 @@ GENERAL = [
         "_script: *: permission denied",
         effect=SURVIVABLE,
     ),
-    suggests(
-        [Cause.FILE_NOT_FOUND, Cause.PATH_NOT_BOUND],
-        ": line *: no such file or directory",
-        note=MAY_NEED_BIND,
-        effect=SURVIVABLE,
-        weight=1,
-    ),
+    shows(Cause.FILE_NOT_FOUND, ": line *: no such file or directory", effect=SURVIVABLE, weight=1),
+    # TensorFlow also raises this class for a full disk and too many files, so it comes last.
+    suggests([Cause.GPU_OUT_OF_MEMORY], "resourceexhaustederror", weight=1),
 ]
