@@ -3,6 +3,8 @@
 import re
 import shutil
 
+import pytest
+
 from tests.job.test_requeue import running  # noqa: F401  (a fixture)
 from tests.support.commands import ROOT, TFCONTAINER, until
 
@@ -69,6 +71,34 @@ def test_a_study_that_is_requeued_on_two_nodes_ends_as_an_unbroken_one(
     assert "after a fit that had finished" in job.log.read_text()
     assert (scratch / "job/out/results").read_text() == (project / "out/results").read_text()
     assert list((scratch / "job/checkpoints").iterdir()) == []
+
+
+@pytest.mark.stacks
+def test_a_new_job_resumes_only_a_failed_one_with_the_same_settings(submit, cpu_image, project):
+    def job(*options, plan="never 0", status=0):
+        command = ["--check=off", *options, cpu_image, "--", "python", "small.py"]
+        return submit(*command, cwd=project, env={"TFCONTAINER_TEST_PLAN": plan}, status=status)
+
+    job("--env=SCALE=5", plan="exit 3 epoch_begin", status=3)
+    assert epochs(job("--env=SCALE=1")) == list("1234")
+    (project / "config.yaml").write_text("scale: 2\n")
+    assert epochs(job("--env=SCALE=5")) == list("1234")
+    (project / "config.yaml").write_text("scale: 1\n")
+    assert epochs(job("--env=SCALE=5")) == list("34")
+
+
+@pytest.mark.stacks
+def test_each_fold_of_a_requeued_job_keeps_its_place(running, cpu_image, project, scratch):  # noqa: F811
+    shutil.copytree(project, scratch / "job")
+    command = """cd job
+        [ -n "$SLURM_RESTART_COUNT" ] || export TFCONTAINER_TEST_PLAN='wait 5 batch_end'
+        python folds.py"""
+    with running(cpu_image, "--", "sh", "-c", command) as job:
+        job.signal_at("waiting")
+        job.hurry()
+    assert epochs(job.log.read_text()) == list("123123")
+    assert (scratch / "job/fold1").read_text() == "1.3140 1.0\n"
+    assert (scratch / "job/fold-1").read_text() == "1.3140 -1.0\n"
 
 
 def manuals_example():
