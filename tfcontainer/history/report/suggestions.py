@@ -47,7 +47,7 @@ def suggest(
         return []  # on its GPU, the program will need something else
     causes = {each.cause for each in findings}
     is_complete = all(r.state == UNKNOWN or not r.exit_code for r in records)
-    if not (is_complete and all(run.exit and run.exit.status == 0 for run in runs)):
+    if not (is_complete and all(run.exit and run.exit.is_finish for run in runs)):
         return list(_more(runs, causes, records))
     suggestions = [*_time(runs, records), _memory(runs)]
     if any(_most_at_once(task, [1] * len(task)) > 1 for task in by_task(runs)):
@@ -72,7 +72,7 @@ def _more(
 
 def _reached_time_limit(run: Recording) -> bool:
     end, limit = run.exit, run.start.time_left
-    if not (end and limit) or end.status is not None:
+    if not (end and limit) or (end.status is not None and end.told_to_end is None):
         return False
     return end.time >= max(limit - _LIMIT_SLACK, limit / 2)
 
