@@ -218,6 +218,10 @@ def signature_of(name: str, message: str, frames: list[Frame]) -> Signature | No
     """Returns what an exception's frames show or suggest, or else its message's words."""
     if len({version for frame in frames for version in _PYTHON.findall(frame.path)}) > 1:
         return _TWO_PYTHONS
+    in_user_site = {"/.local/lib/python" in f.path for f in frames if "-packages/" in f.path}
+    is_import = name in ("ImportError", "ModuleNotFoundError")
+    if is_import and in_user_site == {True, False} and not frames[-1].is_own:
+        return _TWO_INSTALLATIONS
     if "attempted relative import with no known parent package" in message:
         return _RUN_AS_A_MODULE
     return (
@@ -289,16 +293,10 @@ def _by_frames(name: str, message: str, frames: list[Frame]) -> Signature | None
     if frames[-1].is_own:
         uses_library = _CALLS_TENSORFLOW.search(code) or _OF_A_COMMON_PACKAGE.search(message)
         return _version_mismatch(message) if uses_library else None
-    return None if name == "KeyboardInterrupt" else _raised_in_library(name, message, frames)
+    return None if name == "KeyboardInterrupt" else _raised_in_library(message, frames)
 
 
-def _raised_in_library(name: str, message: str, frames: list[Frame]) -> Signature | None:
-    if name in ("ImportError", "ModuleNotFoundError"):
-        in_user_site = {
-            "/.local/lib/python" in frame.path for frame in frames if "-packages/" in frame.path
-        }
-        if in_user_site == {True, False}:
-            return _TWO_INSTALLATIONS
+def _raised_in_library(message: str, frames: list[Frame]) -> Signature | None:
     # A module's __getattr__ raises on behalf of whoever asked for the name.
     mismatch = _version_mismatch(message)
     if mismatch and all(frame.function != "__getattr__" for frame in frames):

@@ -83,15 +83,13 @@ def explain(
         failure = [*crash, *failure]
     else:
         failure = [*failure, *crash]
-    certain = [*failure, *run.diverged(), *lost_gpu]
-    if kills:  # a kill is certain, and so is a stop, even where its reason is a guess
-        guesses = [f for f in [*([] if end.stop else failure), *lost_gpu] if f in run.guesses]
-        certain = [found for found in certain if found not in guesses]
-        memory = [kill for kill in kills if kill.cause is Cause.SLURM_OOM_KILL]
-        lost = [found for found in certain if found in lost_gpu]
-        rest = [found for found in certain if found not in lost]
-        certain = [*rest, *memory, *lost, *kills, *guesses]
-    errors = _causes_first([*reported, *certain])
+    # A stop is certain even if its reason is a guess. A cancellation, which is no fault, is last.
+    guesses = [f for f in [*([] if end.stop else failure), *lost_gpu] if kills and f in run.guesses]
+    memory = [kill for kill in kills if kill.cause is Cause.SLURM_OOM_KILL]
+    limits = [kill for kill in kills if kill.cause is not Cause.JOB_CANCELLED]
+    certain = [*failure, *run.diverged(), *memory, *lost_gpu, *limits]
+    certain = [found for found in certain if found not in guesses]
+    errors = _causes_first([*reported, *certain, *guesses, *kills])
     findings = _one_for_each_cause([*errors, *run.reported, *run.survived()]) + run.notes()
     outcome = _outcome(run, errors, failed=bool(failure))
     findings = [run.with_fitting_fix(found) for found in findings]
