@@ -126,7 +126,11 @@ def test_a_refusal_changes_nothing(data, arguments, message, capsys):
     Path("link").symlink_to("data/cats")
     Path("mine.sqfs").write_text("hsqs")
     Path("other").mkdir()
+    for name in "abc":
+        Path("other", name).touch()
     answer(capsys, "pack", "other")
+    for name in "ab":
+        Path("other", name).unlink()
     before = describe(Path())
     assert message in refusal(capsys, "pack", *arguments.split())[1]
     assert describe(Path()) == before

@@ -178,6 +178,10 @@ def test_a_shell_runs_a_command_on_packs_with_odd_names(toy_image, scratch):
     assert tfcontainer("shell", *command, cwd=scratch, env=USERNS).stdout == "packed"
 
 
+def test_a_shells_command_needs_its_dashes(work, capsys):
+    assert "Put -- before" in refusal(capsys, "shell", "cpu", "python", "a.py", "--time=5")[1]
+
+
 def test_a_bind_mounts_a_squashfs_of_mksquashfs(toy_image, runtime, project):
     run(runtime.with_name("mksquashfs"), "data", "d.sqfs", cwd=project)
     options = ["--check=off", "--bind=d.sqfs:/data:image-src=/cats", "--data=d.sqfs:/more"]

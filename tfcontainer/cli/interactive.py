@@ -27,7 +27,17 @@ _PYTHON = click.Option(
 )
 
 
-@click.command(params=one_task_options(without=("output", "error")))
+class _ShellCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Requires the -- before a command, whose options could otherwise be taken as ours."""
+        is_separated = "--" in args
+        rest = super().parse_args(ctx, args)
+        if ctx.params.get("command") and not (is_separated or ctx.resilient_parsing):
+            ctx.fail(f"Put -- before the command: {ctx.command_path} tf.sif -- python")
+        return rest
+
+
+@click.command(cls=_ShellCommand, params=one_task_options(without=("output", "error")))
 @click.argument("image", type=_IMAGE)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 def shell(command: tuple[str, ...], **given: Any) -> None:

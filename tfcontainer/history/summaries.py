@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tfcontainer.history.grid import Grid
 from tfcontainer.history.show import ShownJob
 from tfcontainer.node.record.files import Launch
 
@@ -54,8 +55,11 @@ def of_job(job: ShownJob) -> Found:
 def places(launch: Launch) -> list[Path]:
     """Returns the folders to search. A path may end in parts that the job filled in."""
     folders = [Path(launch.folder)]
-    for text in (*launch.words, *(source for source, _ in launch.binds)):
-        for word in _PATH.findall(text):
+    texts = {source for source, _ in launch.binds}
+    for words in Grid(launch.grid).commands(launch.words):
+        texts.update(words)
+    for text in sorted(texts):
+        for word in _PATH.findall(os.path.expandvars(text)):
             path = Path(os.path.normpath(Path(launch.folder, os.path.expanduser(word))))
             folder = next(each for each in (path, *path.parents) if os.path.exists(each))
             is_whole_disk = folder != path and len(folder.parts) <= 2

@@ -38,6 +38,7 @@ _COMPRESSED_ALREADY = re.compile(
 _THREADS, _CALLS_IN_A_GROUP, _SLOW_CALL_SECONDS = 16, 128, 0.0003
 _BYTES_AS_SLOW_AS_A_FILE = 10_000  # for the progress bar
 _LATEST_TIME = 2**32 - 1
+_NOT_REPLACED = "choose another --output, or add --force to replace it."
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,23 @@ def pack(folder: Path, output: Path, *, force: bool = False) -> Packed:
         raise UsageError(f"{folder} is not a folder.", fix="name the folder that has the data.")
     folder, output = Path(os.path.realpath(folder)), Path(os.path.realpath(output))
     _require_replaceable(output, folder, force=force)
+    old = packs.note(output) if not force else None
     with (
         writing_to(output),
         paths.scratch(output.parent, output.name) as scratch,
         ThreadPoolExecutor(_THREADS) as pool,
     ):
         with progress.step("Listing the files") as report:
-            tree = _Tree(folder, pool, report)
+            try:
+                tree = _Tree(folder, pool, report)
+            except FileNotFoundError as error:
+                raise _changed(error.filename) from None
+        if old and len(tree.files) < old.files / 2:
+            raise UsageError(
+                f"{output} has {old.files:,} file(s), and {folder} now has {len(tree.files):,}. "
+                "The pack may be the only copy of the rest.",
+                fix=_NOT_REPLACED,
+            )
         packed = Packed(len(tree.files), sum(file.size for file in tree.files), tree.links_out)
         new = scratch / "new"
         with progress.step("Packing") as report, new.open("wb", BATCH_SIZE) as out:
@@ -103,11 +114,9 @@ def _require_replaceable(output: Path, folder: Path, *, force: bool) -> None:
         problem = f"{output} exists, and tfcontainer did not pack it."
     elif old.folder != str(folder):
         problem = f"{output} is the pack of another folder, {old.folder}."
-    elif not any(folder.iterdir()):
-        problem = f"{folder} is empty, so {output} may be the only copy of its files."
     else:
         return
-    raise UsageError(problem, fix="choose another --output, or add --force to replace it.")
+    raise UsageError(problem, fix=_NOT_REPLACED)
 
 
 def _mode(tree: "_Tree", output: Path) -> int:
@@ -192,7 +201,8 @@ class _Tree:
 
 
 def _write(tree: _Tree, out: IO[bytes], pool: ThreadPoolExecutor, report: progress.Report) -> None:
-    end = out.write(packs.Note(str(tree.folder), tree.latest_change, tree.escaping_link).head())
+    note = packs.Note(str(tree.folder), len(tree.files), tree.latest_change, tree.escaping_link)
+    end = out.write(note.head())
     done, total = 0, sum(file.size + _BYTES_AS_SLOW_AS_A_FILE for file in tree.files)
     next_report = 0
     for file, batches in zip(tree.files, _each(_blocks, tree.files, pool), strict=True):

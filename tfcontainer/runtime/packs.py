@@ -29,6 +29,7 @@ _FIRST_ENTRIES = 2000
 class Note:
     folder: str
     """With no symlink in it."""
+    files: int
     latest_change: int
     """The latest ctime in the folder, in nanoseconds. So only the file server's clock counts."""
     escaping_link: str = ""

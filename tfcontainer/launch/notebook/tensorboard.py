@@ -21,7 +21,7 @@ from tfcontainer.launch.job import Job
 from tfcontainer.launch.notebook.connection import Address, ConnectionFolder
 from tfcontainer.launch.sites import Site
 from tfcontainer.runtime import labels
-from tfcontainer.slurm import claims
+from tfcontainer.slurm import claims, lookup
 
 _USUAL_IMAGE = Path("tf.sif")
 _REFRESH_SECONDS = 60
@@ -162,13 +162,15 @@ def _link(job: ShownJob, files: list[Path], links: Path) -> None:
 
 
 def _refreshed(board: Board, links: Path) -> Board:
-    """Adds what the job has written since. If Slurm does not answer, the next turn asks again."""
+    """Adds what the job has written since. Slurm is asked only whether the job is over."""
     assert board.job
+    job = board.job
     with suppress(Error):
-        job = show.find(board.job.number, board.job.known.job.cluster)
-        board = replace(board, job=job, files=summaries.of_job(job).files)
-        _link(job, board.files, links)
-    return board
+        known = lookup.find_job(job.number, job.known.job.cluster) or job.known
+        job = replace(job, known=known, launched=replace(job.require_record()))  # read anew
+    files = summaries.of_job(job).files
+    _link(job, files, links)
+    return replace(board, job=job, files=files)
 
 
 @contextmanager
