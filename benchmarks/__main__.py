@@ -8,7 +8,16 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import measure, watcher
+from benchmarks import (
+    measure,
+    packs,
+    reading,
+    record,
+    requeue_callback,
+    sharing,
+    sweep_report,
+    watcher,
+)
 from benchmarks.measure import Command, Cost
 from tests.support import debian
 from tests.support.driver import SimulatedDriver
@@ -49,10 +58,23 @@ def _measure(folder: Path) -> Iterator[Row]:
     yield from _measure_runs(apptainer.provision(), folder)
     yield from _measure_answers(folder)
     yield from watcher.rows(folder / "gzip.sif", folder)
+    yield from requeue_callback.rows(folder / "gzip.sif", _within(folder, "fit"))
+    for name in ("peer", "zstd"):  # a registry and a colleague need their room
+        paths.remove(folder / f"{name}.sif")
+    yield from sharing.rows(folder / "gzip.sif", folder / "added.sif", _within(folder, "lab"))
+    yield from reading.rows(_within(folder, "project"))
+    yield from packs.rows(_within(folder, "data"))
+    yield from sweep_report.rows(_within(folder, "sweep"))
+    yield from record.rows(_within(folder, "jobs"), _within(folder, "slurm"))
+
+
+def _within(folder: Path, name: str) -> Path:
+    (folder / name).mkdir()
+    return folder / name
 
 
 def _measure_builds(folder: Path) -> Iterator[Row]:
-    """Leaves peer.sif, gzip.sif and zstd.sif."""
+    """Leaves peer.sif, gzip.sif, zstd.sif, and added.sif, which has one more package."""
 
     def build(*options: str) -> Cost:
         paths.remove(folder / "tf.sif")
@@ -67,7 +89,7 @@ def _measure_builds(folder: Path) -> Iterator[Row]:
     zstd = build_from_empty_cache("--compression=zstd", "--output=zstd.sif")
     gzip = build_from_empty_cache("--output=gzip.sif")
     unchanged = build("--output=gzip.sif")
-    added = build("--requirements=requirements.txt")
+    added = build("--requirements=requirements.txt", "--output=added.sif")
     second = build("--stack=2.21")
     paths.remove(folder / "tf.sif")
     peer = _build_peer(apptainer.provision(), folder)

@@ -127,6 +127,7 @@ def test_no_keep_cache_keeps_no_package(toy_stack, toy_image, scratch):
 def small_cache(tmp_path, monkeypatch):
     """A cache with 10 MB in each of three parts."""
     monkeypatch.setenv("TFCONTAINER_CACHE", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     folder, installed = tmp_path / "tfcontainer", f"apptainer-{'a' * 12}"
     for name in (f"downloads/{'a' * 64}", f"segments/six-{'a' * 32}.gzip", f"{installed}/file"):
         (folder / name).parent.mkdir(parents=True)

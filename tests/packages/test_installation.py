@@ -95,7 +95,7 @@ ONLY_THE_INSTALLERS = [
 ONLY_THE_IMAGES = [
     *("bin/check", "bin/tfcontainer-*", "etc/tfcontainer/*", "*/site-packages/tfcontainer/*"),
     *("lib/libtensorflow*", "lib/pkgconfig/tensorflow.pc", "include/tensorflow", "include/tsl"),
-    *("include/xla", "*/tensorflow-*.dist-info/METADATA"),
+    *("include/xla", "*/tensorflow-*.dist-info/METADATA", "*/site-packages/tfcontainer-pip.pth"),
 ]
 NEWER_LIBRARY = {"lib/libsqlite3.so", "lib/libsqlite3.so.0"}
 

@@ -112,7 +112,7 @@ def _show_jobs() -> None:
     from tfcontainer.history import space  # slow to import
 
     launch.let_images_go()
-    if history.folder().exists():
+    if history.entries("*"):
         used = space.usage(history.folder())
         click.echo(
             f"\nJobs' records take {file_size(used.size)} in {used.files:,} files, in "

@@ -124,7 +124,7 @@ def find(elements: Sequence[Record]) -> Launched | None:
 
 def of_id(job: JobId) -> Launched | None:
     """Returns the last record that was given this id."""
-    if not any(history.folder().glob(f"{job.number}@*{history.RECORD}")):
+    if not history.entries(f"{job.number}@*{history.RECORD}"):
         return None  # without asking Slurm for the cluster's name
     path = history.path_of(job, history.RECORD)
     return read(Path(os.path.realpath(path))) if path and path.exists() else None

@@ -67,8 +67,8 @@ def forget(days: int) -> tuple[int, list[str]]:
 
 
 def _jobs() -> list[JobId]:
-    names = [path.stem for path in history.folder().glob(f"*@*{history.RECORD}")]
-    names += [path.stem for path in history.folder().glob("*@*.json")]
+    names = [path.stem for path in history.entries(f"*@*{history.RECORD}")]
+    names += [path.stem for path in history.entries("*@*.json")]
     return [JobId(*name.split("@", 1)) for name in dict.fromkeys(names)]
 
 

@@ -94,7 +94,9 @@ def active_jobs(cluster: str) -> set[str] | None:
 
 def drop(job: JobId) -> None:
     """Drops the claims of a job that has ended."""
-    for claim in _folder().glob(f"job {job.number}@{job.cluster or client.own_cluster()}.*"):
+    for claim in history.entries(
+        f"claims/job {job.number}@{job.cluster or client.own_cluster()}.*"
+    ):
         with suppress(OSError):
             claim.unlink()
 
@@ -108,7 +110,7 @@ def note_kept(kept: Path) -> None:
 def kept_images() -> list[Path]:
     """Returns the images that have been put aside and are still there."""
     images = []
-    for link in history.folder().glob("kept/*"):
+    for link in history.entries("kept/*"):
         with suppress(OSError):
             if link.exists():
                 images.append(link.readlink())
@@ -118,7 +120,7 @@ def kept_images() -> list[Path]:
 
 
 def _claim(kept: Path, claimant: str) -> Path:
-    claim = _folder() / f"{claimant}.{sources.digest(bytes(kept))[:12]}"
+    claim = history.folder() / "claims" / f"{claimant}.{sources.digest(bytes(kept))[:12]}"
     with suppress(FileExistsError):
         _link(claim, kept)
     return claim
@@ -131,7 +133,7 @@ def _link(link: Path, target: Path) -> None:
 
 
 def _claims() -> Iterator[tuple[Path, re.Match[str]]]:
-    for claim in sorted(_folder().glob("*")):
+    for claim in history.entries("claims/*"):
         if name := _CLAIM.fullmatch(claim.name):
             yield claim, name
 
@@ -142,7 +144,3 @@ def _may_live(claim: Path, name: re.Match[str]) -> bool:
     with suppress(OSError):
         return time.time() - claim.lstat().st_mtime < _LIFETIMES[name["kind"]]
     return False
-
-
-def _folder() -> Path:
-    return history.folder() / "claims"

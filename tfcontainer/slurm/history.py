@@ -165,6 +165,11 @@ def folder() -> Path:
     return paths.state() / "jobs"
 
 
+def entries(pattern: str) -> list[Path]:
+    """Returns what matches in that folder; nothing, if it cannot be read."""
+    return [folder() / name for name in sorted(glob(pattern, root_dir=folder()))]
+
+
 def make_folder() -> None:
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
 
