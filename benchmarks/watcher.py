@@ -13,6 +13,7 @@ from tests.support.driver import SimulatedDriver
 from tfcontainer.runtime import apptainer
 
 WATCH = ["/opt/tf/bin/tfcontainer-watch", "--gpus=8", "--batch", "--"]
+HOOK = Path(__file__).with_name("timed_hook.py")
 ROUNDS, SETTLING_SECONDS, SECONDS = 15, 15, 60
 
 
@@ -49,6 +50,18 @@ def rows(image: Path, folder: Path) -> Iterator[tuple[str, str, str, str, str]]:
         memory = sum(map(_proportional_bytes, own)) / 1e6
     yield "The watcher: share of one core", "", f"{load:.2%}", "", "under 1%"
     yield "The watcher: memory", "", f"{memory:.0f} MB", "", "under 40 MB"
+    yield from hook_rows(image, folder)
+
+
+def hook_rows(image: Path, folder: Path) -> Iterator[tuple[str, str, str, str, str]]:
+    """What it costs to record each epoch from inside the program."""
+    for version, is_legacy in [(3, 0), (2, 1)]:
+        command: Command = [sys.executable, "-m", "tfcontainer", "run", "--gpus=0", "--check=off"]
+        command += [f"--env=TF_USE_LEGACY_KERAS={is_legacy}", image, "--", "python", HOOK]
+        printed = subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL)
+        parts = (f"importing Keras {version}", f"a `fit` of one-step epochs, Keras {version}")
+        for part, share in zip(parts, map(float, printed.split()), strict=True):
+            yield f"The watcher: share of {part}", "", f"{share:.2%}", "", "under 1%"
 
 
 def _family(pid: int, but: int) -> Iterator[int]:

@@ -22,6 +22,7 @@ from tfcontainer.history import evidence
 from tfcontainer.history.report import Report, page
 from tfcontainer.host import paths
 from tfcontainer.node.watch import settings
+from tfcontainer.runtime.labels import WATCHER_VERSION
 from tfcontainer.slurm.client import JobId
 from tfcontainer.slurm.records import Record
 
@@ -264,7 +265,7 @@ def watchers_settings(capsys, *options, command="true"):
 
 
 def test_the_site_sets_the_default_and_the_user_overrides_it(tmp_path, capsys):
-    folder_image(tmp_path / "tf", stack="2.22", cuda="12.9", watcher="3")
+    folder_image(tmp_path / "tf", stack="2.22", cuda="12.9", watcher=WATCHER_VERSION)
     (tmp_path / "site.toml").write_text('watch = "strict"\nidle-limit = 60')
     site = ["--site=site.toml", "tf"]
     assert watchers_settings(capsys, "-G2", "-t10", "tf") == (2, False, 30, 600, True)
@@ -286,7 +287,7 @@ def test_a_limit_that_means_nothing_is_refused(tmp_path, capsys, options):
 
 
 def test_only_an_image_with_no_watcher_needs_this_machines(tmp_path, capsys):
-    new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher="3")
+    new = folder_image(tmp_path / "new", stack="2.22", cuda="12.9", watcher=WATCHER_VERSION)
     old = folder_image(tmp_path / "old", stack="2.22", cuda="12.9")
     scripts = [
         answer(capsys, "script", *options, "--", "true")

@@ -74,6 +74,8 @@ FAULTS = [
     (made_up((600, 10), cores=7.8), UNDER, "--cpus-per-task 16"),
     (made_up((600, 10), cores=1.1), UNDER, "num_parallel_calls"),
     (made_up((600, 10), cores=0.2), UNDER, "files or the network"),
+    (made_up((600, 10), cores=0.2), UNDER, "tfcontainer pack FOLDER"),
+    (made_up((600, 10), cores=0.2), UNDER, "--data FOLDER.sqfs"),
     (made_up(*[(1, 100), (9, 0)] * 30), UNDER, "10% busy"),
     (made_up((600, 90), (HOUR, 0)), "warning: gpu-idle", "1 h 00 min"),
     (made_up((60, 90), (1800, 0), signal=15, stopped_for_idling=True), "error: gpu-idle", "30 min"),

@@ -11,19 +11,22 @@ from dataclasses import dataclass, replace
 from typing import Sequence
 
 from tfcontainer.diagnosis import usage
-from tfcontainer.diagnosis.causes import Cause
-from tfcontainer.diagnosis.findings import Finding
+from tfcontainer.diagnosis.causes import KILLS, NO_GPU, Cause
+from tfcontainer.diagnosis.findings import Finding, passed, worst_first
 from tfcontainer.diagnosis.logs import ending, rank, stops
 from tfcontainer.diagnosis.logs.ending import Ending, Outcome
-from tfcontainer.diagnosis.logs.lines import Line
+from tfcontainer.diagnosis.logs.exceptions import Raised
+from tfcontainer.diagnosis.logs.lines import Line, excerpt
 from tfcontainer.diagnosis.logs.scan import Log, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.logs.signatures.cluster import OUT_OF_MEMORY
 from tfcontainer.diagnosis.logs.signatures.kinds import Effect
+from tfcontainer.diagnosis.logs.stops import Stop
 from tfcontainer.diagnosis.recording import Exit, Recording, sample_seconds
 
 WATCHER = "The watcher"
 """Names the source of evidence that is from a recording."""
+_SAME_WORDS = 80
 _SECONDS_TO_END = 120
 """A job that is killed may be recorded as ending this long after its watcher did."""
 
@@ -84,6 +87,10 @@ def judge(evidence: Evidence, tfcheck: str | None = None) -> Verdict:
     if evidence.changes:
         measured = [*measured, evidence.changes]
     outcome, findings = rank.explain(evidence.logs, end, measured, clues, tfcheck)
+    findings = _without_refuted(findings, recordings, measured)
+    recorded = [e.exception for e in last_exits if e and e.exception and e.failure]
+    if recorded and not any(is_same_exception(end.stop, raised) for raised in recorded):
+        findings = worst_first([_outranked(found, measured) for found in findings])
     # What the log of an active job ends with is not the job's end.
     return Verdict(Outcome.UNKNOWN if evidence.is_active else outcome, findings, recordings)
 
@@ -103,6 +110,32 @@ def watched_failure(exits: Sequence[Exit | None]) -> Ending | None:
     # When one rank fails, the launcher signals the others.
     own = [stop for stop in failures if stop.cause is not Cause.JOB_CANCELLED]
     return Ending(stop=(own or failures)[0]) if failures else None
+
+
+def is_same_exception(stop: Stop | None, raised: Raised) -> bool:
+    """Whether a log's stop is the exception that a process recorded."""
+    words = excerpt(f"{raised.name}: {raised.message}".partition("\n")[0][:_SAME_WORDS]).rstrip(":")
+    return stop is not None and any(words in line.text for line in stop.lines)
+
+
+def _outranked(found: Finding, measured: Sequence[Finding]) -> Finding:
+    """Returns a finding, given that the text points to another failure than the recorded one."""
+    stands = found.cause in {*KILLS, *NO_GPU, *(each.cause for each in measured)}
+    return replace(found, severity="warning") if found.severity == "error" and not stands else found
+
+
+def _without_refuted(
+    findings: list[Finding], recordings: Sequence[Recording], measured: Sequence[Finding]
+) -> list[Finding]:
+    """Drops what the text suggests of why there was no GPU, where the watcher saw otherwise."""
+    refuted: set[Cause] = set()
+    if recordings and all(any(gpu.name for gpu in run.gpus) for run in recordings):
+        refuted = {Cause.NO_GPU_ON_NODE, Cause.NO_GPU_REQUESTED}
+    hid_it = any(run.exit and run.exit.changed_mask is not None for run in recordings)
+    if hid_it and any(f.cause is Cause.GPU_NEVER_USED and f.severity == "error" for f in measured):
+        refuted = NO_GPU
+    kept = [found for found in findings if found.cause not in refuted]
+    return kept if passed(kept) == passed(findings) else findings
 
 
 def _closed(run: Recording, end: Ending, ended_at: float | None) -> Recording:

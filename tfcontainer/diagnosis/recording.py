@@ -10,10 +10,13 @@ import json
 import math
 import signal
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Iterable, List, NamedTuple, TypeVar, Union
+from typing import TYPE_CHECKING, Any, Iterable, List, NamedTuple, TypeVar, Union
 
 from tfcontainer.diagnosis.findings import Finding
 from tfcontainer.diagnosis.metrics import Epoch
+
+if TYPE_CHECKING:
+    from tfcontainer.diagnosis.logs.exceptions import Raised
 
 FORMAT = 1
 
@@ -104,7 +107,9 @@ class Exit:
     repeats_rank: int | None = None
     """Another task that did the same training. Only the first task to find one says so."""
     failure: list[Finding] = field(default_factory=list)
-    """What its output says of why it failed."""
+    """What its exception and its output say of why it failed."""
+    exception: Raised | None = None
+    """The one that ended it, as its process recorded it."""
 
     @property
     def was_stopped(self) -> bool:
@@ -254,7 +259,17 @@ def _add_entry(recording: Recording, value: Any) -> None:
         ]
     elif "ending" in value:  # a newer image may add other entries
         failure = [Finding(**finding) for finding in value["ending"]["failure"]]
-        recording.exit = _checked_entry(Exit, {**value["ending"], "failure": failure})
+        parsed = {"failure": failure, "exception": _exception(value["ending"].get("exception"))}
+        recording.exit = _checked_entry(Exit, {**value["ending"], **parsed})
+
+
+def _exception(value: Any) -> Raised | None:
+    if not value:
+        return None
+    from tfcontainer.diagnosis.logs.exceptions import Frame, Raised  # slow, and seldom needed
+
+    name, message, frames, cause = value
+    return Raised(str(name), str(message), [Frame(*frame) for frame in frames], _exception(cause))
 
 
 def _checked_entry(entry_type: type[T], values: dict[str, Any]) -> T:

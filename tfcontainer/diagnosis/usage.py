@@ -372,7 +372,10 @@ def _underused(run: Recording) -> list[Finding]:
         )
     else:
         why = "Its cores waited too, most likely for files or the network."
-        fix = "Copy the data to the node's own disk, pack small files into large ones, or cache()."
+        fix = (
+            "If it reads many small files, pack them: tfcontainer pack FOLDER. Then submit it "
+            "again with --data FOLDER.sqfs. Or cache() a dataset that fits in memory."
+        )
     measured = (
         f"For {duration(low_seconds)} the GPU was {busy:.0f}% busy, "
         f"while the program used {cores:.1f} of {given} core(s)."

@@ -22,6 +22,7 @@ class Writer:
         """Why the last update failed, if it did."""
         self._created: tuple[int, bytes] | None = None
         """The file's owner and first line. A new file can have a deleted one's inode."""
+        self._is_private = True
         # What the file is known to hold.
         self._bytes = self._samples = self._epochs = 0
         self._hung_for = 0.0
@@ -49,7 +50,8 @@ class Writer:
         try:
             with open(descriptor, "wb") as file:
                 status = os.fstat(descriptor)
-                if status.st_mode & 0o077:  # no permissions, as on some Windows shares
+                self._is_private = not status.st_mode & 0o077  # some Windows shares have no modes
+                if not self._is_private:
                     start = replace(start, command="")
                 first_line = as_line(start).encode()
                 file.write(first_line)
@@ -69,7 +71,7 @@ class Writer:
         if run.hung_for != self._hung_for:
             entries.append(Hung(run.hung_for))
         if run.exit:
-            entries.append(run.exit)
+            entries.append(run.exit if self._is_private else replace(run.exit, exception=None))
         return entries
 
     def _append(self, entries: list[Entry]) -> None:

@@ -28,7 +28,9 @@ _LONGEST_NAME = 60
 
 def follow(history: "Any", on_epoch: "Callable[[str, bool], None]") -> None:
     """Has the class History call `on_epoch` with a note, and with whether a fit has just begun."""
-    original = history.on_epoch_end
+    original = vars(history).get("on_epoch_end")
+    if original is None:  # some other package of that name
+        return
 
     def on_epoch_end(self: "Any", epoch: int, logs: "Any" = None) -> None:
         original(self, epoch, logs)
