@@ -56,8 +56,8 @@ def rows(image: Path, folder: Path) -> Iterator[tuple[str, str, str, str, str]]:
 def hook_rows(image: Path, folder: Path) -> Iterator[tuple[str, str, str, str, str]]:
     """What it costs to record each epoch from inside the program."""
     for version, is_legacy in [(3, 0), (2, 1)]:
-        command: Command = [sys.executable, "-m", "tfcontainer", "run", "--gpus=0", "--check=off"]
-        command += [f"--env=TF_USE_LEGACY_KERAS={is_legacy}", image, "--", "python", HOOK]
+        command = [sys.executable, "-m", "tfcontainer", "run", "--gpus=0", "--check=off"]
+        command += [f"--env=TF_USE_LEGACY_KERAS={is_legacy}", str(image), "--", "python", str(HOOK)]
         printed = subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL)
         parts = (f"importing Keras {version}", f"a `fit` of one-step epochs, Keras {version}")
         for part, share in zip(parts, map(float, printed.split()), strict=True):

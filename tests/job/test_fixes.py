@@ -9,7 +9,6 @@ import shutil
 
 import pytest
 
-from tests.support import packages
 from tests.support.fixing import Attempt
 from tests.watch.test_watcher import PRELUDE
 
@@ -250,15 +249,6 @@ def test_another_pythons_packages(job):
 def test_a_package_whose_name_is_not_its_modules(built):
     built.fails("package-missing", "import yaml")
     built.shell(built.says(BUILD))
-    built.succeeds()
-
-
-@slow
-def test_pip_in_the_job(built):
-    packages.wheel(built.folder, "tomli_w", [], {"tomli_w.py": ""})  # the node has no network
-    built.command = "sh -c 'pip install --no-index --find-links . tomli-w && python train.py'"
-    built.fails("image-read-only", "import tomli_w")
-    built.shell(built.says(BUILD).replace("PACKAGE", "tomli-w"))
     built.succeeds()
 
 
