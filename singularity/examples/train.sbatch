@@ -150,7 +150,7 @@ tfc_choose_values() {
         fi
     done
     [[ $SLURM_ARRAY_TASK_ID && $rest == 0 ]] ||
-        tfc_fail 1 "error: this script is a sweep, and has no element '$SLURM_ARRAY_TASK_ID'." \
+        tfc_fail 1 "error: this script is a sweep, and has no element '$SLURM_ARRAY_TASK_ID'. [variable-not-set]" \
             "  Fix: start it with sbatch, and let its --array count the combinations from 0."
 }
 
@@ -198,7 +198,8 @@ tfc_mount_image() {
     local link real
     tfc_mount_image_last "$@"
     for link in /*; do
-        [[ -L $link ]] && real=$(timeout -k 1 20 readlink -f "$link") || continue
+        [[ -L $link ]] || continue
+        real=$(timeout -k 1 20 readlink -f "$link") || continue
         [[ $2/ != "$real"/* ]] || tfc_mount_image_last "$1" "$link${2#"$real"}" "$3"
     done
 }

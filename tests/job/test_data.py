@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.job.test_signals import SAVES, started
+from tests.node.test_explain import explain
 from tests.support.commands import answer, need, refusal, run, tfcontainer, until
 from tests.support.launching import runtimes_arguments
 from tests.support.users import give
@@ -123,7 +124,7 @@ def test_so_is_it_in_the_log_of_a_job_that_has_waited(packed, change, capsys):
     if change:
         CHANGES[change]()
     log = run("bash", input=script.replace("\ntfc_mode=", "\ntfc_runtime=true tfc_mode=")).stderr
-    assert ("[pack-outdated]" in log) == bool(change)
+    assert ("pack-outdated" in [finding.cause for finding in explain(log)]) == bool(change)
 
 
 @pytest.mark.parametrize("command", ["cat data/cats/1", "rm -r data", "rm -r data; mkdir data"])
