@@ -64,8 +64,8 @@ def main() -> int:
         _say(f"error: --frozen cannot give the job what was submitted: {problem}. [freeze-failed]")
         _say("  Fix: put that right, and use tfcontainer rerun. With --live it runs today's code.")
         return CANNOT_FREEZE
-    except (OSError, ValueError) as error:
-        _say(f"warning: cannot read the job's record: {error}")
+    except (OSError, ValueError):
+        _say(f"warning: cannot read the job's record, {folder}.")
         return 1
     return 0
 
@@ -154,8 +154,8 @@ def _image_id(launch: Launch) -> str:
 def _save(record: RecordFolder, attempt: Attempt) -> None:
     try:
         record.save_attempt(attempt)
-    except OSError as error:
-        _say(f"warning: this start is not added to the job's record: {error.strerror}.")
+    except OSError:  # in the system's own words, this would be judged as the program's fault
+        _say(f"warning: this start is not added to the job's record: cannot write {record.path}.")
 
 
 def _tell(launch: Launch, attempts: list[Attempt]) -> None:
