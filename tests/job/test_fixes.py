@@ -391,6 +391,7 @@ descriptor.EnumValueDescriptor(name="CAT", index=0, number=0, type=None)"""
 
 @slow
 def test_a_name_that_tensorflow_has_removed(keras):
+    keras.replace_option("--check=quick")  # its line shows that no GPU is wanted
     keras.fails("api-removed", "import tensorflow.compat.v1 as tf\nprint(tf.estimator.RunConfig())")
     # The CPU variant of the stack has the same names, and is a quarter of the size.
     keras.shell(re.sub(r"(--stack [\d.]+)(?![\d.-])", r"\1-cpu", keras.says(BUILD)))

@@ -12,7 +12,7 @@ from typing import Sequence
 
 from tfcontainer.diagnosis import usage
 from tfcontainer.diagnosis.causes import KILLS, NO_GPU, Cause
-from tfcontainer.diagnosis.findings import Finding, passed, worst_first
+from tfcontainer.diagnosis.findings import Finding, Severity, passed, worst_first
 from tfcontainer.diagnosis.logs import ending, rank, stops
 from tfcontainer.diagnosis.logs.ending import Ending, Outcome
 from tfcontainer.diagnosis.logs.exceptions import Raised
@@ -90,7 +90,9 @@ def judge(evidence: Evidence, tfcheck: str | None = None) -> Verdict:
     findings = _without_refuted(findings, recordings, measured)
     recorded = [e.exception for e in last_exits if e and e.exception and e.failure]
     if recorded and not any(is_same_exception(end.stop, raised) for raised in recorded):
-        findings = worst_first([_outranked(found, measured) for found in findings])
+        findings = _outranked(findings, measured, "warning")
+    elif recorded and len(tasks) == 1:  # one of several cannot read the log, so that may add to it
+        findings = _outranked(findings, measured, "info")
     # What the log of an active job ends with is not the job's end.
     return Verdict(Outcome.UNKNOWN if evidence.is_active else outcome, findings, recordings)
 
@@ -118,10 +120,16 @@ def is_same_exception(stop: Stop | None, raised: Raised) -> bool:
     return stop is not None and any(words in line.text for line in stop.lines)
 
 
-def _outranked(found: Finding, measured: Sequence[Finding]) -> Finding:
-    """Returns a finding, given that the text points to another failure than the recorded one."""
-    stands = found.cause in {*KILLS, *NO_GPU, *(each.cause for each in measured)}
-    return replace(found, severity="warning") if found.severity == "error" and not stands else found
+def _outranked(
+    findings: list[Finding], measured: Sequence[Finding], severity: Severity
+) -> list[Finding]:
+    """Lowers the text's own reasons for a failure whose exception the watcher has judged."""
+    standing = {*KILLS, *NO_GPU, *(found.cause for found in measured)}
+    lowered = []
+    for found in findings:
+        is_outranked = found.severity == "error" and found.cause not in standing
+        lowered.append(replace(found, severity=severity) if is_outranked else found)
+    return worst_first(lowered)
 
 
 def _without_refuted(

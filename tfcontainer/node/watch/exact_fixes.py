@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,15 @@ _OTHER_VERSION = (
     Cause.API_REMOVED,
 )
 _MOST_ENTRIES = 200  # a parallel file system lists large folders slowly
+_MOST_SECONDS = 5  # the job waits only ten for its summary
+_PRINT_VERSION = """
+import json, sys, zipfile
+if zipfile.is_zipfile(sys.argv[1]):
+    print(json.loads(zipfile.ZipFile(sys.argv[1]).read("metadata.json"))["keras_version"])
+else:
+    import h5py
+    print(h5py.File(sys.argv[1], "r").attrs["keras_version"])
+"""
 
 
 def is_our_image() -> bool:
@@ -73,17 +83,31 @@ def _path_option(folder: Path) -> str:
     return printable(f"--env PYTHONPATH={shlex.quote(str(folder))}")
 
 
-def _of_model_file(findings: list[Finding], written: str, running: str, path: str) -> list[Finding]:
+def _of_model_file(findings: list[Finding], running: str, path: str) -> list[Finding]:
     """Says which Keras wrote a file that did not load, and how to get that one."""
-    first = findings[0]
+    first, written = findings[0], _keras_that_wrote(path)
+    if not written:
+        return findings
     evidence = [*first.evidence, printable(f"Keras {written} wrote {path}.")]
     fix = _fix_for_keras(written[:1], running[:1]) if is_our_image() else ""
     # No Keras reads the bytecode of another Python, as in a Lambda layer.
     is_for_python = any("marshal" in line for line in first.evidence)
-    if first.cause not in _OTHER_VERSION or is_for_python or not fix:
+    is_unexplained = first.cause is Cause.PROGRAM_ERROR and first.has_usual_fix
+    if is_for_python or not fix or not (is_unexplained or first.cause in _OTHER_VERSION):
         return [replace(first, evidence=evidence), *findings[1:]]
     summary = printable(f"Keras {written} wrote the model's file, and this is Keras {running}.")
     return [error(Cause.SAVED_MODEL_MISMATCH, *evidence, summary=summary, fix=fix)]
+
+
+def _keras_that_wrote(path: str) -> str:
+    """Asks another Python, since h5py reads no text once the program's is exiting."""
+    command = [sys.executable, "-I", "-c", _PRINT_VERSION, path]
+    try:
+        result = subprocess.run(command, capture_output=True, timeout=_MOST_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    version = re.search(rb"\d+\.\d+[\w.-]*", result.stdout)
+    return version[0].decode() if version else ""
 
 
 def _fix_for_keras(written: str, running: str) -> str:

@@ -74,8 +74,8 @@ class Notes:
 
     @property
     def model_file(self) -> list[str]:
-        """The Keras of a file that did not load, the Keras that tried, and the path; or nothing."""
-        return self._latest["model"].split("\t", 2) if "model" in self._latest else []
+        """The version of a Keras that could not load a model, and the file's path; or nothing."""
+        return self._latest["model"].split("\t", 1) if "model" in self._latest else []
 
     def describe_tensorflow(self, end: Exit) -> None:
         """Fills in what TensorFlow had of the GPUs."""

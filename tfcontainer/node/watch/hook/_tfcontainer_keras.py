@@ -1,4 +1,4 @@
-"""Tells the watcher each epoch's metrics, and which Keras wrote a model file that did not load.
+"""Tells the watcher each epoch's metrics, and which model file Keras could not load.
 
 Every Keras gives each `fit` a History, whatever `verbose` is. So the metrics are read where it gets
 them, and the program's callbacks stay as they are. Nothing here computes, or waits for a GPU.
@@ -58,7 +58,7 @@ def _numbers(logs: "dict[Any, Any]") -> "list[str]":
 
 
 def model_file(error: BaseException) -> "dict[str, str]":
-    """If Keras raised this as it loaded a model, notes the file's Keras, its own, and the path."""
+    """If Keras raised this as it loaded a model, notes its version and the file's path."""
     entry = error.__traceback__
     while entry:
         frame, entry = entry.tb_frame, entry.tb_next
@@ -66,7 +66,7 @@ def model_file(error: BaseException) -> "dict[str, str]":
         path = _path_being_loaded(frame) if package in _PACKAGES else ""
         if os.path.isfile(path):
             running = "2" if package != "keras" else sys.modules[package].__version__
-            return {"model": f"{_version_in(path)}\t{running}\t{path}"}
+            return {"model": f"{running}\t{os.path.abspath(path)}"}
     return {}
 
 
@@ -78,14 +78,3 @@ def _path_being_loaded(frame: "FrameType") -> str:
     if getattr(variables.get("fn"), "__name__", "") == "load_model" and variables.get("args"):
         return str(variables["args"][0])
     return ""
-
-
-def _version_in(path: str) -> str:
-    """Reads it with the modules that Keras has imported for the same purpose."""
-    zipfile = sys.modules["zipfile"]
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return str(sys.modules["json"].loads(archive.read("metadata.json"))["keras_version"])
-    with sys.modules["h5py"].File(path, "r") as file:
-        version = file.attrs["keras_version"]
-    return version.decode() if isinstance(version, bytes) else str(version)
