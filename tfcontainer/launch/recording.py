@@ -110,7 +110,7 @@ def _launch(job: Job) -> Launch:
     binds = [
         [bind.source, bind.destination]
         for bind in (*job.container.site.binds, *job.binds)
-        if bind.source != bind.destination and not bind.has_variables
+        if bind.source != bind.destination and not (bind.has_variables or bind.image_options)
     ]
     env = {name: value for name, value in job.env.items() if value is not None}
     python_path = [os.environ.get("PYTHONPATH", ""), env.get("PYTHONPATH", "")]
