@@ -102,7 +102,7 @@ def no_module(name):
 )
 def test_the_fix_names_what_has_the_missing_name(message, cause, command):
     assert errors(IN_IMAGE, *raised(message)) == [cause]
-    fix = explain(IN_IMAGE, *raised(message))[0].fix
+    (fix,) = (found.fix for found in explain(IN_IMAGE, *raised(message)))
     assert f"tfcontainer build {command}" in fix
     assert "pip install" not in fix
 
@@ -227,3 +227,10 @@ def test_only_old_cuda_needs_a_permission_to_profile(cuda, is_noted):
     facts = quadro(host__profiling_is_restricted=True)
     facts.build.cuda = cuda
     assert ("cupti-no-permission" in [found.cause for found in diagnose(facts)]) is is_noted
+
+
+def test_a_name_is_the_codes_though_tensorflows_wrapper_of_a_module_raises_for_it():
+    wrapper = "tensorflow/python/util/module_wrapper.py"
+    frames = frame(wrapper, "__getattr__"), frame(wrapper, "_getattr")
+    message = no_attribute("tensorflow._api.v2.compat.v1", "estimator")
+    assert errors(*raised(message, *frames)) == ["api-removed"]

@@ -254,7 +254,8 @@ def _while_loading(message: str, frames: list[Frame]) -> Signature | None:
 
 def _of_missing_name(message: str, frames: list[Frame]) -> Signature | None:
     # A module's __getattr__, and Python's importer, raise on behalf of whoever asked for the name.
-    askers = [f for f in frames if f.function != "__getattr__" and not f.path.startswith("<frozen")]
+    lookups = ("__getattr__", "_getattr")  # the second is in TensorFlow's module_wrapper.py
+    askers = [f for f in frames if f.function not in lookups and not f.path.startswith("<frozen")]
     own = [frame for frame in frames if frame.is_own]
     library = askers[-1].package if askers and not askers[-1].is_own else ""
     return (

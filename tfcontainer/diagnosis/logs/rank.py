@@ -311,6 +311,9 @@ class _Run:
         hits = with_effect(self.hits, Effect.STOPS, Effect.SURVIVABLE, Effect.WARNS)
         blamed = self._blamed()
         telling = {s: lines for s, lines in hits.items() if s.weight >= TELLING and s not in blamed}
+        last = self.end.stop
+        if last and last.shows and last.shows.is_conclusive:  # its own line needs no second guess
+            telling = {s: lines for s, lines in telling.items() if lines[0].number < last.start}
         findings = self._by_likelihood("warning", telling)
         quoted = {line.number for line in all_lines(telling)}
         for stop in self.end.outlived:
