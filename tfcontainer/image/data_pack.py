@@ -161,7 +161,7 @@ class _Tree:
     def _inode(self, folder: bytes, name: bytes, status: os.stat_result) -> Inode:
         mode, changed = status.st_mode, status.st_ctime_ns
         self.latest_change = max(self.latest_change, changed)
-        inode = Inode(mode, min(max(status[stat.ST_MTIME], 0), _LATEST_TIME))
+        inode = Inode(mode, min(max(status.st_mtime_ns // 10**9, 0), _LATEST_TIME))
         if stat.S_ISREG(mode):
             self._check_access(folder, name, status, os.R_OK)
             if status.st_nlink > 1:
