@@ -33,7 +33,7 @@ def serve():
 
 
 request = serve()
-signal.alarm(240)
+signal.alarm(600)  # only against a hang
 log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
 os.dup2(log, 1)
 os.dup2(log, 2)

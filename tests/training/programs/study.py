@@ -89,9 +89,10 @@ options = {"verbose": 0, "callbacks": callbacks}
 note(model, model.fit(x, y, batch_size=8, epochs=30, validation_data=(x, -3 * y), **options))
 results.append([drawn, Path("out/rows.csv").read_text() if training.is_chief() else ""])
 
-# Two more fits share one shuffled dataset, and write over the first's files.
+# More fits validate on one shuffled dataset, and write over the first's files.
 dataset = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(22).batch(6)
-endless = dataset.repeat()
+# It has its own shuffle. If it shared the validation's, its prefetching would race for the seeds.
+endless = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(22).batch(6).repeat()
 for data, steps in [(dataset, None), (endless, 3), (Shuffled(), None)][: int(sys.argv[1])]:
     callbacks = [
         Interruption(),
