@@ -46,8 +46,8 @@ def warnings(binds: Sequence[Bind]) -> Iterator[str]:
             )
         elif not found.is_complete:
             yield (
-                f"{note.folder} is large, so only {found.count:,} of its paths were compared with "
-                "its pack. If you have edited a file since, pack it again."
+                f"{note.folder} is large, so only {found.paths_compared:,} of its paths were "
+                "compared with its pack. If you have edited a file since, pack it again."
             )
         namesake = os.path.realpath(bind.source.removesuffix(packs.SUFFIX))
         if bind.destination != note.folder:

@@ -44,8 +44,7 @@ class Note:
 class Comparison(NamedTuple):
     changed: str | None
     """A path that has changed."""
-    count: int
-    """How many paths were compared."""
+    paths_compared: int
     is_complete: bool
 
 

@@ -242,7 +242,7 @@ def _records(rows: list[dict[str, Any]]) -> list[Record]:
 
 def _record(stored: dict[str, Any]) -> Record:
     names = stored["log_names"]
-    typed = {
+    typed: dict[str, Any] = {
         "job": JobId(**stored["job"]),
         "logs": tuple(map(Path, stored["logs"])),
         "partitions": tuple(stored["partitions"]),

@@ -39,7 +39,8 @@ class KnownJob:
     @cached_property
     def submitted_at(self) -> tuple[float, float]:
         """The earliest and the latest of its elements' times."""
-        sightings = [each for each in (self.queued, self.accounted) if each] or [self.stored]
+        is_known_to_slurm = self.queued or self.accounted
+        sightings = [self.queued, self.accounted] if is_known_to_slurm else [self.stored]
         times = [time for each in sightings if each for time in each.submitted_at]
         return min(times), max(times)
 
