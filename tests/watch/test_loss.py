@@ -138,3 +138,13 @@ def test_an_entry_from_a_later_release_is_passed_over(tmp_path):
     run = made_up((9, 90))
     lines = stored(run, tmp_path / "7").read_text().splitlines(keepends=True)
     assert recording.read([*lines, '{"later":1}\n']) == run
+
+
+def test_quick_epochs_all_arrive_though_the_program_is_killed_after_its_fit():
+    program = """
+import os
+history = History(); history.params = {"epochs": 500}
+for epoch in range(500): history.on_epoch_end(epoch, {"loss": 1.0})
+os.kill(os.getpid(), 9)"""
+    trained(program)
+    assert [epoch.number for epoch in recorded().epochs] == list(range(1, 501))

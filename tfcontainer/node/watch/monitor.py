@@ -37,8 +37,6 @@ from tfcontainer.node.watch.writer import Writer
 
 _PERIOD = 1.0
 _LONGEST_PERIOD = 10.0
-_NOTES_PERIOD = 0.2
-"""Epochs may take milliseconds, and to wake for each would cost more than to read it."""
 _SUSPENDED_SECONDS = 10
 _MOST_LOAD = 0.005
 """Of one core. Where sampling costs more, as with hundreds of processes, it is done less often."""
@@ -87,7 +85,6 @@ class _Monitor:
         self._period = _PERIOD
         # Each is in seconds from the start.
         self._sampled_at = self._gpu_worked_at = self._progressed_at = self._next_search_at = 0.0
-        self._next_notes_at = 0.0
         self._stopped_at: float | None = None
         self._stopped_for: Cause | None = None
         self._repeats_rank: int | None = None
@@ -97,20 +94,15 @@ class _Monitor:
     def wait(self) -> bool:
         """Waits until the next sample is due. Returns True if the program has ended."""
         while True:
-            now = self._now()
-            pause = max(0, self._sampled_at + self._period - now)
-            pipes = [self._program.ending, self._program.crashes]
-            if now >= self._next_notes_at:
-                pipes.append(self._notes_pipe.descriptor)
-            else:
-                pause = min(pause, self._next_notes_at - now)
+            pause = max(0, self._sampled_at + self._period - self._now())
+            pipes = [self._program.ending, self._program.crashes, self._notes_pipe.descriptor]
             ready = select.select(pipes, [], [], pause)[0]
             dump = self._crash_dump + pass_on_crashes(self._program.crashes)
             self._crash_dump = dump[-_LONGEST_DUMP:]
             self._read_notes(is_running=self._program.ending not in ready)
             if self._program.ending in ready:
                 return True
-            if self._now() >= self._sampled_at + self._period:
+            if not ready or not pause:
                 return False
 
     def take_sample(self) -> None:
@@ -235,7 +227,6 @@ class _Monitor:
     def _read_notes(self, *, is_running: bool) -> None:
         """Takes in what the hook has sent from the program's Pythons."""
         for message in self._notes_pipe.messages():
-            self._next_notes_at = self._now() + _NOTES_PERIOD
             kind, _, note = message.partition(" ")
             if kind == "training":
                 self._check_duplicates(note.split())

@@ -50,7 +50,8 @@ class Notes:
     def add(self, kind: str, note: str, now: float) -> None:
         if kind == "epoch":
             with suppress(ValueError):  # cut short by a full pipe
-                self._add_epoch(note, now)
+                for line in note.split("\n"):
+                    self._add_epoch(line, now)
         elif kind == "exception":
             self._exceptions = [*self._exceptions, (now, note)][-_MOST_EXCEPTIONS:]
         elif kind == "started":  # a script has gone on to another Python

@@ -10,6 +10,7 @@ import errno
 import faulthandler
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:  # `typing` is slow to import, and the user's PYTHONPATH may have its own
@@ -18,6 +19,8 @@ if TYPE_CHECKING:  # `typing` is slow to import, and the user's PYTHONPATH may h
 STACKS_SIGNAL = 61
 """A real-time signal that nothing common uses. It makes Python print each thread's stack."""
 _CRASH_DESCRIPTOR = 1000  # so high that a program which closes it will hardly get it again
+_EPOCHS_PERIOD = 0.2
+"""Epochs may take milliseconds, so those of this many seconds are sent together."""
 _OTHER_FRAMEWORKS = ("cupy", "jax", "numba.cuda", "torch")
 """With one of these, a program may hide its GPU from TensorFlow, and still use it."""
 
@@ -33,13 +36,28 @@ def install() -> None:
 def _take_notes(address: str) -> None:
     keras, exception = _load("_tfcontainer_keras"), _load("_tfcontainer_exception")
 
-    def on_epoch(note: str, is_first: bool) -> None:
-        # A job that is killed sends nothing at its exit.
-        _send(address, {**(_tensorflow(has_trained=True) if is_first else {}), "epoch": note})
+    held: list[str] = []
+    due = 0.0
+
+    def send_epochs() -> None:
+        nonlocal held
+        taken, held = held, []
+        if taken:
+            _send(address, {"epoch": "\n".join(taken)})
+
+    def on_epoch(note: str, is_first: bool, is_last: bool) -> None:
+        nonlocal due
+        held.append(note)
+        if is_first:  # a job that is killed sends nothing at its exit
+            _send(address, _tensorflow(has_trained=True))
+        if is_first or is_last or time.monotonic() >= due:
+            due = time.monotonic() + _EPOCHS_PERIOD
+            send_epochs()
 
     def at_exit() -> None:
         """Nothing that goes wrong here may disturb the program."""
         try:
+            send_epochs()
             _send(address, _tensorflow(has_trained=False))
             error = getattr(sys, "last_value", None)
             if error is not None and not hasattr(sys, "ps1"):

@@ -26,8 +26,8 @@ _MOST_METRICS = 40
 _LONGEST_NAME = 60
 
 
-def follow(history: "Any", on_epoch: "Callable[[str, bool], None]") -> None:
-    """Has the class History call `on_epoch` with a note, and with whether a fit has just begun."""
+def follow(history: "Any", on_epoch: "Callable[[str, bool, bool], None]") -> None:
+    """Has the class History call `on_epoch` with a note, and `is_first` and `is_last`."""
     original = vars(history).get("on_epoch_end")
     if original is None:  # some other package of that name
         return
@@ -36,8 +36,11 @@ def follow(history: "Any", on_epoch: "Callable[[str, bool], None]") -> None:
         original(self, epoch, logs)
         is_first = len(self.epoch) == 1
         if type(epoch) is int and isinstance(logs, dict):
+            planned = (getattr(self, "params", None) or {}).get("epochs")
+            is_stopped = getattr(getattr(self, "model", None), "stop_training", False) is True
+            is_last = is_stopped or type(planned) is not int or epoch + 1 >= planned
             fields = [f"{os.getpid()}.{get_ident()}", str(int(is_first)), str(epoch + 1)]
-            on_epoch("\t".join(fields + _numbers(logs)), is_first)
+            on_epoch("\t".join(fields + _numbers(logs)), is_first, is_last)
 
     for name in ("__module__", "__qualname__", "__doc__"):
         setattr(on_epoch_end, name, getattr(original, name))
