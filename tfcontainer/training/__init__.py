@@ -92,7 +92,7 @@ def _has_workers() -> bool:
 def is_chief() -> bool:
     """Whether this is the task that should write results: the first, or the only one."""
     cluster = Cluster.from_environment()
-    return cluster.is_chief if cluster else process.launchers_rank() == "0"
+    return cluster.is_chief if cluster and cluster.role else process.launchers_rank() == "0"
 
 
 def stop_requested() -> bool:

@@ -13,17 +13,19 @@ class Cluster(NamedTuple):
     roles: dict[str, list[str]]
     """The HOST:PORT of each task, by its role: chief, worker, ps or evaluator."""
     role: str
+    """Empty if TF_CONFIG does not say which task this is."""
     number: int
     """This task's index among those of its role."""
 
     @classmethod
     def from_environment(cls) -> Cluster | None:
-        """Returns None if TF_CONFIG names no task, or is unsound. TensorFlow then says why."""
+        """Returns None if TF_CONFIG is unset or unsound. TensorFlow then says why."""
         try:
             config = json.loads(os.environ["TF_CONFIG"])
             roles = {role: list(tasks) for role, tasks in config.get("cluster", {}).items()}
-            role = config["task"].get("type", _first_role(roles))
-            cluster = cls(roles, str(role), int(config["task"].get("index", 0)))
+            task = config.get("task", {"type": ""})
+            role = task.get("type", _first_role(roles))
+            cluster = cls(roles, str(role), int(task.get("index", 0)))
             ports = [host_and_port(address)[1] for address in cluster.addresses]
         except (LookupError, ValueError, TypeError, AttributeError):
             return None
