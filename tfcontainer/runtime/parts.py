@@ -9,6 +9,7 @@ A list may be false, so a part's bytes count only once they match its digest.
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
@@ -24,6 +25,7 @@ MAX_SIZE = 1 << 23
 _SEGMENT = re.compile(r"([^/\0]{1,100}-[0-9a-f]{32}\.(gzip|zstd))?")
 _MAX_OWNER = 300
 _ID_SIZE = 16
+_CHUNK = 1 << 20
 
 
 class Part(NamedTuple):
@@ -88,15 +90,13 @@ def read(image: Sif) -> list[Part] | None:
 def damaged(file: BinaryIO, parts: Sequence[Part]) -> list[Part]:
     """Reads all these parts of a SIF, and returns those that do not match their digests."""
 
-    def load(part: Part) -> tuple[Part, bytes]:
-        file.seek(part.offset)
-        return part, file.read(part.size)
+    def if_damaged(part: Part) -> Part | None:
+        hashed = hashlib.sha256()
+        for start in range(part.offset, part.end, _CHUNK):
+            hashed.update(os.pread(file.fileno(), min(_CHUNK, part.end - start), start))
+        return None if hashed.hexdigest() == part.sha256 else part
 
-    def if_damaged(loaded: tuple[Part, bytes]) -> Part | None:
-        part, data = loaded
-        return None if hashlib.sha256(data).hexdigest() == part.sha256 else part
-
-    return [part for part in parallel.ahead(if_damaged, map(load, parts)) if part]
+    return [part for part in parallel.ahead(if_damaged, parts) if part]
 
 
 def _is_well_formed(row: tuple[Any, ...]) -> bool:
