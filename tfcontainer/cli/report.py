@@ -11,7 +11,7 @@ from tfcontainer.diagnosis import findings
 
 
 @click.command()
-@click.argument("sources", metavar="[JOBID... | LOG]", nargs=-1)
+@click.argument("source", metavar="[JOBID... | LOG]", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option(
     "--html",
@@ -26,7 +26,7 @@ from tfcontainer.diagnosis import findings
 )
 @find_jobs.clusters_option
 def report(
-    sources: tuple[str, ...],
+    source: tuple[str, ...],
     as_json: bool,
     html: Path | None,
     best: str | None,
@@ -48,6 +48,7 @@ def report(
 
     if html:
         page.require_writable(html)
+    sources = source
     if not sources:
         last, clusters = find_jobs.source_or_last(None, clusters)
         sources = (last,)
