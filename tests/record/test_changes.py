@@ -70,9 +70,9 @@ def test_git_says_what_is_ignored_and_what_is_surely_the_projects():
 
 
 def test_code_outside_the_working_folder_is_found(folder):
-    write({"../code/train.py": "", "../code/model.py": "", "../lib/a.py": "", "../shared/b.py": ""})
+    write({"../code/train.py": "", "../code/model.py": "", "../lib/a.py": "", "../common/b.py": ""})
     write({"go.sh": f"python {folder.parent}/code/train.py", "../site-packages/c.py": ""})
-    Path("linked").symlink_to("../shared")
+    Path("linked").symlink_to("../common")
     Path("loop").symlink_to(".")
     names = ["../code/model.py", "../code/train.py", "../lib/a.py", "go.sh", "linked/b.py"]
     assert found("bash", "-c", "bash go.sh>log", python_path="../lib:../site-packages") == names

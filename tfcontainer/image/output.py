@@ -143,6 +143,7 @@ def _ignore_itself(folder: Path) -> None:
     with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
         file.write("*\n")
         file.flush()
+        os.fchmod(file.fileno(), 0o644)  # as its other files, since the top folder decides access
         os.utime(file.fileno(), (MTIME, MTIME))
 
 
