@@ -277,3 +277,13 @@ def test_a_run_can_follow_a_kill_in_either_of_slurms_forms(speaker):
     kill = f"{speaker} error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 ***"
     assert errors(*OPENING, kill) == ["job-cancelled"]
     assert errors(*OPENING, kill, *OPENING) == []
+
+
+def test_a_task_that_srun_kills_after_another_has_failed_is_not_out_of_memory():
+    first = "srun: error: node2: task 1: "
+    rest = [
+        "slurmstepd-node1: error: *** STEP 54.1 ON node1 CANCELLED AT 2027-01-02T18:28:06 ***",
+        "srun: error: node1: task 0: Killed",
+    ]
+    assert errors(f"{first}Exited with exit code 42", *rest) == ["program-exited"]
+    assert errors(f"{first}Killed", *rest) == ["slurm-oom-kill"]

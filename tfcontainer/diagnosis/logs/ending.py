@@ -12,7 +12,7 @@ from tfcontainer.diagnosis.logs.scan import Hits, Log, all_lines, with_effect
 from tfcontainer.diagnosis.logs.signatures.clues import Clue
 from tfcontainer.diagnosis.logs.signatures.cluster import REQUEUED, TIME_LIMIT
 from tfcontainer.diagnosis.logs.signatures.kinds import Effect
-from tfcontainer.diagnosis.logs.stops import CERTAIN, Kind, Stop
+from tfcontainer.diagnosis.logs.stops import CERTAIN, SIGKILL, Kind, Stop
 
 
 class Outcome(Enum):
@@ -144,8 +144,21 @@ def _stops(log: Log) -> Iterator[Stop]:
     for stop in log.structure.stops:
         is_vague = stop.kind in (Kind.MESSAGE, Kind.LAST_WORDS)
         only_lost_gpu = stop.kind is Kind.LAST_WORDS and stop.start in losses
-        if not (is_vague and stop.lines[-1].text in repeats) and not only_lost_gpu:
+        is_repeat = is_vague and stop.lines[-1].text in repeats
+        if not (is_repeat or only_lost_gpu or _is_sruns_own_kill(stop, log)):
             yield stop
+
+
+def _is_sruns_own_kill(stop: Stop, log: Log) -> bool:
+    """Whether srun tells of a task that it killed, for outlasting the end of its step."""
+    if stop.shows is not SIGKILL or "srun: error: " not in stop.lines[-1].text:
+        return False
+    return any(
+        other.is_echo
+        and other.cause is Cause.JOB_CANCELLED
+        and log.structure.progress < other.start < stop.start
+        for other in log.structure.stops
+    )
 
 
 def _kills(log: Log, *, succeeded: bool) -> Hits:
