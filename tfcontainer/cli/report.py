@@ -48,12 +48,11 @@ def report(
 
     if html:
         page.require_writable(html)
-    sources = source
-    if not sources:
+    if not source:
         last, clusters = find_jobs.source_or_last(None, clusters)
-        sources = (last,)
+        source = (last,)
     gc.set_threshold(100_000)  # a sweep has millions of samples, and none is garbage
-    result = find(sources, clusters, Ranking.parse(best) if best else None)
+    result = find(source, clusters, Ranking.parse(best) if best else None)
     if html:
         page.write(html, result)
     click.echo(findings.as_json(result.findings, result.facts) if as_json else str(result))

@@ -33,8 +33,8 @@ class Checkout:
             if path.is_relative_to(self.root):
                 left_out.append(f":(exclude,literal){path.relative_to(self.root)}")
         changed = ask(self.root, "status", "--porcelain", "--untracked-files=no", "--", *left_out)
-        sources = ["*.py", "*.ipynb", *left_out]
-        new = ask(self.root, "ls-files", "--others", "--exclude-standard", "--", *sources)
+        code = ["*.py", "*.ipynb", *left_out]
+        new = ask(self.root, "ls-files", "--others", "--exclude-standard", "--", *code)
         return changed == "" and new == ""
 
     def public_remote(self) -> str | None:

@@ -4,7 +4,6 @@ The SIF's list of parts only says where to look. The pull checks the whole file'
 """
 
 import functools
-import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO
@@ -62,8 +61,7 @@ def _listed(file: BinaryIO) -> list[Part]:
 
 
 def _cache_has_segments() -> bool:
-    folders = cache.copies("segments", "")
-    return any(itertools.chain.from_iterable(folder.glob("*") for folder in folders))
+    return any(any(folder.glob("*")) for folder in cache.copies("segments", ""))
 
 
 def _is_cached(part: Part) -> bool:
